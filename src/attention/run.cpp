@@ -1,0 +1,94 @@
+#include "attention/run.hpp"
+
+#include <vector>
+
+#include "attention/checks.hpp"
+#include "attention/mask_tiles.hpp"
+
+namespace foveal {
+namespace {
+
+Tensor with_rank(Tensor tensor, int rank) {
+  while (tensor.rank < rank) tensor = insert_axis(tensor, 0);
+  return tensor;
+}
+
+void check_mask(const Tensor& mask, const MaskShape& shape) {
+  const auto sizes = std::span(shape.sizes).last(shape.rank);
+  bool fits = mask.rank <= shape.rank;
+  for (int back = 1; fits && back <= mask.rank; ++back) {
+    const int64_t size = mask.shape[mask.rank - back];
+    fits = size == 1 || size == sizes[shape.rank - back];
+  }
+  require(fits, "mask has shape ", shape_of(mask), ", but must broadcast to ", Shape{sizes}, ": ",
+          shape.axes);
+}
+
+/// A mask that the caller has expanded is classified once, not once for every copy.
+Tensor without_repeats(Tensor mask) {
+  for (int axis = 0; axis < mask.rank; ++axis) {
+    if (mask.strides[axis] == 0) mask.shape[axis] = std::min<int64_t>(mask.shape[axis], 1);
+  }
+  return mask;
+}
+
+Rows per_head(const Argument& values, int64_t heads) {
+  if (!values) return {};
+  values.has_shape({heads}, "[query heads]");
+  return Rows(insert_axis(insert_axis(insert_axis(*values, 0), 2), 3));
+}
+
+}  // namespace
+
+void check_tensors(const AttentionTensors& tensors) {
+  const Device device = tensors.q.device;
+  const Argument q = Argument("q", tensors.q).holds(kStorageTypes, device);
+  const Argument k = Argument("k", tensors.k).holds(kStorageTypes, device);
+  const Argument v = Argument("v", tensors.v).holds(kStorageTypes, device);
+  const Argument q_rope = Argument("q_rope", tensors.q_rope).holds(kStorageTypes, device);
+  const Argument k_rope = Argument("k_rope", tensors.k_rope).holds(kStorageTypes, device);
+  const Argument mask = Argument("mask", tensors.mask).holds(kMaskTypes, device);
+  const Argument tiles = Argument("mask_tiles", tensors.mask_tiles).holds(kUint8Only, device);
+  const Argument slopes = Argument("alibi_slopes", tensors.alibi_slopes).holds(kFloatTypes, device);
+  const Argument sinks = Argument("sinks", tensors.sinks).holds(kFloatTypes, device);
+  const Argument out = Argument("out", tensors.out).holds(kFloatTypes, device);
+  const Argument lse = Argument("lse", tensors.lse).holds(kFloat32Only, device);
+
+  require(bool{q_rope} == bool{k_rope}, "q_rope and k_rope must be given together, got only ",
+          q_rope ? "q_rope" : "k_rope");
+  require(mask || !tiles, "mask_tiles was given, but needs its mask too");
+  check_finite("k_scale", tensors.k_scale);
+  check_finite("v_scale", tensors.v_scale);
+  out.is_apart_from({q, k, v, q_rope, k_rope, mask, tiles, slopes, sinks});
+  lse.is_apart_from({q, k, v, q_rope, k_rope, mask, tiles, slopes, sinks, out});
+}
+
+void run_problem(const Plan& plan, Problem problem, const AttentionTensors& tensors,
+                 const MaskShape& mask_shape, const Execution& execution) {
+  AttentionBackend& backend = backend_for({"q", tensors.q});
+  problem.alibi_slopes = per_head({"alibi_slopes", tensors.alibi_slopes}, plan.heads.query_heads);
+  problem.sinks = per_head({"sinks", tensors.sinks}, plan.heads.query_heads);
+  problem.k_scale = tensors.k_scale;
+  problem.v_scale = tensors.v_scale;
+  check_finite("scale times k_scale", plan.scale * tensors.k_scale);
+
+  std::vector<MaskTile> own_tiles;
+  if (tensors.mask) {
+    check_mask(*tensors.mask, mask_shape);
+    problem.mask = Rows(with_rank(*tensors.mask, 4));
+    if (tensors.mask_tiles) {
+      check_mask_tiles(with_rank(*tensors.mask, 2), {"mask_tiles", tensors.mask_tiles});
+      problem.mask_tiles = Rows(with_rank(*tensors.mask_tiles, 4));
+    } else {
+      const Tensor mask = without_repeats(with_rank(*tensors.mask, 4));
+      Tensor tiles = mask_tiles_for(mask);
+      own_tiles.resize(count_elements(tiles));
+      tiles.data = own_tiles.data();
+      backend.classify_mask(mask, tiles, execution);
+      problem.mask_tiles = Rows(tiles);
+    }
+  }
+  backend.attend(plan, problem, execution);
+}
+
+}  // namespace foveal

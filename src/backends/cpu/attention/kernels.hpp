@@ -1,0 +1,37 @@
+// What each target compiles for the attention library.
+#pragma once
+
+#include "backends/cpu/thread_pool.hpp"
+#include "core/attention_backend.hpp"
+
+namespace foveal::cpu {
+
+/// Floats in one row's softmax state, on any target.
+constexpr int64_t state_floats(const Heads& heads) { return round_up(heads.value_size, 32) + 32; }
+
+struct AttentionRun {
+  const Plan& plan;
+  const Problem& problem;
+  const Pass& pass;
+  float* split_states;
+  float* carried_states;  // [token][query head]
+};
+
+struct AttentionKernels {
+  int64_t tile_rows;
+  int64_t (*scratch_bytes)(const Plan& plan);  // for one thread
+  void (*attend)(const AttentionRun& run, const Task& task, std::byte* scratch, Worker worker);
+  /// Merges and finishes some of a merge's states.
+  void (*merge)(const AttentionRun& run, const Task& merge, Range states);
+};
+
+/// Each does the given part of the op of the same name.
+struct RowKernels {
+  void (*append)(const Append& append, Range tokens);
+  void (*classify_mask)(const Tensor& mask, const Tensor& tiles, Range tile_rows);
+  void (*merge_states)(std::span<const AttentionState> states, const AttentionState& result,
+                       Range rows);
+  void (*softcap)(const Tensor& x, float cap, const Tensor& out, Range elements);
+};
+
+}  // namespace foveal::cpu

@@ -1,0 +1,133 @@
+// The products for many rows. Each tile of keys and values is packed into strips once, in the
+// core's own cache, and then serves every row of the task.
+#pragma once
+
+#include "backends/cpu/attention/operands.hpp"
+#include "backends/cpu/attention/prefetch.hpp"
+
+namespace foveal::cpu::FOVEAL_NAMESPACE {
+
+class PackedProducts {
+ public:
+  static constexpr int kRows = kTileRows;
+  static constexpr int64_t kTileKeys = 128;
+
+  PackedProducts(const Heads& heads, Arena& arena)
+      : heads_(heads),
+        key_steps_(key_steps(heads)),
+        value_strips_(ceil_div(heads.value_size, kLanes)),
+        // Odd strides keep the strips of one register tile in different cache sets.
+        keys_{nullptr, (key_steps_ + kLanes) | 1},
+        values_{nullptr, kTileKeys / kPack + 1} {
+    keys_.data = arena.take<Operand>(kTileKeys / kLanes * keys_.stride);
+    values_.data = arena.take<Operand>(round_up(value_strips_, kPack) * values_.stride);
+  }
+
+  /// How many prefetches the products of a whole tile issue for one group of rows.
+  int64_t prefetches() const {
+    const int64_t loads = kTileKeys / kLanes * key_steps_ + kTileKeys / kPack * value_strips_;
+    return kPrefetches * loads / kTileStrips;
+  }
+
+  void prepare(const Operands& operands, Range span) {
+    pack_keys(operands.keys, span, 0);
+    if (heads_.rope_size > 0) pack_keys(operands.rope_keys, span, rope_column(heads_) / kPack);
+    pack_values(operands.values, span);
+  }
+
+  void score(Matrix<Element> queries, int64_t rows, Range span, Matrix<float> scores,
+             Prefetcher& prefetcher) const {
+    // Long sums go in pieces, which keeps float32 within its bound for the largest heads.
+    constexpr int64_t kMostSteps = 128;
+    const int64_t piece = ceil_div(key_steps_, ceil_div(key_steps_, kMostSteps));
+    for (int64_t step = 0; step < key_steps_; step += piece) {
+      multiply_strips(queries.from(0, step * kPack), rows, keys_.from(span.begin / kLanes, step),
+                      span.size() / kLanes, std::min(piece, key_steps_ - step),
+                      scores.from(0, span.begin), step > 0, prefetcher);
+    }
+  }
+
+  void accumulate(Matrix<Element> weights, int64_t rows, Range span, Matrix<float> states,
+                  Prefetcher& prefetcher) const {
+    multiply_strips(weights.from(0, span.begin), rows, values_.from(0, span.begin / kPack),
+                    value_strips_, span.size() / kPack, states, true, prefetcher);
+  }
+
+ private:
+  static constexpr int kPrefetches = kLanes == 16 ? 2 : 1;  // per step
+
+  void pack_keys(const TileRows& keys, Range span, int64_t first_step) const {
+    with_storage(keys.dtype, [&]<class T>(T) {
+      for (int64_t place = span.begin; place < span.end; place += kLanes) {
+        Operand* strip = keys_[place / kLanes] + first_step;
+        for (int64_t column = 0; column < keys.size; column += kOperandElements, strip += kLanes) {
+          const int64_t left = keys.size - column;
+          auto square = generate<kLanes>([&](int key) {
+            return load_operand<T>(keys.rows[place + key] + column * kSize<T>, left);
+          });
+          transpose(square);
+          FOVEAL_UNROLL
+          for (int step = 0; step < kLanes; ++step) strip[step] = square[step];
+        }
+      }
+    });
+  }
+
+  void pack_values(const TileRows& values, Range span) const {
+    with_storage(values.dtype, [&]<class T>(T) {
+      const Matrix<Operand> strips = values_;
+      const int64_t size = values.size;
+      for (int64_t place = span.begin; place < span.end; place += kPack) {
+        for (int64_t column = 0; column < size; column += kOperandElements) {
+          const auto step = load_value_step<T>(values, place, column, size - column);
+          FOVEAL_UNROLL
+          for (int strip = 0; strip < kPack; ++strip) {
+            strips[column / kLanes + strip][place / kPack] = step[strip];
+          }
+        }
+      }
+    });
+  }
+
+  template <int kRowCount, int kStrips>
+  [[gnu::noinline]] static void multiply_tile(Matrix<Element> left, Matrix<Operand> right,
+                                              int64_t steps, Matrix<float> out, bool add,
+                                              Prefetcher& prefetcher) {
+    Prefetcher ahead = prefetcher;
+    const auto sums = multiply<kRowCount, kStrips>(left.data, left.stride, steps, [&](int64_t step) {
+      ahead.step<kPrefetches>();
+      return generate<kStrips>([&](int strip) { return right[strip][step]; });
+    });
+    prefetcher = ahead;
+    if (add) {
+      store_sums(sums, out.data, out.stride, true);
+    } else {
+      store_sums(sums, out.data, out.stride, false);
+    }
+  }
+
+  static void multiply_strips(Matrix<Element> left, int64_t rows, Matrix<Operand> right,
+                              int64_t strips, int64_t steps, Matrix<float> out, bool add,
+                              Prefetcher& prefetcher) {
+    with_constant<kRows>(rows, [&]<int kRowCount>(Constant<kRowCount>) {
+      for (int64_t strip = 0; strip < strips;) {
+        // Two tiles of middling width beat a full one and a single strip.
+        const int64_t left_over = strips - strip;
+        const int64_t wanted = left_over == kTileStrips + 1 ? ceil_div(left_over, 2) : left_over;
+        with_constant<kTileStrips>(wanted, [&]<int kStrips>(Constant<kStrips>) {
+          multiply_tile<kRowCount, kStrips>(left, right.from(strip), steps,
+                                            out.from(0, strip * kLanes), add, prefetcher);
+          strip += kStrips;
+        });
+      }
+    });
+  }
+
+  const Heads& heads_;
+  int64_t key_steps_;
+  int64_t value_strips_;
+  Matrix<Operand> keys_;    // [strip of keys][step along the features]
+  Matrix<Operand> values_;  // [strip of features][step along the keys]
+};
+
+}  // namespace foveal::cpu::FOVEAL_NAMESPACE

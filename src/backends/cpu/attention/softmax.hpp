@@ -1,0 +1,118 @@
+// The online softmax, and the one state that tiles, chunks and shared prefixes are merged through.
+#pragma once
+
+#include <cmath>
+
+#include "backends/cpu/attention/kernels.hpp"
+#include "backends/cpu/attention/tile.hpp"
+#include "backends/cpu/simd/math.hpp"
+
+namespace foveal::cpu::FOVEAL_NAMESPACE {
+
+/// A row's state is [weighted sum of values | sum of weights, lane by lane | reference score],
+/// where a weight is exp(unit * (score - reference)). The two sums always scale together.
+class Softmax {
+ public:
+  Softmax(const Heads& heads, float unit)
+      : stride_(state_floats(heads)),
+        sum_(round_up(heads.value_size, kOperandElements)),
+        reference_(sum_ + kLanes),
+        unit_(unit),
+        rate_(unit * kLog2E),
+        slack_(kMostDoublings / rate_) {}
+
+  int64_t stride() const { return stride_; }
+
+  void clear(float* states, int64_t count) const {
+    for (float* state = states; state < states + count * stride_; state += stride_) {
+      for (int64_t index = 0; index < reference_; index += kLanes) store(state + index, Float{});
+      // Finite, so that minus infinity less the reference is no NaN.
+      state[reference_] = std::numeric_limits<float>::lowest();
+    }
+  }
+
+  FOVEAL_INLINE void weigh(const float* scores, Range span, float* state, Element* weights) const {
+    Float even = load(scores + span.begin);
+    Float odd = load(scores + span.begin + kLanes);
+    for (int64_t place = span.begin + kKeyStep; place < span.end; place += kKeyStep) {
+      even = max(even, load(scores + place));
+      odd = max(odd, load(scores + place + kLanes));
+    }
+    const Float peaks = max(even, odd);
+    if (any_greater(peaks - state[reference_], splat(slack_))) raise(state, max_lanes(peaks));
+
+    // Summing the weights as they were rounded cancels most of their rounding.
+    const Float reference = splat(state[reference_]);
+    const Float rate = splat(rate_);
+    const Operand ones = to_operand(generate<kPack>([](int) { return splat(1); }));
+    Float sum{};
+    for (int64_t place = span.begin; place < span.end; place += kOperandElements) {
+      const Operand weight = to_operand(generate<kPack>([&](int part) {
+        return exp2<kCoarse>((load(scores + place + part * kLanes) - reference) * rate);
+      }));
+      store(weights + place, weight);
+      sum = dot(sum, weight, ones);
+    }
+    store(state + sum_, load(state + sum_) + sum);
+  }
+
+  /// Makes `state` cover the keys of `other` too. Merging an empty state changes no bit.
+  void merge(float* state, const float* other) const {
+    const float reference = std::max(state[reference_], other[reference_]);
+    const Float own_share = decay(state[reference_] - reference);
+    const Float other_share = decay(other[reference_] - reference);
+    for (int64_t index = 0; index < reference_; index += kLanes) {
+      store(state + index, fma(load(state + index), own_share, load(other + index) * other_share));
+    }
+    state[reference_] = reference;
+  }
+
+  /// Adds the sink, and writes the row's output and log-sum-exp.
+  void finish(float* state, const Problem& problem, int64_t batch, int64_t head,
+              int64_t token) const {
+    const double sink = problem.sinks ? read_one(problem.sinks.at(0, head, 0)) : -kInfinity;
+    double sum = sum_lanes(load(state + sum_));
+    double reference = static_cast<double>(state[reference_]) * unit_;
+    double share = 1;
+    if (sum == 0) {
+      clear(state, 1);
+      sum = 1;
+      reference = sink;
+    } else if (problem.sinks) {
+      const double top = std::max(reference, sink);
+      share = std::exp(reference - top);
+      sum = sum * share + std::exp(sink - top);
+      reference = top;
+    }
+    write_row(state, static_cast<float>(problem.v_scale * share / sum), problem.out.size,
+              problem.out.at(batch, head, token));
+    if (problem.lse) {
+      const auto lse = static_cast<float>(reference + std::log(sum));
+      std::memcpy(problem.lse.address(batch, head, token), &lse, sizeof(lse));
+    }
+  }
+
+ private:
+  // The reference moves only when a weight would pass 2^8, which after the first tile is rare.
+  static constexpr float kMostDoublings = 8;
+  static constexpr bool kCoarse = std::is_same_v<Element, Bfloat16>;
+
+  Float decay(float difference) const { return exp2(splat(difference * rate_)); }
+
+  void raise(float* state, float reference) const {
+    const Float share = decay(state[reference_] - reference);
+    for (int64_t index = 0; index < reference_; index += kLanes) {
+      store(state + index, load(state + index) * share);
+    }
+    state[reference_] = reference;
+  }
+
+  int64_t stride_;
+  int64_t sum_;  // offsets within a state
+  int64_t reference_;
+  float unit_;
+  float rate_;
+  float slack_;
+};
+
+}  // namespace foveal::cpu::FOVEAL_NAMESPACE

@@ -1,0 +1,140 @@
+#include "backends/cpu/attention_backend.hpp"
+
+#include <memory>
+
+#include "backends/cpu/arena.hpp"
+#include "backends/cpu/attention/kernels.hpp"
+#include "backends/cpu/parallel.hpp"
+#include "backends/cpu/target.hpp"
+#include "core/error.hpp"
+#include "core/os/machine.hpp"
+#include "core/os/mapping.hpp"
+
+namespace foveal::cpu {
+namespace {
+
+/// Lends the calling thread's own workspace. It is taken out while in use, so that a signal
+/// handler that calls back in gets another.
+class OwnWorkspace {
+ public:
+  explicit OwnWorkspace(size_t bytes) : mapping_(std::move(kept)) {
+    if (mapping_.size() < bytes) mapping_ = os::Mapping::zeros(bytes + bytes / 4);
+  }
+  ~OwnWorkspace() { kept = std::move(mapping_); }
+
+  std::byte* data() const { return mapping_.data(); }
+
+ private:
+  static inline thread_local os::Mapping kept;
+  os::Mapping mapping_;
+};
+
+class Backend final : public AttentionBackend {
+ public:
+  Tiling tiling(const Heads& heads) const override {
+    // Half of the core's cache for queries and states; a quarter for a tile and the one ahead.
+    const int64_t row_bytes = 4 * (heads.head_size + heads.rope_size + heads.value_size);
+    const int64_t multiple = float32_.tile_rows;
+    return {.few_rows = 32,
+            .least_rows = 96,
+            .most_rows = std::max<int64_t>(96, round_down(cache_bytes_ / 2 / row_bytes, multiple)),
+            .row_multiple = multiple,
+            .most_heads = std::clamp<int64_t>(cache_bytes_ / 2 / (64 * row_bytes), 1, 32)};
+  }
+
+  size_t workspace_bytes(const Plan& plan) const override {
+    Arena arena;
+    divide(plan, arena);
+    return arena.used() + kCacheLine;
+  }
+
+  void attend(const Plan& plan, const Problem& problem, const Execution& execution) override {
+    const size_t needed = workspace_bytes(plan);
+    const size_t given = execution.workspace.size();
+    require(given == 0 || given >= needed, "workspace has ", given, " bytes, but the plan needs ",
+            needed);
+    const OwnWorkspace own(given == 0 ? needed : 0);
+    std::byte* memory = given == 0 ? own.data() : execution.workspace.data();
+    Arena arena(memory + -reinterpret_cast<uintptr_t>(memory) % kCacheLine);
+    const Workspace workspace = divide(plan, arena);
+
+    const AttentionKernels& kernels = exact_in_bfloat16(plan, problem) ? bfloat16_ : float32_;
+    for (const Pass& pass : plan.passes) {
+      const AttentionRun run{plan, problem, pass, workspace.split_states, workspace.carried_states};
+      parallel_for(std::ssize(pass.tasks), plan.threads, [&](int64_t index, Worker worker) {
+        std::byte* scratch = workspace.scratch + worker.index() * workspace.scratch_bytes;
+        if (pass.tasks[index].valid()) kernels.attend(run, pass.tasks[index], scratch, worker);
+      });
+      const int64_t parts = plan.threads;
+      parallel_for(std::ssize(pass.merges) * parts, plan.threads, [&](int64_t index, Worker) {
+        const Task& merge = pass.merges[index / parts];
+        kernels.merge(run, merge, Range{0, merge.states()}.part(index % parts, parts));
+      });
+    }
+  }
+
+  void append(const Append& job, const Execution& /*execution*/) override {
+    parallel_ranges(std::ssize(job.slots), job.heads * job.source.size,
+                    [&](Range tokens) { rows_.append(job, tokens); });
+  }
+
+  void classify_mask(const Tensor& mask, const Tensor& tiles,
+                     const Execution& /*execution*/) override {
+    parallel_ranges(count_indices(tiles, tiles.rank - 1),
+                    kMaskTileQueries * mask.shape[mask.rank - 1],
+                    [&](Range tile_rows) { rows_.classify_mask(mask, tiles, tile_rows); });
+  }
+
+  void merge_states(std::span<const AttentionState> states, const AttentionState& result,
+                    const Execution& /*execution*/) override {
+    parallel_ranges(count_elements(result.lse),
+                    std::ssize(states) * result.out.shape[result.out.rank - 1],
+                    [&](Range rows) { rows_.merge_states(states, result, rows); });
+  }
+
+  void softcap(const Tensor& x, float cap, const Tensor& out,
+               const Execution& /*execution*/) override {
+    parallel_ranges(count_elements(x), 1,
+                    [&](Range elements) { rows_.softcap(x, cap, out, elements); });
+  }
+
+ private:
+  struct Workspace {
+    float* split_states;
+    float* carried_states;
+    int64_t scratch_bytes;  // for each thread
+    std::byte* scratch;
+  };
+
+  Workspace divide(const Plan& plan, Arena& arena) const {
+    const int64_t scratch = std::max(float32_.scratch_bytes(plan), bfloat16_.scratch_bytes(plan));
+    return {arena.take<float>(plan.split_states * state_floats(plan.heads)),
+            arena.take<float>(plan.carried_states() * state_floats(plan.heads)), scratch,
+            arena.take<std::byte>(plan.threads * scratch)};
+  }
+
+  /// Bfloat16 dots hold these inputs exactly, and round weights no more than the output is rounded.
+  /// Rotated queries and keys are no longer bfloat16 numbers.
+  static bool exact_in_bfloat16(const Plan& plan, const Problem& problem) {
+    const auto fits = [](DType dtype) { return dtype == DType::kBfloat16 || is_float8(dtype); };
+    return problem.out.dtype == DType::kBfloat16 && !plan.rotary && fits(problem.q.dtype) &&
+           fits(problem.k.dtype) && fits(problem.v.dtype) && (!problem.q_rope || fits(problem.q_rope.dtype)) &&
+           (!problem.k_rope || fits(problem.k_rope.dtype));
+  }
+
+  const InstructionSet& instructions_ = active_instruction_set();
+  const AttentionKernels& float32_ = kernels_of<AttentionKernels>(instructions_.float32);
+  const AttentionKernels& bfloat16_ = kernels_of<AttentionKernels>(instructions_.bfloat16);
+  const RowKernels& rows_ = kernels_of<RowKernels>(instructions_.float32);
+  const int64_t cache_bytes_ = os::core_cache_bytes();
+};
+
+}  // namespace
+
+AttentionBackend& attention_backend() {
+  // Never destroyed: a daemon thread may still be in a call when the process exits.
+  static auto* const backend = new Backend;
+  return *backend;
+}
+
+}  // namespace foveal::cpu

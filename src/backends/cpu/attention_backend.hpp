@@ -1,0 +1,9 @@
+#pragma once
+
+#include "core/attention_backend.hpp"
+
+namespace foveal::cpu {
+
+AttentionBackend& attention_backend();
+
+}  // namespace foveal::cpu

@@ -1,0 +1,98 @@
+// The process-wide choices of instruction set and thread count.
+#include "foveal/runtime.hpp"
+
+#include <atomic>
+#include <charconv>
+#include <cstdlib>
+#include <string>
+#include <vector>
+
+#include "backends/cpu/target.hpp"
+#include "core/error.hpp"
+#include "core/os/machine.hpp"
+
+namespace foveal {
+namespace cpu {
+namespace {
+
+std::string_view environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+/// From worst to best.
+std::vector<InstructionSet> present_instruction_sets() {
+  using enum Target;
+  std::vector<InstructionSet> present{{"portable", kPortable, kPortable}};
+#if defined(__x86_64__)
+  // Every processor with AVX2 and FMA also has F16C and BMI2.
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return present;
+  present.push_back({"avx2", kAvx2, kAvx2});
+  if (!__builtin_cpu_supports("avx512bw") || !__builtin_cpu_supports("avx512dq") ||
+      !__builtin_cpu_supports("avx512vl")) {
+    return present;
+  }
+  present.push_back({"avx512", kAvx512, kAvx512});
+  if (__builtin_cpu_supports("avx512bf16")) {
+    present.push_back({"avx512_bf16", kAvx512, kAvx512Bf16});
+  }
+#elif defined(__aarch64__)
+  present.push_back({"neon", kNeon, kNeon});
+  if (os::has_arm_bfloat16()) present.push_back({"neon_bf16", kNeon, kNeonBf16});
+#endif
+  return present;
+}
+
+InstructionSet choose_instruction_set() {
+  const std::vector<InstructionSet> present = present_instruction_sets();
+  const std::string_view wanted = environment("FOVEAL_ISA");
+  if (wanted.empty()) return present.back();
+  std::string names;
+  for (const InstructionSet& candidate : present) {
+    if (candidate.name == wanted) return candidate;
+    names.append(names.empty() ? "" : ", ").append(candidate.name);
+  }
+  fail(ErrorCode::kUnavailable, "FOVEAL_ISA is '", wanted, "', but this processor runs only ",
+       names);
+}
+
+int default_threads() {
+  const std::string_view text = environment("FOVEAL_THREADS");
+  if (text.empty()) return std::min(os::usable_cores(os::allowed_cpus()), kMaxThreads);
+  int count = 0;
+  const char* end = std::to_address(text.end());
+  const bool whole = std::from_chars(std::to_address(text.begin()), end, count).ptr == end;
+  require(whole && count >= 1 && count <= kMaxThreads, "FOVEAL_THREADS must be from 1 to ",
+          kMaxThreads, ", got '", text, "'");
+  return count;
+}
+
+std::atomic<int> thread_count = 0;  // 0 until it is first needed
+
+}  // namespace
+
+const InstructionSet& active_instruction_set() {
+  static const InstructionSet chosen = choose_instruction_set();
+  return chosen;
+}
+
+}  // namespace cpu
+
+std::string_view version() noexcept { return FOVEAL_VERSION; }
+
+std::string_view instruction_set() { return cpu::active_instruction_set().name; }
+
+int threads() {
+  int count = cpu::thread_count;
+  if (count != 0) return count;
+  const int detected = cpu::default_threads();
+  return cpu::thread_count.compare_exchange_strong(count, detected) ? detected : count;
+}
+
+void set_threads(int count) {
+  require(count >= 0 && count <= kMaxThreads, "threads must be from 1 to ", kMaxThreads,
+          ", or 0 for the default, got ", count);
+  cpu::thread_count = count;
+}
+
+}  // namespace foveal

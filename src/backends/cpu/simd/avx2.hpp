@@ -1,0 +1,32 @@
+#pragma once
+
+#include <immintrin.h>
+
+#include "backends/cpu/simd/copied_prefix.hpp"
+
+namespace foveal::cpu::FOVEAL_NAMESPACE {
+
+inline constexpr int kTileRows = 6;
+inline constexpr int kTileStrips = 2;
+
+FOVEAL_INLINE Float fma(Float a, Float b, Float c) { return _mm256_fmadd_ps(a, b, c); }
+FOVEAL_INLINE Float max(Float a, Float b) { return _mm256_max_ps(a, b); }
+FOVEAL_INLINE bool any_greater(Float a, Float b) {
+  return _mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_GT_OQ)) != 0;
+}
+
+FOVEAL_INLINE Words widen(Halves halves) {
+  return bit_cast<Words>(_mm256_cvtepu16_epi32(bit_cast<__m128i>(halves)));
+}
+FOVEAL_INLINE Halves widen(Bytes bytes) {
+  return bit_cast<Halves>(_mm_cvtepu8_epi16(_mm_cvtsi64_si128(bit_cast<int64_t>(bytes))));
+}
+
+FOVEAL_INLINE Float from_float16(Halves halves) {
+  return _mm256_cvtph_ps(bit_cast<__m128i>(halves));
+}
+FOVEAL_INLINE Halves to_float16(Float value) {
+  return bit_cast<Halves>(_mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
+}
+
+}  // namespace foveal::cpu::FOVEAL_NAMESPACE

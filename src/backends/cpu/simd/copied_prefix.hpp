@@ -1,0 +1,31 @@
+// Partial loads and stores for instruction sets with no masked ones.
+#pragma once
+
+#include "backends/cpu/simd/types.hpp"
+
+namespace foveal::cpu::FOVEAL_NAMESPACE {
+
+/// Out of line, so that the loops that rarely need it keep their registers.
+template <class Vector>
+[[gnu::noinline, gnu::cold]] Vector copy_prefix(const void* source, int64_t bytes) {
+  Vector vector{};
+  if (bytes > 0) std::memcpy(&vector, source, bytes);
+  return vector;
+}
+
+template <class Vector>
+FOVEAL_INLINE Vector load_prefix(const void* source, int64_t bytes) {
+  if (bytes >= int64_t{sizeof(Vector)}) return load_whole<Vector>(source);
+  return copy_prefix<Vector>(source, bytes);
+}
+
+template <class Vector>
+FOVEAL_INLINE void store_prefix(void* destination, Vector vector, int64_t bytes) {
+  if (bytes >= int64_t{sizeof(Vector)}) {
+    std::memcpy(destination, &vector, sizeof(Vector));
+  } else if (bytes > 0) {
+    std::memcpy(destination, &vector, bytes);
+  }
+}
+
+}  // namespace foveal::cpu::FOVEAL_NAMESPACE

@@ -1,0 +1,138 @@
+// The target's dot instruction, and the one micro-kernel under attention and matrix products.
+//
+// An operand is a vector whose lanes each hold kPack elements, which one instruction multiplies and
+// sums. The right-hand matrix of a product is cut into strips of kLanes columns. A strip is one
+// operand per step of kPack along the depth, so that lane i only ever adds to column i.
+#pragma once
+
+#include <array>
+#include <type_traits>
+
+#include "backends/cpu/simd/convert.hpp"
+#include "backends/cpu/simd/shuffle.hpp"
+
+namespace foveal::cpu::FOVEAL_NAMESPACE {
+
+using Operand = Float;
+
+#ifdef FOVEAL_BFLOAT16_DOT
+using Element = Bfloat16;
+FOVEAL_INLINE Float dot(Float sum, Operand a, Operand b) { return dot_bfloat16(sum, a, b); }
+FOVEAL_INLINE Operand to_operand(const std::array<Float, 2>& values) {
+  return pack_bfloat16(values[0], values[1]);
+}
+/// Two rows of 2 * kLanes columns, as one step of two strips.
+FOVEAL_INLINE std::array<Operand, 2> interleave(const std::array<Operand, 2>& rows) {
+  using Elements = uint16_t __attribute__((vector_size(sizeof(Operand))));
+  constexpr int kCount = 2 * kLanes;
+  const auto a = bit_cast<Elements>(rows[0]);
+  const auto b = bit_cast<Elements>(rows[1]);
+  return {bit_cast<Operand>(shuffle<Zip<0, 1, kCount, kCount>>(a, b)),
+          bit_cast<Operand>(shuffle<Zip<1, 1, kCount, kCount>>(a, b))};
+}
+#else
+using Element = float;
+FOVEAL_INLINE Float dot(Float sum, Operand a, Operand b) { return fma(a, b, sum); }
+FOVEAL_INLINE Operand to_operand(const std::array<Float, 1>& values) { return values[0]; }
+FOVEAL_INLINE std::array<Operand, 1> interleave(const std::array<Operand, 1>& rows) { return rows; }
+#endif
+
+inline constexpr int kPack = 4 / sizeof(Element);
+inline constexpr int kOperandElements = kLanes * kPack;
+
+/// std::array{make(0), ..., make(kCount - 1)}, unrolled.
+template <int kCount, class Make>
+FOVEAL_INLINE auto generate(Make&& make) {
+  std::array<decltype(make(0)), kCount> values;
+  FOVEAL_UNROLL
+  for (int index = 0; index < kCount; ++index) values[index] = make(index);
+  return values;
+}
+
+/// kOperandElements consecutive values of type T or, given a count, that many and then zeros.
+template <class T, class... Count>
+FOVEAL_INLINE Operand load_operand(const void* source, Count... count) {
+  if constexpr (std::is_same_v<T, Element>) {
+    if constexpr (sizeof...(count) == 0) return load_whole<Operand>(source);
+    else return load_prefix<Operand>(source, count * kSize<T>...);
+  } else {
+    std::array<Float, kPack> values;
+    FOVEAL_UNROLL
+    for (int part = 0; part < kPack; ++part) {
+      values[part] = load<T>(static_cast<const std::byte*>(source) + part * sizeof(Stored<T>),
+                             (count - part * kLanes)...);
+    }
+    return to_operand(values);
+  }
+}
+
+/// Rounds `count` floats to elements, and pads them with zeros to whole operands.
+inline void to_elements(const float* values, int64_t count, Element* elements) {
+  for (int64_t index = 0; index < count; index += kOperandElements) {
+    store(elements + index, load_operand<float>(values + index, count - index));
+  }
+}
+
+template <int kRows, int kStrips>
+using Sums = std::array<std::array<Float, kStrips>, kRows>;
+
+/// Unlike {}, this never becomes a memset that keeps the sums out of registers.
+template <int kRows, int kStrips>
+FOVEAL_INLINE Sums<kRows, kStrips> zero_sums() {
+  Sums<kRows, kStrips> sums;
+  FOVEAL_UNROLL
+  for (int row = 0; row < kRows; ++row) {
+    FOVEAL_UNROLL
+    for (int strip = 0; strip < kStrips; ++strip) sums[row][strip] = Float{};
+  }
+  return sums;
+}
+
+/// kRows rows of `left`, `stride` elements apart, times kStrips strips, over `steps` steps.
+/// load_step(step) gives that step of every strip.
+template <int kRows, int kStrips, class LoadStep>
+FOVEAL_INLINE Sums<kRows, kStrips> multiply(const Element* left, int64_t stride, int64_t steps,
+                                            LoadStep&& load_step) {
+  auto sums = zero_sums<kRows, kStrips>();
+  int64_t step = 0;
+  do {
+    const std::array<Operand, kStrips> right = load_step(step);
+    FOVEAL_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      const Operand factor = splat(load_whole<float>(left + row * stride + step * kPack));
+      FOVEAL_UNROLL
+      for (int strip = 0; strip < kStrips; ++strip) {
+        sums[row][strip] = dot(sums[row][strip], factor, right[strip]);
+      }
+    }
+  } while (++step < steps);
+  return sums;
+}
+
+/// Writes, or adds, a tile of sums to rows that are `stride` floats apart.
+template <size_t kRows, size_t kStrips>
+FOVEAL_INLINE void store_sums(const std::array<std::array<Float, kStrips>, kRows>& sums, float* out,
+                              int64_t stride, bool add) {
+  FOVEAL_UNROLL
+  for (size_t row = 0; row < kRows; ++row) {
+    FOVEAL_UNROLL
+    for (size_t strip = 0; strip < kStrips; ++strip) {
+      float* place = out + row * stride + strip * kLanes;
+      store(place, add ? load(place) + sums[row][strip] : sums[row][strip]);
+    }
+  }
+}
+
+template <int kValue>
+using Constant = std::integral_constant<int, kValue>;
+
+/// Calls visit(Constant<min(value, kMost)>), for a value of at least 1.
+template <int kMost, class Visitor>
+FOVEAL_INLINE void with_constant(int64_t value, Visitor&& visit) {
+  if constexpr (kMost > 1) {
+    if (value < kMost) return with_constant<kMost - 1>(value, visit);
+  }
+  visit(Constant<kMost>{});
+}
+
+}  // namespace foveal::cpu::FOVEAL_NAMESPACE

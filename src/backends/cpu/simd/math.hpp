@@ -1,0 +1,67 @@
+// Elementary functions. The polynomials are minimax fits of the relative error.
+#pragma once
+
+#include <array>
+#include <limits>
+#include <numbers>
+
+#include "backends/cpu/simd/primitives.hpp"
+
+namespace foveal::cpu::FOVEAL_NAMESPACE {
+
+inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
+inline constexpr float kLog2E = std::numbers::log2e_v<float>;
+
+/// 0, 1, 2 and so on.
+FOVEAL_INLINE Float lane_numbers() {
+  constexpr float kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return load_whole<Float>(kNumbers);
+}
+
+FOVEAL_INLINE Float abs(Float x) { return bit_cast<Float>(bit_cast<Words>(x) & 0x7fffffff); }
+
+/// Coefficients go from the highest power down.
+template <class... Coefficients>
+FOVEAL_INLINE Float polynomial(Float x, float highest, Coefficients... rest) {
+  Float sum = splat(highest);
+  ((sum = fma(sum, x, splat(rest))), ...);
+  return sum;
+}
+
+/// 2^x for x <= 127, within 2e-7, or 1e-4 if kCoarse. Exactly 1 at 0, and exactly 0 from -127
+/// down to minus infinity. NaN stays NaN.
+template <bool kCoarse = false>
+FOVEAL_INLINE Float exp2(Float x) {
+  constexpr float kRounder = 0x1.8p23F + 127;  // leaves the biased exponent in the low bits
+  x = max(splat(-127), x);
+  const Float rounded = x + kRounder;
+  const Float fraction = x - (rounded - kRounder);
+  const auto power = bit_cast<Float>(bit_cast<Words>(rounded) << 23);
+  if constexpr (kCoarse) {
+    return power * polynomial(fraction, 0.05500893F, 0.24221096F, 0.69328293F, 1.0F);
+  } else {
+    return power * polynomial(fraction, 0.0013264727F, 0.0096715126F, 0.055507337F, 0.24022242F,
+                              0.69314698F, 1.0F);
+  }
+}
+
+/// cap * tanh(x / cap), to within about an ulp.
+FOVEAL_INLINE Float soft_cap(Float x, float cap, float inverse_cap) {
+  constexpr float kSmall = 0.625F;
+  const Float ratio = abs(x) * inverse_cap;
+  const Float square = ratio * ratio;
+  const Float series =
+      polynomial(square, -0.005717045F, 0.020650587F, -0.053743498F, 0.13331491F, -0.33333284F);
+  const Float near = fma(x * square, series, x);
+  if (!any_greater(ratio, splat(kSmall))) return near;
+  const Float decay = exp2(ratio * (-2 * kLog2E));
+  const Float far = cap - cap * (2 * decay / (1 + decay));
+  return ratio > kSmall ? (x < 0 ? -far : far) : near;
+}
+
+FOVEAL_INLINE Float silu(Float x) {
+  const Float decay = exp2(abs(x) * -kLog2E);
+  return (x < 0 ? x * decay : x) / (1 + decay);
+}
+
+}  // namespace foveal::cpu::FOVEAL_NAMESPACE

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <arm_neon.h>
+
+#include "backends/cpu/simd/copied_prefix.hpp"
+
+namespace foveal::cpu::FOVEAL_NAMESPACE {
+
+inline constexpr int kTileRows = 6;
+inline constexpr int kTileStrips = 4;
+
+FOVEAL_INLINE Float fma(Float a, Float b, Float c) { return vfmaq_f32(c, a, b); }
+FOVEAL_INLINE Float max(Float a, Float b) { return vmaxq_f32(a, b); }
+FOVEAL_INLINE bool any_greater(Float a, Float b) { return vmaxvq_u32(vcgtq_f32(a, b)) != 0; }
+
+FOVEAL_INLINE Words widen(Halves halves) { return vmovl_u16(halves); }
+FOVEAL_INLINE Halves widen(Bytes bytes) {
+  return vget_low_u16(vmovl_u8(vcreate_u8(bit_cast<uint32_t>(bytes))));
+}
+
+FOVEAL_INLINE Float from_float16(Halves halves) {
+  return vcvt_f32_f16(vreinterpret_f16_u16(halves));
+}
+FOVEAL_INLINE Halves to_float16(Float value) { return vreinterpret_u16_f16(vcvt_f16_f32(value)); }
+
+#ifdef FOVEAL_BFLOAT16_DOT
+FOVEAL_INLINE Float dot_bfloat16(Float sum, Float a, Float b) {
+  return vbfdotq_f32(sum, vreinterpretq_bf16_f32(a), vreinterpretq_bf16_f32(b));
+}
+FOVEAL_INLINE Float pack_bfloat16(Float low, Float high) {
+  return vreinterpretq_f32_bf16(vcvtq_high_bf16_f32(vcvtq_low_bf16_f32(low), high));
+}
+#endif
+
+}  // namespace foveal::cpu::FOVEAL_NAMESPACE

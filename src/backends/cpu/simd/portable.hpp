@@ -1,0 +1,35 @@
+// Any processor: whatever the compiler makes of 128-bit vectors.
+#pragma once
+
+#include "backends/cpu/simd/copied_prefix.hpp"
+#include "backends/cpu/simd/narrow_float.hpp"
+
+namespace foveal::cpu::FOVEAL_NAMESPACE {
+
+inline constexpr int kTileRows = 4;
+inline constexpr int kTileStrips = 2;
+
+FOVEAL_INLINE Float fma(Float a, Float b, Float c) { return a * b + c; }
+FOVEAL_INLINE Float max(Float a, Float b) { return a > b ? a : b; }
+FOVEAL_INLINE bool any_greater(Float a, Float b) {
+  const Int greater = a > b;
+  return (greater[0] | greater[1] | greater[2] | greater[3]) != 0;
+}
+
+FOVEAL_INLINE Words widen(Halves halves) { return __builtin_convertvector(halves, Words); }
+FOVEAL_INLINE Halves widen(Bytes bytes) { return __builtin_convertvector(bytes, Halves); }
+
+FOVEAL_INLINE Float from_float16(Halves halves) {
+  const auto bits = bit_cast<Int>(widen(halves));
+  const Int magnitude = bits & 0x7fff;
+  const Int normal = (magnitude << 13) + (112 << 23);
+  const auto subnormal = bit_cast<Int>(__builtin_convertvector(magnitude, Float) * 0x1p-24F);
+  const Int finite = magnitude < 0x400 ? subnormal : normal;
+  const Int special = (magnitude >= 0x7c00) & 0x7f800000;
+  return bit_cast<Float>(bit_cast<Words>(finite | special) | (bit_cast<Words>(bits & 0x8000) << 16));
+}
+FOVEAL_INLINE Halves to_float16(Float value) {
+  return __builtin_convertvector(narrow_float<5, 10>(value, 65536), Halves);  // 65536 is infinity
+}
+
+}  // namespace foveal::cpu::FOVEAL_NAMESPACE

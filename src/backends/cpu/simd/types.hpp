@@ -1,0 +1,39 @@
+// Vector types of the target being compiled. The compiler supplies their plain arithmetic.
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <cstring>
+
+#include "backends/cpu/target.hpp"
+
+#define FOVEAL_INLINE [[gnu::always_inline]] inline
+#define FOVEAL_UNROLL _Pragma("GCC unroll 16")
+
+namespace foveal::cpu::FOVEAL_NAMESPACE {
+
+inline constexpr Target kTarget = Target::FOVEAL_TARGET;
+inline constexpr int kLanes = kTarget == Target::kAvx512 || kTarget == Target::kAvx512Bf16 ? 16
+                              : kTarget == Target::kAvx2                                   ? 8
+                                                                                           : 4;
+
+using Float = float __attribute__((vector_size(4 * kLanes)));
+using Int = int32_t __attribute__((vector_size(4 * kLanes)));
+using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
+using Halves = uint16_t __attribute__((vector_size(2 * kLanes)));
+using Bytes = uint8_t __attribute__((vector_size(kLanes)));
+
+using std::bit_cast;
+
+template <class Vector>
+FOVEAL_INLINE Vector load_whole(const void* source) {
+  Vector vector;
+  std::memcpy(&vector, source, sizeof(vector));
+  return vector;
+}
+
+FOVEAL_INLINE Float splat(float value) {
+  return bit_cast<Float>(Words{} + bit_cast<uint32_t>(value));
+}
+
+}  // namespace foveal::cpu::FOVEAL_NAMESPACE

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <span>
+
+#include "core/problem.hpp"
+#include "foveal/ops.hpp"
+
+namespace foveal {
+
+/// What a planner must know of a device to divide work for it.
+struct Tiling {
+  int64_t few_rows = 0;    // up to here, a request is bound by reading its keys
+  int64_t least_rows = 0;  // with fewer, a task spends too much on preparing keys
+  int64_t most_rows = 0;   // whose states fit the cache
+  int64_t row_multiple = 1;
+  int64_t most_heads = 1;  // that a task with few rows may read together
+};
+
+/// The attention library's ops on one kind of device. Arguments arrive checked. Thread-safe.
+class AttentionBackend {
+ public:
+  virtual ~AttentionBackend() = default;
+
+  virtual Tiling tiling(const Heads& heads) const = 0;
+  virtual size_t workspace_bytes(const Plan& plan) const = 0;
+  virtual void attend(const Plan& plan, const Problem& problem, const Execution& execution) = 0;
+
+  virtual void append(const Append& append, const Execution& execution) = 0;
+  virtual void classify_mask(const Tensor& mask, const Tensor& tiles,
+                             const Execution& execution) = 0;
+  virtual void merge_states(std::span<const AttentionState> states, const AttentionState& result,
+                            const Execution& execution) = 0;
+  virtual void softcap(const Tensor& x, float cap, const Tensor& out,
+                       const Execution& execution) = 0;
+};
+
+}  // namespace foveal

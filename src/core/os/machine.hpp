@@ -1,0 +1,28 @@
+// What this process may use of the machine.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <vector>
+
+namespace foveal::os {
+
+/// The CPUs in this thread's affinity mask.
+std::vector<int> allowed_cpus();
+
+/// Physical performance cores among `cpus`, capped by the cgroup quota. `root` holds /sys and /proc.
+int usable_cores(std::span<const int> cpus, const std::filesystem::path& root = "/");
+
+/// Bytes that can still be committed, within the cgroup's limit.
+int64_t available_memory(const std::filesystem::path& root = "/");
+
+/// Bytes of second-level cache for one core.
+int64_t core_cache_bytes();
+
+bool has_arm_bfloat16();
+
+/// Registers a function to run in the child after each fork.
+void on_fork_in_child(void (*handler)());
+
+}  // namespace foveal::os

@@ -1,0 +1,51 @@
+#include "core/os/mapping.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <system_error>
+
+#include "core/arithmetic.hpp"
+#include "core/error.hpp"
+
+namespace foveal::os {
+
+Mapping::~Mapping() {
+  if (!bytes_.empty()) munmap(bytes_.data(), bytes_.size());
+}
+
+Mapping Mapping::zeros(size_t bytes) {
+  if (bytes == 0) return {};
+  void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (data == MAP_FAILED) fail(ErrorCode::kOutOfMemory, "cannot allocate ", bytes, " bytes");
+#ifdef MADV_HUGEPAGE
+  madvise(data, bytes, MADV_HUGEPAGE);
+#endif
+  return {data, bytes};
+}
+
+Mapping Mapping::file(const std::filesystem::path& path) {
+  std::error_code error;
+  const size_t size = std::filesystem::file_size(path, error);
+  if (!error) {
+    if (size == 0) return {};
+    const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+    void* data =
+        descriptor < 0 ? MAP_FAILED : mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    error.assign(errno, std::generic_category());
+    if (descriptor >= 0) close(descriptor);
+    if (data != MAP_FAILED) return {data, size};
+  }
+  fail(ErrorCode::kBadFile, "cannot read ", path.string(), ": ", error.message());
+}
+
+void Mapping::release(std::span<const std::byte> part) const {
+  const int64_t end = part.data() + part.size() - data();
+  const int64_t begin = round_down(part.data() - data(), sysconf(_SC_PAGESIZE));
+  madvise(data() + begin, end - begin, MADV_DONTNEED);
+}
+
+}  // namespace foveal::os

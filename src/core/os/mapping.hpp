@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <span>
+#include <utility>
+
+namespace foveal::os {
+
+/// Owns a range of virtual memory.
+class Mapping {
+ public:
+  Mapping() = default;
+  Mapping(Mapping&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
+  Mapping& operator=(Mapping&& other) noexcept {
+    std::swap(bytes_, other.bytes_);
+    return *this;
+  }
+  ~Mapping();
+
+  /// Zeros, committed as they are touched, in huge pages where the system offers them.
+  static Mapping zeros(size_t bytes);
+  /// A whole file, read-only.
+  static Mapping file(const std::filesystem::path& path);
+
+  std::byte* data() const { return bytes_.data(); }
+  size_t size() const { return bytes_.size(); }
+
+  /// Takes a part of a file out of this process's resident memory. It stays readable.
+  void release(std::span<const std::byte> part) const;
+
+ private:
+  Mapping(void* data, size_t size) : bytes_(static_cast<std::byte*>(data), size) {}
+
+  std::span<std::byte> bytes_;
+};
+
+}  // namespace foveal::os

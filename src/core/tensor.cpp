@@ -1,0 +1,93 @@
+#include "core/tensor.hpp"
+
+#include <ostream>
+
+#include "core/error.hpp"
+
+namespace foveal {
+
+std::ostream& operator<<(std::ostream& stream, DType dtype) {
+  switch (dtype) {
+    case DType::kFloat32: return stream << "float32";
+    case DType::kFloat16: return stream << "float16";
+    case DType::kBfloat16: return stream << "bfloat16";
+    case DType::kFloat8E4M3: return stream << "float8_e4m3fn";
+    case DType::kFloat8E5M2: return stream << "float8_e5m2";
+    case DType::kBool: return stream << "bool";
+    case DType::kUint8: return stream << "uint8";
+    case DType::kInt32: return stream << "int32";
+    case DType::kInt64: return stream << "int64";
+  }
+  return stream << "unknown type " << static_cast<int>(dtype);
+}
+
+std::ostream& operator<<(std::ostream& stream, Device device) {
+  switch (device) {
+    case Device::kCpu: return stream << "cpu";
+    case Device::kCuda: return stream << "cuda";
+    case Device::kWebGpu: return stream << "webgpu";
+  }
+  return stream << "unknown device " << static_cast<int>(device);
+}
+
+std::ostream& operator<<(std::ostream& stream, Shape shape) {
+  stream << '[';
+  for (size_t axis = 0; axis < shape.sizes.size(); ++axis) {
+    stream << (axis == 0 ? "" : ", ") << shape.sizes[axis];
+  }
+  return stream << ']';
+}
+
+Tensor::Tensor(const void* data, DType dtype, std::span<const int64_t> shape)
+    : data(const_cast<void*>(data)), dtype(dtype), rank(static_cast<int>(shape.size())) {
+  require(shape.size() <= kMaxRank, "a tensor has at most ", kMaxRank, " axes, got ", shape.size());
+  int64_t stride = 1;
+  for (int axis = rank - 1; axis >= 0; --axis) {
+    this->shape[axis] = shape[axis];
+    strides[axis] = stride;
+    require(shape[axis] >= 0 && !__builtin_mul_overflow(stride, shape[axis], &stride), "shape ",
+            Shape{shape}, " is negative or too large");
+  }
+}
+
+int64_t count_indices(const Tensor& tensor, int axes) {
+  int64_t count = 1;
+  for (int axis = 0; axis < axes; ++axis) count *= tensor.shape[axis];
+  return count;
+}
+
+std::byte* address_of(const Tensor& tensor, int axes, int64_t index) {
+  int64_t offset = 0;
+  for (int axis = axes - 1; axis > 0; --axis) {
+    offset += index % tensor.shape[axis] * tensor.strides[axis];
+    index /= tensor.shape[axis];
+  }
+  if (axes > 0) offset += index * tensor.strides[0];
+  return static_cast<std::byte*>(tensor.data) + offset * size_of(tensor.dtype);
+}
+
+Tensor insert_axis(Tensor tensor, int axis) {
+  for (int later = tensor.rank++; later > axis; --later) {
+    tensor.shape[later] = tensor.shape[later - 1];
+    tensor.strides[later] = tensor.strides[later - 1];
+  }
+  tensor.shape[axis] = 1;
+  tensor.strides[axis] = 0;
+  return tensor;
+}
+
+Rows::Rows(const Tensor& tensor, bool heads_first)
+    : present(true),
+      data(static_cast<std::byte*>(tensor.data)),
+      dtype(tensor.dtype),
+      size(tensor.shape[3]) {
+  const auto stride = [&](int axis) {
+    return tensor.shape[axis] == 1 ? 0 : tensor.strides[axis] * size_of(dtype);
+  };
+  batch_stride = stride(0);
+  head_stride = stride(heads_first ? 1 : 2);
+  token_stride = stride(heads_first ? 2 : 1);
+  feature_stride = stride(3);
+}
+
+}  // namespace foveal

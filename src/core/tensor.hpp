@@ -1,0 +1,77 @@
+// Reading shapes, strides and rows of a Tensor.
+#pragma once
+
+#include <cstddef>
+#include <iosfwd>
+#include <span>
+
+#include "core/dtype.hpp"
+#include "foveal/tensor.hpp"
+
+namespace foveal {
+
+/// Prints as [2, 8, 128].
+struct Shape {
+  std::span<const int64_t> sizes;
+};
+std::ostream& operator<<(std::ostream& stream, Shape shape);
+
+inline Shape shape_of(const Tensor& tensor) {
+  return {std::span(tensor.shape).first(tensor.rank)};
+}
+
+/// The number of indices into the first `axes` axes.
+int64_t count_indices(const Tensor& tensor, int axes);
+
+inline int64_t count_elements(const Tensor& tensor) { return count_indices(tensor, tensor.rank); }
+
+/// The address for the `index`th (in row-major order) of the indices into the first `axes` axes.
+std::byte* address_of(const Tensor& tensor, int axes, int64_t index);
+
+/// The same memory with an axis of size 1 before `axis`.
+Tensor insert_axis(Tensor tensor, int axis);
+
+/// Elements of one type at a fixed distance from each other.
+struct Row {
+  std::byte* data = nullptr;
+  DType dtype = DType::kFloat32;
+  int64_t stride = 0;  // bytes
+
+  Row from(int64_t index) const { return {data + index * stride, dtype, stride}; }
+  bool contiguous() const { return stride == size_of(dtype); }
+};
+
+/// The `index`th row along the last axis.
+inline Row row_of(const Tensor& tensor, int64_t index) {
+  const int last = tensor.rank - 1;
+  return {address_of(tensor, last, index), tensor.dtype,
+          tensor.strides[last] * size_of(tensor.dtype)};
+}
+
+/// An array as kernels see it: [batch or page, head, token, feature], with strides in bytes.
+/// An axis of size 1 broadcasts.
+struct Rows {
+  Rows() = default;
+  /// From a tensor of rank 4 whose middle axes are heads then tokens or, if not, the reverse.
+  explicit Rows(const Tensor& tensor, bool heads_first = true);
+
+  explicit operator bool() const { return present; }
+  std::byte* address(int64_t batch, int64_t head, int64_t token) const {
+    return data + batch * batch_stride + head * head_stride + token * token_stride;
+  }
+  Row at(int64_t batch, int64_t head, int64_t token) const {
+    return {address(batch, head, token), dtype, feature_stride};
+  }
+  bool contiguous() const { return size == 1 || feature_stride == size_of(dtype); }
+
+  bool present = false;
+  std::byte* data = nullptr;
+  DType dtype = DType::kFloat32;
+  int64_t size = 0;  // features
+  int64_t batch_stride = 0;
+  int64_t head_stride = 0;
+  int64_t token_stride = 0;
+  int64_t feature_stride = 0;
+};
+
+}  // namespace foveal
