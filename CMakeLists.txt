@@ -47,3 +47,10 @@ set_source_files_properties(src/backends/cpu/runtime.cpp PROPERTIES
 foveal_add_kernels(foveal_attention_code
   src/backends/cpu/attention/loop.cpp
   src/backends/cpu/attention/row_ops.cpp)
+
+add_library(foveal_code INTERFACE)
+target_link_libraries(foveal_code INTERFACE "$<LINK_LIBRARY:WHOLE_ARCHIVE,foveal_attention_code>")
+if(FOVEAL_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,28 @@
+if(CMAKE_CROSSCOMPILING)
+  set(FOVEAL_GOOGLETEST_SOURCE /usr/src/googletest CACHE PATH "GoogleTest's source, for cross builds")
+  set(BUILD_GMOCK OFF)
+  set(INSTALL_GTEST OFF)
+  add_subdirectory(${FOVEAL_GOOGLETEST_SOURCE} googletest EXCLUDE_FROM_ALL)
+else()
+  find_package(GTest REQUIRED)
+endif()
+
+add_executable(foveal_tests
+  attention/conformance_test.cpp
+  attention/edge_cases_test.cpp
+  attention/ops_test.cpp
+  attention/planner_test.cpp
+  attention/reference.cpp
+  attention/scenario.cpp
+  backends/thread_pool_test.cpp
+  core/machine_test.cpp
+  support/array.cpp
+  support/main.cpp)
+target_include_directories(foveal_tests PRIVATE .)
+target_link_libraries(foveal_tests PRIVATE GTest::gtest foveal_code)
+
+# One suite, once for each instruction set. One that the processor lacks counts as skipped.
+foreach(name IN LISTS FOVEAL_INSTRUCTION_SETS)
+  add_test(NAME cpu.${name} COMMAND foveal_tests --gtest_brief=1)
+  set_tests_properties(cpu.${name} PROPERTIES ENVIRONMENT FOVEAL_ISA=${name} SKIP_RETURN_CODE 77)
+endforeach()

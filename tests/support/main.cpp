@@ -1,0 +1,18 @@
+#include <gtest/gtest.h>
+
+#include <iostream>
+
+#include "foveal/error.hpp"
+#include "foveal/runtime.hpp"
+
+int main(int count, char** arguments) {
+  constexpr int kSkipped = 77;
+  testing::InitGoogleTest(&count, arguments);
+  try {
+    std::cout << "Instruction set: " << foveal::instruction_set() << '\n';
+  } catch (const foveal::Error& error) {
+    std::cout << "Skipped: " << error.what() << '\n';
+    return kSkipped;
+  }
+  return RUN_ALL_TESTS();
+}
