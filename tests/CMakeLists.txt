@@ -19,7 +19,8 @@ add_executable(foveal_tests
   support/array.cpp
   support/main.cpp)
 target_include_directories(foveal_tests PRIVATE .)
-target_link_libraries(foveal_tests PRIVATE GTest::gtest foveal_code)
+target_link_libraries(foveal_tests PRIVATE GTest::gtest
+  "$<LINK_LIBRARY:WHOLE_ARCHIVE,foveal_attention_code,foveal_engine_code>")
 
 # One suite, once for each instruction set. One that the processor lacks counts as skipped.
 foreach(name IN LISTS FOVEAL_INSTRUCTION_SETS)

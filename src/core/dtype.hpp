@@ -48,7 +48,7 @@ decltype(auto) with_storage(DType dtype, Visitor&& visit) {
   }
 }
 
-std::ostream& operator<<(std::ostream& stream, DType dtype);
+FOVEAL_INTERNAL std::ostream& operator<<(std::ostream& stream, DType dtype);
 std::ostream& operator<<(std::ostream& stream, Device device);
 
 }  // namespace foveal

@@ -14,19 +14,19 @@ namespace foveal {
 struct Shape {
   std::span<const int64_t> sizes;
 };
-std::ostream& operator<<(std::ostream& stream, Shape shape);
+FOVEAL_INTERNAL std::ostream& operator<<(std::ostream& stream, Shape shape);
 
 inline Shape shape_of(const Tensor& tensor) {
   return {std::span(tensor.shape).first(tensor.rank)};
 }
 
 /// The number of indices into the first `axes` axes.
-int64_t count_indices(const Tensor& tensor, int axes);
+FOVEAL_INTERNAL int64_t count_indices(const Tensor& tensor, int axes);
 
 inline int64_t count_elements(const Tensor& tensor) { return count_indices(tensor, tensor.rank); }
 
 /// The address for the `index`th (in row-major order) of the indices into the first `axes` axes.
-std::byte* address_of(const Tensor& tensor, int axes, int64_t index);
+FOVEAL_INTERNAL std::byte* address_of(const Tensor& tensor, int axes, int64_t index);
 
 /// The same memory with an axis of size 1 before `axis`.
 Tensor insert_axis(Tensor tensor, int axis);
@@ -53,7 +53,7 @@ inline Row row_of(const Tensor& tensor, int64_t index) {
 struct Rows {
   Rows() = default;
   /// From a tensor of rank 4 whose middle axes are heads then tokens or, if not, the reverse.
-  explicit Rows(const Tensor& tensor, bool heads_first = true);
+  FOVEAL_INTERNAL explicit Rows(const Tensor& tensor, bool heads_first = true);
 
   explicit operator bool() const { return present; }
   std::byte* address(int64_t batch, int64_t head, int64_t token) const {

@@ -3,6 +3,8 @@
 
 #include <string_view>
 
+#include "foveal/export.h"
+
 namespace foveal::cpu {
 
 enum class Target { kPortable, kAvx2, kAvx512, kAvx512Bf16, kNeon, kNeonBf16 };
@@ -16,7 +18,7 @@ struct InstructionSet {
 };
 
 /// The best instruction set present, or the one that FOVEAL_ISA names.
-const InstructionSet& active_instruction_set();
+FOVEAL_INTERNAL const InstructionSet& active_instruction_set();
 
 /// Each target defines this for itself, for each table of kernels.
 template <class Table, Target kTarget>

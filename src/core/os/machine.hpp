@@ -6,6 +6,8 @@
 #include <span>
 #include <vector>
 
+#include "foveal/export.h"
+
 namespace foveal::os {
 
 /// The CPUs in this thread's affinity mask.
@@ -15,7 +17,7 @@ std::vector<int> allowed_cpus();
 int usable_cores(std::span<const int> cpus, const std::filesystem::path& root = "/");
 
 /// Bytes that can still be committed, within the cgroup's limit.
-int64_t available_memory(const std::filesystem::path& root = "/");
+FOVEAL_INTERNAL int64_t available_memory(const std::filesystem::path& root = "/");
 
 /// Bytes of second-level cache for one core.
 int64_t core_cache_bytes();

@@ -5,10 +5,12 @@
 #include <span>
 #include <utility>
 
+#include "foveal/export.h"
+
 namespace foveal::os {
 
 /// Owns a range of virtual memory.
-class Mapping {
+class FOVEAL_INTERNAL Mapping {
  public:
   Mapping() = default;
   Mapping(Mapping&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
@@ -25,6 +27,7 @@ class Mapping {
 
   std::byte* data() const { return bytes_.data(); }
   size_t size() const { return bytes_.size(); }
+  std::span<const std::byte> bytes() const { return bytes_; }
 
   /// Takes a part of a file out of this process's resident memory. It stays readable.
   void release(std::span<const std::byte> part) const;

@@ -1,0 +1,85 @@
+"""Every workload, for foveal and each peer that is present: python -m bench.peers --help."""
+
+import argparse
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import torch
+
+import foveal
+from bench import ours, pytorch, report
+from bench.ggml import Ggml
+from bench.timing import Timing, interleave
+from bench.workloads import OTHER_TYPES, WORKLOADS, Inputs, Run, Workload
+
+Contender = Callable[[Workload, Inputs], Run]
+
+_BOUNDS = {torch.float32: 1e-5, torch.float16: 1e-3, torch.bfloat16: 5e-3}
+_PEER_BOUND = 0.05  # only that the answer is the same one: ggml sums values in float16
+
+
+def contenders(workload: Workload, libraries: dict[str, Ggml], alone: bool) -> dict[str, Contender]:
+    """A peer's variants are named "peer: variant", and the fastest counts."""
+    found: dict[str, Contender] = {"foveal": ours.dense}
+    if workload.queries == 1:
+        found["foveal, paged NHD"] = ours.paged
+        if workload.kv_heads > 1:
+            found["foveal, paged HND"] = partial(ours.paged, layout="HND")
+    if alone:
+        return found
+    if not workload.softcap:
+        found["PyTorch: fused"] = pytorch.fused
+    if workload.softcap or workload.documents:
+        found["PyTorch: flex"] = pytorch.flex
+    for name, library in libraries.items() if workload.dtype == torch.bfloat16 else ():
+        found[f"{name}: f16"] = partial(library.prepare, torch.float16)
+        found[f"{name}: bf16"] = partial(library.prepare, torch.bfloat16)
+    return found
+
+
+def measure(workload: Workload, entrants: dict[str, Contender], rounds: int) -> Timing:
+    copies = workload.copies(workload.inputs())
+    checked = {}
+    for name, prepare in entrants.items():
+        runs = [prepare(workload, inputs) for inputs in copies]
+        error = workload.error(copies[0], runs[0]())
+        is_ours = name.startswith("foveal")
+        if error <= (_BOUNDS[workload.dtype] if is_ours else _PEER_BOUND):
+            checked[name] = runs
+        elif is_ours:
+            sys.exit(f"{name} has an error of {error:.2g} on {workload.name}")
+        else:
+            print(f"left out: {name} has an error of {error:.2g} on {workload.name}", file=sys.stderr)
+    return interleave(workload, checked, rounds)
+
+
+def main() -> None:
+    known = {workload.name: workload for workload in WORKLOADS + OTHER_TYPES}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", help=f"default: {' '.join(known)}")
+    parser.add_argument("--ggml", type=Path, help="ggml's libggml-cpu.so")
+    parser.add_argument("--ik", type=Path, help="ik_llama.cpp's libggml.so")
+    parser.add_argument("--alone", action="store_true", help="run no peers")
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--output", type=Path, default=Path("build/bench"))
+    flags = parser.parse_args()
+    if unknown := set(flags.workloads) - set(known):
+        parser.error(f"there is no workload {min(unknown)}")
+
+    torch.manual_seed(0)
+    torch.set_num_threads(foveal.threads())
+    paths = {"ggml": flags.ggml, "ik_llama.cpp": flags.ik}
+    libraries = {name: Ggml(path, foveal.threads()) for name, path in paths.items() if path}
+    rows = []
+    for name in flags.workloads or known:
+        workload = known[name]
+        timing = measure(workload, contenders(workload, libraries, flags.alone), flags.rounds)
+        rows.append(report.Row(workload, timing))
+        print(rows[-1].summary(), file=sys.stderr)
+    print(report.write(rows, flags.output))
+
+
+if __name__ == "__main__":
+    main()

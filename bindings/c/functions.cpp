@@ -1,0 +1,125 @@
+#include <cstdio>
+#include <cstring>
+
+#include "c/structs.hpp"
+
+struct foveal_plan {
+  foveal::AttentionPlan plan;
+};
+
+namespace {
+
+namespace c = foveal::c;
+
+static_assert(FOVEAL_INTERRUPTED == static_cast<int>(foveal::ErrorCode::kInterrupted));
+
+thread_local std::array<char, 1024> last_error{};  // fixed, so that recording cannot fail
+
+foveal_status record(foveal_status status, const std::exception& error) noexcept {
+  std::snprintf(last_error.data(), last_error.size(), "%s", error.what());
+  return status;
+}
+
+template <class Call>
+foveal_status guarded(const Call& call) noexcept {
+  try {
+    call();
+    return FOVEAL_OK;
+  } catch (const foveal::Error& error) {
+    return record(static_cast<foveal_status>(error.code()), error);
+  } catch (const std::bad_alloc& error) {
+    return record(FOVEAL_OUT_OF_MEMORY, error);
+  } catch (const std::exception& error) {
+    return record(FOVEAL_INTERNAL_ERROR, error);
+  }
+}
+
+}  // namespace
+
+const char* foveal_version() { return FOVEAL_VERSION; }
+
+const char* foveal_last_error() { return last_error.data(); }
+
+foveal_status foveal_set_threads(int32_t count) {
+  return guarded([&] { foveal::set_threads(count); });
+}
+
+foveal_status foveal_attention(const foveal_attention_tensors* tensors,
+                               const foveal_options* options, const foveal_tensor* key_lengths,
+                               const foveal_execution* execution) {
+  return guarded([&] {
+    foveal::attention(c::tensors(tensors), c::options(options),
+                      c::optional_tensor("key_lengths", key_lengths), c::execution(execution));
+  });
+}
+
+foveal_status foveal_plan_create(const foveal_batch* batch, const foveal_options* options,
+                                 const foveal_schedule* schedule, foveal_plan** plan) {
+  return guarded([&] {
+    c::present("plan", plan) = nullptr;
+    *plan = new foveal_plan{
+        {c::batch(batch), c::heads(batch), c::options(options), c::schedule(schedule)}};
+  });
+}
+
+void foveal_plan_destroy(foveal_plan* plan) { delete plan; }
+
+foveal_status foveal_plan_workspace_bytes(const foveal_plan* plan, size_t* bytes) {
+  return guarded([&] { c::present("bytes", bytes) = c::present("plan", plan).plan.workspace_bytes(); });
+}
+
+foveal_status foveal_plan_work_items(const foveal_plan* plan, foveal_work_item* items,
+                                     size_t capacity, size_t* count) {
+  return guarded([&] {
+    const std::vector<foveal::WorkItem> all = c::present("plan", plan).plan.work_items();
+    c::present("count", count) = all.size();
+    if (capacity == 0) return;
+    const size_t size = c::sized("items", items).size;  // the caller's, which spaces the array
+    for (size_t index = 0; index < std::min(capacity, all.size()); ++index) {
+      const foveal::WorkItem& item = all[index];
+      const foveal_work_item copy{size,       item.valid,     item.level, item.request,
+                                  item.first_head, item.heads, item.first_row, item.rows,
+                                  item.first_key,  item.keys};
+      std::memcpy(reinterpret_cast<char*>(items) + index * size, &copy, sizeof(copy));
+    }
+  });
+}
+
+foveal_status foveal_plan_run(const foveal_plan* plan, const foveal_attention_tensors* tensors,
+                              const foveal_execution* execution) {
+  return guarded([&] { c::present("plan", plan).plan.run(c::tensors(tensors), c::execution(execution)); });
+}
+
+foveal_status foveal_append_kv(const foveal_append_tensors* tensors, const foveal_tensor* indptr,
+                               const foveal_keys* pages, int32_t layout,
+                               const foveal_execution* execution) {
+  return guarded([&] {
+    foveal::append_kv(c::tensors(tensors), c::tensor("indptr", indptr), c::page_table(pages),
+                      static_cast<foveal::KvLayout>(layout), c::execution(execution));
+  });
+}
+
+foveal_status foveal_classify_mask(const foveal_tensor* mask, const foveal_tensor* tiles,
+                                   const foveal_execution* execution) {
+  return guarded([&] {
+    foveal::classify_mask(c::tensor("mask", mask), c::tensor("tiles", tiles), c::execution(execution));
+  });
+}
+
+foveal_status foveal_merge_states(const foveal_state* const* states, size_t count,
+                                  const foveal_state* result, const foveal_execution* execution) {
+  return guarded([&] {
+    std::vector<foveal::AttentionState> all;
+    for (const foveal_state* state : std::span(&c::present("states", states), count)) {
+      all.push_back(c::state(state));
+    }
+    foveal::merge_states(all, c::state(result), c::execution(execution));
+  });
+}
+
+foveal_status foveal_softcap(const foveal_tensor* x, double cap, const foveal_tensor* out,
+                             const foveal_execution* execution) {
+  return guarded([&] {
+    foveal::softcap(c::tensor("x", x), cap, c::tensor("out", out), c::execution(execution));
+  });
+}

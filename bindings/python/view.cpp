@@ -1,0 +1,125 @@
+#include "python/view.hpp"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <new>
+
+#include "core/error.hpp"
+#include "core/tensor.hpp"
+
+namespace foveal::python {
+namespace {
+
+using namespace nb::literals;
+using Code = nb::dlpack::dtype_code;
+
+struct Kind {
+  std::string_view name;
+  Code code;
+};
+
+/// In the order of DType.
+constexpr Kind kKinds[] = {{"float32", Code::Float},
+                           {"float16", Code::Float},
+                           {"bfloat16", Code::Bfloat},
+                           {"float8_e4m3fn", Code::Float8_E4M3FN},
+                           {"float8_e5m2", Code::Float8_E5M2},
+                           {"bool", Code::Bool},
+                           {"uint8", Code::UInt},
+                           {"int32", Code::Int},
+                           {"int64", Code::Int}};
+
+nb::dlpack::dtype describe(DType dtype, Code code) {
+  return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(dtype)), 1};
+}
+
+nb::dlpack::dtype describe(DType dtype) { return describe(dtype, kKinds[static_cast<int>(dtype)].code); }
+
+std::optional<DType> dtype_of(nb::dlpack::dtype description) {
+  for (size_t index = 0; index < std::size(kKinds); ++index) {
+    if (describe(static_cast<DType>(index)) == description) return static_cast<DType>(index);
+  }
+  return std::nullopt;
+}
+
+/// Gives nothing for what is no array, or is of a type that foveal lacks: the caller says why.
+std::optional<View> view(nb::handle source, std::string_view name, bool writable,
+                         std::optional<std::string_view> dtype) {
+  View made;
+  if (nb::ndarray<> array; writable && nb::try_cast(source, array, false)) {
+    made.array = nb::ndarray<nb::ro>(array);
+  } else if (!nb::try_cast(source, made.array, false)) {
+    return std::nullopt;
+  } else {
+    require(!writable, name, " is read-only, but needs to be writable");
+  }
+  const nb::ndarray<nb::ro>& array = made.array;
+  const std::optional<DType> found = dtype ? dtype_named(name, *dtype) : dtype_of(array.dtype());
+  if (!found || size_of(*found) != static_cast<int64_t>(array.itemsize())) return std::nullopt;
+  require(array.ndim() <= Tensor::kMaxRank, name, " has ", array.ndim(), " axes, but may have at most ",
+          Tensor::kMaxRank);
+  const int device = array.device_type();
+  require(device == nb::device::cpu::value || device == nb::device::cuda_host::value ||
+              device == nb::device::cuda::value,
+          name, " is on DLPack device type ", device, ", but needs to be on cpu");
+
+  made.tensor = {array.data(), *found, std::span(array.shape_ptr(), array.ndim())};
+  std::copy_n(array.stride_ptr(), array.ndim(), made.tensor.strides.begin());
+  if (device == nb::device::cuda::value) made.tensor.device = Device::kCuda;
+  return made;
+}
+
+template <class... Framework>
+nb::ndarray<Framework...> as_array(const Tensor& tensor, nb::handle owner, nb::dlpack::dtype dtype) {
+  std::array<size_t, Tensor::kMaxRank> shape{};
+  std::copy_n(tensor.shape.begin(), tensor.rank, shape.begin());
+  return {tensor.data, static_cast<size_t>(tensor.rank), shape.data(), owner, nullptr, dtype};
+}
+
+View empty(const std::vector<int64_t>& shape, std::string_view dtype) {
+  static constexpr std::align_val_t kAlignment{64};
+  Tensor tensor(nullptr, dtype_named("out_dtype", dtype), shape);
+  if (count_elements(tensor) > INT64_MAX / 8) throw std::bad_alloc();
+  tensor.data = operator new(count_elements(tensor) * size_of(tensor.dtype), kAlignment);
+  const nb::capsule owner(tensor.data, [](void* data) noexcept { operator delete(data, kAlignment); });
+  return {tensor, as_array<nb::ro>(tensor, owner, describe(tensor.dtype))};
+}
+
+}  // namespace
+
+DType dtype_named(std::string_view argument, std::string_view name) {
+  for (size_t index = 0; index < std::size(kKinds); ++index) {
+    if (kKinds[index].name == name) return static_cast<DType>(index);
+  }
+  fail(ErrorCode::kUnsupportedType, argument, " is ", name, ", but needs float32, float16 or bfloat16");
+}
+
+std::string_view name_of(DType dtype) { return kKinds[static_cast<int>(dtype)].name; }
+
+void bind_view(nb::module_& module) {
+  using Self = nb::pointer_and_handle<View>;
+  nb::class_<View>(module, "View")
+      .def_prop_ro("dtype", [](const View& self) { return name_of(self.tensor.dtype); })
+      .def_prop_ro("shape",
+                   [](const View& self) {
+                     const auto sizes = shape_of(self.tensor).sizes;
+                     return std::vector(sizes.begin(), sizes.end());
+                   })
+      // These three are for the results of empty().
+      .def("capsule", [](Self self) { return as_array<>(self.p->tensor, self.h, describe(self.p->tensor.dtype)); })
+      .def("dlpack", [](Self self) {
+        return as_array<nb::array_api>(self.p->tensor, self.h, describe(self.p->tensor.dtype));
+      })
+      .def("numpy", [](Self self) {  // which knows bfloat16 only as bits
+        const DType dtype = self.p->tensor.dtype;
+        return as_array<nb::numpy>(self.p->tensor, self.h,
+                                   dtype == DType::kBfloat16 ? describe(dtype, Code::UInt) : describe(dtype));
+      });
+  module.def("view", view, "source"_a.none(), "name"_a, "writable"_a, "dtype"_a = nb::none());
+  module.def("empty", empty, "shape"_a, "dtype"_a);
+}
+
+}  // namespace foveal::python

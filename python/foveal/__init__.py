@@ -1,0 +1,42 @@
+"""Exact attention for language models, and an inference engine on top of it."""
+
+from foveal import _native
+from foveal._attention import attention
+from foveal._llm import LLM
+from foveal._native import WorkItem
+from foveal._ops import TiledMask, classify_mask, merge_states, softcap
+from foveal._options import Rotary
+from foveal._plans import (
+    AttentionPlan,
+    LatentAttentionPlan,
+    PageTable,
+    RaggedKeys,
+    SharedPrefix,
+    append_kv,
+)
+from foveal._reply import Completion, Piece
+from foveal._runtime import instruction_set, set_threads, threads
+
+__version__: str = _native.version()
+
+__all__ = [
+    "LLM",
+    "AttentionPlan",
+    "Completion",
+    "LatentAttentionPlan",
+    "PageTable",
+    "Piece",
+    "RaggedKeys",
+    "Rotary",
+    "SharedPrefix",
+    "TiledMask",
+    "WorkItem",
+    "append_kv",
+    "attention",
+    "classify_mask",
+    "instruction_set",
+    "merge_states",
+    "set_threads",
+    "softcap",
+    "threads",
+]

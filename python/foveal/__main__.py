@@ -1,0 +1,3 @@
+from foveal._cli import main
+
+main()

@@ -1,0 +1,130 @@
+"""Arrays of any library, in and out with no copy."""
+
+import functools
+import reprlib
+import sys
+from collections.abc import Sequence
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from foveal import _native
+from foveal._native import View
+
+Array: TypeAlias = Any
+"""Anything with `__dlpack__`."""
+ArrayT = TypeVar("ArrayT")
+Indices: TypeAlias = int | Sequence[int] | Array
+
+
+class Library:
+    """Any library that speaks DLPack."""
+
+    def view(self, name: str, array: Array, writable: bool) -> View | None:
+        return _native.view(array, name, writable)
+
+    def export(self, result: View, like: Array) -> Array:
+        if hasattr(like, "__array_namespace__"):
+            return like.__array_namespace__().from_dlpack(result.dlpack())
+        return result.dlpack()
+
+
+class NumPy(Library):
+    """DLPack cannot carry the types that ml_dtypes adds, so they travel as bits."""
+
+    def view(self, name: str, array: Array, writable: bool) -> View | None:
+        dtype = array.dtype
+        if dtype.isbuiltin != 2:
+            return _native.view(array, name, writable)
+        if (added := _added_type_name(dtype)) is None:
+            return None
+        return _native.view(array.view(f"u{dtype.itemsize}"), name, writable, added)
+
+    def export(self, result: View, like: Array) -> Array:
+        if result.dtype != "bfloat16":
+            return result.numpy()
+        if "bfloat16" not in np.sctypeDict:
+            raise TypeError("out_dtype is bfloat16, which NumPy has only after `import ml_dtypes`")
+        return result.numpy().view("bfloat16")
+
+
+@functools.cache
+def _added_type_name(dtype: np.dtype[Any]) -> str | None:
+    return dtype.name if dtype.name in ("bfloat16", "float8_e4m3fn", "float8_e5m2") else None
+
+
+class Torch(Library):
+    """Goes through capsules, which cost a tenth of `Tensor.__dlpack__`."""
+
+    def __init__(self, torch: Any) -> None:
+        self._to_capsule = torch.utils.dlpack.to_dlpack
+        self._from_capsule = torch.utils.dlpack.from_dlpack
+        self._strided = torch.strided
+
+    def view(self, name: str, array: Array, writable: bool) -> View | None:
+        if array.requires_grad:
+            raise ValueError(
+                f"{name} requires gradients, which foveal does not compute; pass {name}.detach()"
+            )
+        if not array.is_cpu:
+            raise ValueError(f"{name} is on device {array.device}, but needs to be on cpu")
+        if array.layout is not self._strided:
+            raise TypeError(f"{name} has layout {array.layout}, but needs torch.strided")
+        if array.is_neg():
+            raise ValueError(f"{name} is a lazily negated view; pass {name}.resolve_neg()")
+        return _native.view(self._to_capsule(array), name, writable)
+
+    def export(self, result: View, like: Array) -> Array:
+        return self._from_capsule(result.capsule())
+
+
+@functools.cache
+def _library_of(kind: type) -> Library:
+    torch = sys.modules.get("torch")
+    if torch is not None and issubclass(kind, torch.Tensor):
+        return Torch(torch)
+    return NumPy() if issubclass(kind, np.ndarray) else Library()
+
+
+def view(name: str, array: Array, writable: bool = False) -> View:
+    found = _library_of(type(array)).view(name, array, writable)  # type: ignore[arg-type]
+    if found is not None:
+        return found
+    if hasattr(array, "dtype") and hasattr(array, "__dlpack__"):
+        raise TypeError(
+            f"{name} has type {array.dtype}, but needs float32, float16, bfloat16 or float8 for"
+            " numbers, bool for a mask, or int32 or int64 for indices, with whole-element strides"
+        )
+    raise TypeError(f"{name} is {reprlib.repr(array)}, but needs to be a DLPack array")
+
+
+def export(result: View, like: ArrayT) -> ArrayT:
+    """A result of `_native.empty`, as the kind of array that `like` is."""
+    array: ArrayT = _library_of(type(like)).export(result, like)  # type: ignore[arg-type]
+    return array
+
+
+def indices(name: str, values: Indices) -> View:
+    """An integer, a list of them, or an array."""
+    if hasattr(values, "__dlpack__") and not isinstance(values, np.generic):
+        return view(name, values)
+    array = np.asarray(values)
+    if array.size > 0 and array.dtype.kind not in "iu":
+        raise TypeError(f"{name} is {reprlib.repr(values)}, but needs 64-bit integers")
+    return view(name, array.astype(np.int64))
+
+
+def optional_indices(name: str, values: Indices | None) -> View | None:
+    return None if values is None else indices(name, values)
+
+
+def per_head(name: str, values: Sequence[float] | Array | None) -> View | None:
+    """These are few, so lists and NumPy's default float64 are converted."""
+    if isinstance(values, list | tuple | np.ndarray):
+        values = np.asarray(values, np.float32)
+    return None if values is None else view(name, values)
+
+
+def dtype_name(dtype: object) -> str:
+    """From a name, or a type of NumPy, PyTorch or MLX."""
+    return str(getattr(dtype, "__name__", dtype)).rpartition(".")[2]

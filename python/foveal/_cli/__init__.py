@@ -1,0 +1,27 @@
+"""The `foveal` command."""
+
+import os
+import sys
+
+import typer
+
+from foveal._cli import bench, info, talk
+
+app = typer.Typer(
+    help="Run language models on exact attention at the hardware's limit.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (talk.run, talk.chat, bench.bench, info.info):
+    app.command()(command)
+
+
+def main() -> None:
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # its retries would bury our one message
+    try:
+        app(prog_name="foveal")
+    except (ValueError, TypeError, OSError, RuntimeError, MemoryError, FloatingPointError) as error:
+        sys.exit(f"foveal: {str(error) or type(error).__name__}")

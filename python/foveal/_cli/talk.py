@@ -1,0 +1,143 @@
+"""`foveal run` and `foveal chat`."""
+
+import contextlib
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from foveal._cli import options
+from foveal._cli.display import describe, note, show
+from foveal._files import read_text
+from foveal._llm import GenerationOptions
+
+DEFAULT_PROMPT = "Explain in a few sentences why the sky is blue."
+
+
+def run(
+    model: options.Model = options.DEFAULT_MODEL,
+    prompt: Annotated[str | None, Option("--prompt", "-p", help="Follows the file, if any.")] = None,
+    file: Annotated[Path | None, Option("--file", "-f", help="UTF-8 text; - is standard input.")] = None,
+    raw: Annotated[bool, Option("--raw", help="Continue the text, with no chat template.")] = False,
+    system: options.System = None,
+    template_arguments: options.TemplateArguments = None,
+    max_tokens: options.MaxTokens = None,
+    temperature: options.Temperature = None,
+    top_k: options.TopK = None,
+    top_p: options.Setting = None,
+    min_p: options.Setting = None,
+    repetition_penalty: options.Setting = None,
+    presence_penalty: options.Setting = None,
+    frequency_penalty: options.Setting = None,
+    seed: options.Seed = None,
+    stop: options.Stop = None,
+    device: options.Device = "auto",
+    kv_dtype: options.KvDtype = None,
+    context: options.Context = None,
+    cache_bytes: options.CacheBytes = None,
+    threads: options.Threads = None,
+) -> None:
+    """Stream one reply to standard output."""
+    settings = _settings(locals())
+    text = _prompt_text(prompt, file)
+    if not (text if raw else text.strip()):
+        raise ValueError("the prompt is empty")
+    if raw and (system is not None or template_arguments):
+        raise ValueError("--raw uses no chat template, so it takes no --system or --template-arg")
+    llm = options.load(model, device, kv_dtype, context, cache_bytes, threads)
+    untemplated = not raw and llm._tokenizer is not None and llm._tokenizer.template is None
+    if raw or (untemplated and system is None):
+        reply = llm._start(text, settings)
+    else:
+        reply = llm._start([*_opening(system), {"role": "user", "content": text}], settings)
+    describe(model, llm._engine.info)
+    if untemplated:
+        note("this model has no chat template, so it continues the prompt")
+    show(reply, llm._engine.info)
+
+
+def chat(
+    model: options.Model = options.DEFAULT_MODEL,
+    system: options.System = None,
+    template_arguments: options.TemplateArguments = None,
+    max_tokens: options.MaxTokens = None,
+    temperature: options.Temperature = None,
+    top_k: options.TopK = None,
+    top_p: options.Setting = None,
+    min_p: options.Setting = None,
+    repetition_penalty: options.Setting = None,
+    presence_penalty: options.Setting = None,
+    frequency_penalty: options.Setting = None,
+    seed: options.Seed = None,
+    stop: options.Stop = None,
+    device: options.Device = "auto",
+    kv_dtype: options.KvDtype = None,
+    context: options.Context = None,
+    cache_bytes: options.CacheBytes = None,
+    threads: options.Threads = None,
+) -> None:
+    """Hold a conversation, one line for each turn."""
+    settings = _settings(locals())
+    llm = options.load(model, device, kv_dtype, context, cache_bytes, threads)
+    messages = _opening(system)
+    llm._start([*messages, {"role": "user", "content": "?"}], settings).close()  # fail early
+    describe(model, llm._engine.info)
+    note("Ctrl-C stops a reply, /clear starts over, and /exit or Ctrl-D leaves.")
+    interactive = sys.stdin.isatty()
+    if interactive:
+        with contextlib.suppress(ImportError):
+            import readline  # noqa: F401 (gives input() editing, and lines of any length)
+
+    while (line := _next_line(interactive)) not in (None, "/exit"):
+        if line == "/clear":
+            messages = _opening(system)
+        elif line:
+            turn = {"role": "user", "content": line}
+            try:
+                reply = llm._start([*messages, turn], settings)
+                with contextlib.suppress(*[KeyboardInterrupt] if interactive else []):
+                    show(reply, llm._engine.info)
+            except ValueError as error:
+                if not interactive:
+                    raise
+                note(f"{error}; the conversation is as it was, and /clear starts over")
+            else:
+                reply.close()
+                messages += [turn, {"role": "assistant", "content": reply.text()}]
+
+
+def _next_line(interactive: bool) -> str | None:
+    try:
+        return input("> " if interactive else "").strip()
+    except EOFError:
+        return None
+
+
+def _opening(system: str | None) -> list[dict[str, Any]]:
+    return [] if system is None else [{"role": "system", "content": system}]
+
+
+def _prompt_text(prompt: str | None, file: Path | None) -> str:
+    if file is None:
+        return DEFAULT_PROMPT if prompt is None else prompt
+    text = read_text(None if file == Path("-") else file).rstrip("\n")  # editors add that
+    return f"{text}\n\n{prompt}" if prompt else text
+
+
+def _settings(flags: dict[str, Any]) -> GenerationOptions:
+    """The flags of a command that are options of the same name."""
+    settings: Any = {name: flags.get(name) for name in GenerationOptions.__annotations__}
+    settings["template_arguments"] = dict(map(_template_argument, flags["template_arguments"] or []))
+    return GenerationOptions(settings)
+
+
+def _template_argument(text: str) -> tuple[str, Any]:
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not name or not equals:
+        raise ValueError(f"--template-arg is {text!r}, but must be NAME=VALUE")
+    try:
+        return name, json.loads(value.lower() if value.lower() in ("true", "false") else value)
+    except json.JSONDecodeError:
+        return name, value

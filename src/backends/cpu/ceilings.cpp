@@ -1,0 +1,41 @@
+#include "backends/cpu/ceilings.hpp"
+
+#include <atomic>
+#include <chrono>
+
+#include "backends/cpu/parallel.hpp"
+#include "backends/cpu/target.hpp"
+
+namespace foveal::cpu {
+namespace {
+
+template <class Body>
+double seconds_for(int64_t tasks, const Body& body) {
+  const auto start = std::chrono::steady_clock::now();
+  parallel_for(tasks, threads(), [&](int64_t task, Worker) { body(task); });
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+}  // namespace
+
+double measure_peak(DType dtype) {
+  const InstructionSet& instructions = active_instruction_set();
+  const auto& kernels = kernels_of<CeilingKernels>(
+      dtype == DType::kBfloat16 ? instructions.bfloat16 : instructions.float32);
+  std::atomic<int64_t> operations = 0;
+  const double seconds = seconds_for(int64_t{200} * threads(), [&](int64_t) {
+    operations += static_cast<int64_t>(kernels.multiply(20'000));
+  });
+  return static_cast<double>(operations) / seconds;
+}
+
+double measure_bandwidth(std::span<const std::byte> memory) {
+  constexpr int64_t kPart = int64_t{2} << 20;
+  const auto& kernels = kernels_of<CeilingKernels>(active_instruction_set().float32);
+  const int64_t parts = std::ssize(memory) / kPart;
+  const double seconds =
+      seconds_for(parts, [&](int64_t part) { kernels.read(memory.subspan(part * kPart, kPart)); });
+  return static_cast<double>(parts * kPart) / seconds;
+}
+
+}  // namespace foveal::cpu

@@ -1,0 +1,49 @@
+#include "backends/cpu/ceilings.hpp"
+
+#include "backends/cpu/simd/dot.hpp"
+
+namespace foveal::cpu::FOVEAL_NAMESPACE {
+namespace {
+
+/// Makes the compiler produce a value that nothing uses.
+FOVEAL_INLINE void keep(Float value) { asm volatile("" : : "m"(value)); }
+
+double multiply_registers(int64_t rounds) {
+  constexpr int kChains = 12;  // enough to hide the latency of the dot
+  const volatile float unknown = 1e-3F;
+  const Operand zero = splat(unknown) * 0;
+  auto sums = generate<kChains>([&](int) { return splat(unknown); });
+  for (int64_t round = 0; round < rounds; ++round) {
+    FOVEAL_UNROLL
+    for (Float& sum : sums) sum = dot(sum, sum, zero);
+  }
+  FOVEAL_UNROLL
+  for (const Float sum : sums) keep(sum);
+  return 2.0 * kChains * kOperandElements * static_cast<double>(rounds);
+}
+
+/// Several streams at once keep more reads in flight than one does.
+void read(std::span<const std::byte> memory) {
+  constexpr size_t kStreams = 4;
+  const size_t length = memory.size() / kStreams;
+  Words seen{};
+  for (size_t offset = 0; offset < length; offset += 64) {
+    FOVEAL_UNROLL
+    for (size_t stream = 0; stream < kStreams; ++stream) {
+      seen |= load_whole<Words>(&memory[stream * length + offset]);
+    }
+  }
+  keep(bit_cast<Float>(seen));
+}
+
+constexpr CeilingKernels kKernels{multiply_registers, read};
+
+}  // namespace
+}  // namespace foveal::cpu::FOVEAL_NAMESPACE
+
+namespace foveal::cpu {
+template <>
+const CeilingKernels& compiled_kernels<CeilingKernels, Target::FOVEAL_TARGET>() {
+  return FOVEAL_NAMESPACE::kKernels;
+}
+}  // namespace foveal::cpu

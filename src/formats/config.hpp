@@ -1,0 +1,51 @@
+// JSON settings. Every error names the file and the key. A null counts as absent.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/error.hpp"
+
+namespace foveal {
+
+class Config {
+ public:
+  static constexpr size_t kMaxBytes = 100'000'000;
+
+  explicit Config(const std::filesystem::path& path);
+  /// `source` says where the text is from.
+  Config(std::span<const std::byte> text, std::string source);
+
+  bool has(const std::string& key) const { return find(key) != nullptr; }
+  std::vector<std::string> keys() const;
+
+  // With no fallback, the key is required.
+  Config object(const std::string& key) const;
+  std::string text(const std::string& key, std::optional<std::string> fallback = {}) const;
+  bool flag(const std::string& key, bool fallback) const;
+  double number(const std::string& key, std::optional<double> fallback = {}) const;
+  double positive(const std::string& key, std::optional<double> fallback = {}) const;
+  int64_t integer(const std::string& key, int64_t least, int64_t most,
+                  std::optional<int64_t> fallback = {}) const;
+  /// A list of integers, a single one, or none.
+  std::vector<int64_t> integers(const std::string& key) const;
+
+  template <class... Parts>
+  [[noreturn]] void refuse(const Parts&... parts) const {
+    fail(ErrorCode::kBadFile, source_, ": ", parts...);
+  }
+
+ private:
+  const nlohmann::json* find(const std::string& key) const;
+  [[noreturn]] void refuse_value(const std::string& key, const std::string& needed) const;
+
+  std::shared_ptr<const nlohmann::json> object_;
+  std::string source_;
+};
+
+}  // namespace foveal
