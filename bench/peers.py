@@ -51,7 +51,9 @@ def measure(workload: Workload, entrants: dict[str, Contender], rounds: int) -> 
         elif is_ours:
             sys.exit(f"{name} has an error of {error:.2g} on {workload.name}")
         else:
-            print(f"left out: {name} has an error of {error:.2g} on {workload.name}", file=sys.stderr)
+            print(
+                f"left out: {name} has an error of {error:.2g} on {workload.name}", file=sys.stderr
+            )
     return interleave(workload, checked, rounds)
 
 

@@ -53,7 +53,9 @@ def table(rows: list[Row]) -> str:
     ]
     for row in rows:
         times = [f"{1e3 * row.best()[name]:.1f}" if name in row.best() else "" for name in names]
-        speedup = _against(row.speedup(), row.workload.target_speedup, "{:.1f}\N{MULTIPLICATION SIGN}")
+        speedup = _against(
+            row.speedup(), row.workload.target_speedup, "{:.1f}\N{MULTIPLICATION SIGN}"
+        )
         share = _against(row.share(), row.workload.target_share, "{:.0%}")
         lines.append([row.workload.name, *times, f"{1e3 * row.timing.limit:.1f}", speedup, share])
     paged = [

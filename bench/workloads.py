@@ -57,7 +57,9 @@ class Workload:
 
     def operations(self) -> float:
         scores = (torch.arange(self.keys - self.queries, self.keys) + 1 - self.first_keys()).sum()
-        return 2.0 * int(scores) * self.batch * self.query_heads * (self.head_size + self.value_size)
+        return (
+            2.0 * int(scores) * self.batch * self.query_heads * (self.head_size + self.value_size)
+        )
 
     def bytes(self) -> float:
         rows = self.query_heads * self.queries * (self.head_size + self.value_size)
@@ -109,11 +111,24 @@ WORKLOADS = [
     _PREFILL,
     Workload("prefill-small", 9, 3, 64, 4096, 4096, target_speedup=3, target_share=0.7),
     Workload("chunk", 32, 8, 128, 128, 8192, target_speedup=1.5, target_share=0.8),
-    Workload("capped-window", 16, 8, 256, 2048, 2048, window=512, softcap=50, target_speedup=5, target_share=0.6),
+    Workload(
+        "capped-window",
+        16,
+        8,
+        256,
+        2048,
+        2048,
+        window=512,
+        softcap=50,
+        target_speedup=5,
+        target_share=0.6,
+    ),
     Workload("documents", 16, 16, 64, 4096, 4096, documents=8, target_speedup=8, target_share=0.4),
     Workload("decode", 32, 8, 128, 1, 65536, target_speedup=2, target_share=0.85),
     Workload("decode-batch", 32, 8, 128, 1, 2048, batch=32, target_speedup=1.5, target_share=0.85),
-    Workload("mla-decode", 128, 1, 576, 1, 8192, latent_size=512, target_speedup=1.7, target_share=0.7),
+    Workload(
+        "mla-decode", 128, 1, 576, 1, 8192, latent_size=512, target_speedup=1.7, target_share=0.7
+    ),
 ]
 
 OTHER_TYPES = [

@@ -44,7 +44,7 @@ class Call:
         rows = queries.shape[:-1]
         dtype = None if out_dtype is None else dtype_name(out_dtype)
         if out is None:
-            result = _native.empty(rows + v.shape[-1:], dtype or _default_dtype(queries))
+            result = _native.empty(rows + v.shape[-1:], dtype or default_dtype(queries.dtype))
         else:
             result = view("out", out, True)
             if dtype not in (None, result.dtype):
@@ -76,6 +76,5 @@ class Call:
         return out if self._lse is None else (out, export(self._lse, self._like))
 
 
-def _default_dtype(queries: View) -> str:
-    dtype = queries.dtype
-    return "bfloat16" if dtype.startswith("float8") else dtype
+def default_dtype(of_queries: str) -> str:
+    return "bfloat16" if of_queries.startswith("float8") else of_queries

@@ -5,7 +5,6 @@ import os
 import threading
 from pathlib import Path
 
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,7 +14,9 @@ from foveal._native import Progress
 # One lock for all engines, which share the CPU's threads anyway. Holding it over a fork means that
 # the child never sees half a step.
 _lock = threading.RLock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
 
 
 class SharedEngine:

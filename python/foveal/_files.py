@@ -10,7 +10,7 @@ def read_text(path: Path | None) -> str:
     """A file, or standard input for None."""
     try:
         source = sys.stdin.fileno() if path is None else path
-        with open(source, encoding="utf-8-sig", closefd=path is not None) as file:  # noqa: PTH123
+        with open(source, encoding="utf-8-sig", closefd=path is not None) as file:
             return file.read()
     except UnicodeDecodeError as error:
         name = path or "standard input"

@@ -100,5 +100,10 @@ def _fetch(name: str, file: str, revision: str | None = None) -> Path | None:
         status = getattr(getattr(cause, "response", None), "status_code", None)
         if status == 404 or isinstance(error, errors.RepositoryNotFoundError):
             return None
+        if status in (401, 403):
+            raise PermissionError(
+                f"the hub refuses access to {name} (status {status}): check the spelling or, if it"
+                " is private or gated, log in with `hf auth login`"
+            ) from None
         reason = str(cause).strip().partition("\n")[0]
         raise ConnectionError(f"cannot download {file} of {name} from the hub: {reason}") from None

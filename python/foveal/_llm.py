@@ -125,7 +125,9 @@ class LLM:
         stop = _stop_strings(options.get("stop"))
         if stop:
             self._require_tokenizer("stop strings")
-        is_chat = isinstance(prompt, list | tuple) and bool(prompt) and isinstance(prompt[0], Mapping)
+        is_chat = (
+            isinstance(prompt, list | tuple) and bool(prompt) and isinstance(prompt[0], Mapping)
+        )
         token_ids = self._encode(prompt, is_chat, options.get("template_arguments"))
         end_tokens = options.get("end_tokens")
         ticket = self._engine.submit(
@@ -185,5 +187,7 @@ def _sampling(defaults: _native.Sampling, options: GenerationOptions) -> _native
         if name == "seed":
             sampling.seed = integer(name, value, 0, 2**64 - 1)
         else:
-            setattr(sampling, name, integer(name, value) if name == "top_k" else number(name, value))
+            setattr(
+                sampling, name, integer(name, value) if name == "top_k" else number(name, value)
+            )
     return sampling

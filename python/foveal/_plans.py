@@ -157,14 +157,32 @@ class AttentionPlan(_Plan):
 
     @overload
     def run(
-        self, q: ArrayT, k: Array, v: Array, *, return_lse: Literal[False] = ..., **options: Unpack[RunOptions]
+        self,
+        q: ArrayT,
+        k: Array,
+        v: Array,
+        *,
+        return_lse: Literal[False] = ...,
+        **options: Unpack[RunOptions],
     ) -> ArrayT: ...
     @overload
     def run(
-        self, q: ArrayT, k: Array, v: Array, *, return_lse: Literal[True], **options: Unpack[RunOptions]
+        self,
+        q: ArrayT,
+        k: Array,
+        v: Array,
+        *,
+        return_lse: Literal[True],
+        **options: Unpack[RunOptions],
     ) -> tuple[ArrayT, ArrayT]: ...
     def run(
-        self, q: Array, k: Array, v: Array, *, return_lse: bool = False, **options: Unpack[RunOptions]
+        self,
+        q: Array,
+        k: Array,
+        v: Array,
+        *,
+        return_lse: bool = False,
+        **options: Unpack[RunOptions],
     ) -> Any:
         """q [N, Hq, D] gives out [N, Hq, Dv] and lse [N, Hq].
 
@@ -205,14 +223,35 @@ class LatentAttentionPlan(_Plan):
 
     @overload
     def run(
-        self, q: ArrayT, q_rope: Array, latent: Array, k_rope: Array, *, return_lse: Literal[False] = ..., **options: Unpack[RunOptions]
+        self,
+        q: ArrayT,
+        q_rope: Array,
+        latent: Array,
+        k_rope: Array,
+        *,
+        return_lse: Literal[False] = ...,
+        **options: Unpack[RunOptions],
     ) -> ArrayT: ...
     @overload
     def run(
-        self, q: ArrayT, q_rope: Array, latent: Array, k_rope: Array, *, return_lse: Literal[True], **options: Unpack[RunOptions]
+        self,
+        q: ArrayT,
+        q_rope: Array,
+        latent: Array,
+        k_rope: Array,
+        *,
+        return_lse: Literal[True],
+        **options: Unpack[RunOptions],
     ) -> tuple[ArrayT, ArrayT]: ...
     def run(
-        self, q: Array, q_rope: Array, latent: Array, k_rope: Array, *, return_lse: bool = False, **options: Unpack[RunOptions]
+        self,
+        q: Array,
+        q_rope: Array,
+        latent: Array,
+        k_rope: Array,
+        *,
+        return_lse: bool = False,
+        **options: Unpack[RunOptions],
     ) -> Any:
         """q [N, Hq, latent size] and q_rope [N, Hq, rope size] give out [N, Hq, latent size].
 

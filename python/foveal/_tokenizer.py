@@ -31,7 +31,9 @@ class Tokenizer:
         self._settings: dict[str, Any] = {}
         for name in ("special_tokens_map.json", "tokenizer_config.json"):
             if (folder / name).exists():
-                self._settings |= {k: v for k, v in read_json(folder / name).items() if v is not None}
+                self._settings |= {
+                    k: v for k, v in read_json(folder / name).items() if v is not None
+                }
         self._named = {
             name: str(token.get("content") if isinstance(token, dict) else token)
             for name in _NAMED_TOKENS
@@ -90,13 +92,17 @@ class Tokenizer:
         if isinstance(value, str):
             return self._special.sub(lambda found: found[0][0] + mark + found[0][1:], value)
         if isinstance(value, Mapping):
-            return {self._defuse(key, mark): self._defuse(item, mark) for key, item in value.items()}
+            return {
+                self._defuse(key, mark): self._defuse(item, mark) for key, item in value.items()
+            }
         if isinstance(value, list | tuple):
             return [self._defuse(item, mark) for item in value]
         return value
 
 
-def _encode(tokenizer: tokenizers.Tokenizer, text: str, add_special_tokens: bool = False) -> list[int]:
+def _encode(
+    tokenizer: tokenizers.Tokenizer, text: str, add_special_tokens: bool = False
+) -> list[int]:
     try:
         text.encode()
     except UnicodeEncodeError as error:

@@ -25,6 +25,7 @@ void attention(const AttentionTensors& tensors, const AttentionOptions& options,
                     .head_size = q->shape[3],
                     .value_size = v->shape[3],
                     .rope_size = q_rope ? q_rope->shape[3] : 0};
+  Plan plan = start_plan(heads, options);
 
   k.has_shape({batch, heads.kv_heads, keys, heads.head_size}, "the batch and head size of q");
   v.has_shape({batch, heads.kv_heads, keys, heads.value_size}, "the batch, heads and keys of k");
@@ -38,7 +39,6 @@ void attention(const AttentionTensors& tensors, const AttentionOptions& options,
   Argument("lse", tensors.lse)
       .has_shape({batch, heads.query_heads, queries}, "[batch, query heads, queries]");
 
-  Plan plan = start_plan(heads, options);
   check_range("the batch size of q", batch, 0, kMaxQueries);
   check_range("the number of queries in q", batch * queries, 0, kMaxQueries);
   const std::vector<int64_t> lengths =

@@ -72,7 +72,9 @@ class Bench:
         return self._result("decode", tokens, depth, batch, measure, limit)
 
     def _start(self, length: int, max_tokens: int | None, batch: int) -> list[Reply]:
-        prompts = (self._random.choices(range(self._info.vocabulary), k=length) for _ in range(batch))
+        prompts = (
+            self._random.choices(range(self._info.vocabulary), k=length) for _ in range(batch)
+        )
         return [
             self._llm._start(prompt, {"max_tokens": max_tokens, "temperature": 0, "end_tokens": []})
             for prompt in prompts
@@ -83,10 +85,18 @@ class Bench:
         info = self._info
         arithmetic = info.layer_operations / self.peak
         arithmetic += keys * info.attention_operations / self.attention_peak
-        return max(tokens * arithmetic, (info.weight_bytes + cached * info.kv_bytes) / self.bandwidth)
+        return max(
+            tokens * arithmetic, (info.weight_bytes + cached * info.kv_bytes) / self.bandwidth
+        )
 
     def _result(
-        self, test: str, tokens: int, depth: int, batch: int, measure: Callable[[], float], limit: float
+        self,
+        test: str,
+        tokens: int,
+        depth: int,
+        batch: int,
+        measure: Callable[[], float],
+        limit: float,
     ) -> Result:
         seconds = statistics.median(measure() for _ in range(self._repeat))
         return Result(test, tokens, depth, batch, batch * tokens / seconds, limit / seconds)

@@ -29,7 +29,9 @@ def show(reply: Reply, info: ModelInfo) -> None:
     start = time.perf_counter()
     pieces = []
     columns = ("prefill", BarColumn(), MofNCompleteColumn())
-    with Progress(*columns, console=_console, transient=True, disable=not _console.is_terminal) as bar:
+    with Progress(
+        *columns, console=_console, transient=True, disable=not _console.is_terminal
+    ) as bar:
         task = bar.add_task("", total=reply.prompt_tokens)
         while not reply.token_ids and not reply.finish_reason:
             pieces = reply.advance()
@@ -42,7 +44,9 @@ def show(reply: Reply, info: ModelInfo) -> None:
     finally:
         _write("\n")
 
-    speeds = [f"prefill: {reply.prefilled} tokens, {reply.prefilled / (prefilled - start):.0f} tokens/s"]
+    speeds = [
+        f"prefill: {reply.prefilled} tokens, {reply.prefilled / (prefilled - start):.0f} tokens/s"
+    ]
     if (steps := len(reply.token_ids) - 1) > 0:
         rate = steps / (time.perf_counter() - prefilled)
         step_bytes = info.weight_bytes + info.kv_bytes * (reply.prompt_tokens + steps / 2)
@@ -50,7 +54,10 @@ def show(reply: Reply, info: ModelInfo) -> None:
             f"decode: {steps + 1} tokens, {rate:.1f} tokens/s, {rate * step_bytes / 1e9:.1f} GB/s"
         )
     note("; ".join(speeds))
-    if reply.finish_reason == "length" and reply.prompt_tokens + len(reply.token_ids) == info.context:
+    if (
+        reply.finish_reason == "length"
+        and reply.prompt_tokens + len(reply.token_ids) == info.context
+    ):
         note(f"the context of {info.context} tokens is full")
 
 

@@ -23,7 +23,9 @@ TemplateArguments = Annotated[
     list[str] | None,
     Option("--template-arg", metavar="NAME=VALUE", help="Such as enable_thinking=false."),
 ]
-MaxTokens = Annotated[int | None, Option("--max-tokens", "-n", help="Default: until the reply ends.")]
+MaxTokens = Annotated[
+    int | None, Option("--max-tokens", "-n", help="Default: until the reply ends.")
+]
 Temperature = Annotated[float | None, Option(help=f"0 is greedy. {_MODEL_DEFAULT}")]
 TopK = Annotated[int | None, Option(help=f"0 keeps all. {_MODEL_DEFAULT}")]
 Setting = Annotated[float | None, Option(help=_MODEL_DEFAULT)]

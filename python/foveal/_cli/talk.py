@@ -18,8 +18,12 @@ DEFAULT_PROMPT = "Explain in a few sentences why the sky is blue."
 
 def run(
     model: options.Model = options.DEFAULT_MODEL,
-    prompt: Annotated[str | None, Option("--prompt", "-p", help="Follows the file, if any.")] = None,
-    file: Annotated[Path | None, Option("--file", "-f", help="UTF-8 text; - is standard input.")] = None,
+    prompt: Annotated[
+        str | None, Option("--prompt", "-p", help="Follows the file, if any.")
+    ] = None,
+    file: Annotated[
+        Path | None, Option("--file", "-f", help="UTF-8 text; - is standard input.")
+    ] = None,
     raw: Annotated[bool, Option("--raw", help="Continue the text, with no chat template.")] = False,
     system: options.System = None,
     template_arguments: options.TemplateArguments = None,
@@ -129,7 +133,9 @@ def _prompt_text(prompt: str | None, file: Path | None) -> str:
 def _settings(flags: dict[str, Any]) -> GenerationOptions:
     """The flags of a command that are options of the same name."""
     settings: Any = {name: flags.get(name) for name in GenerationOptions.__annotations__}
-    settings["template_arguments"] = dict(map(_template_argument, flags["template_arguments"] or []))
+    settings["template_arguments"] = dict(
+        map(_template_argument, flags["template_arguments"] or [])
+    )
     return GenerationOptions(settings)
 
 

@@ -1,0 +1,1 @@
+"""Other libraries' attention interfaces, on foveal. Each module needs its own library installed."""

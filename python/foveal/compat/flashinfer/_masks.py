@@ -1,0 +1,34 @@
+"""FlashInfer's custom masks: each request's Q by K bits, row-major, one request after another."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def dense_mask(
+    flat: Tensor | None, packed: Tensor | None, queries: Tensor, keys: Tensor
+) -> Tensor | None:
+    """[all queries, longest K], from the counts of each request. Packed bits begin at the lowest,
+    and each request at a new byte."""
+    name, given = ("custom_mask", flat) if packed is None else ("packed_custom_mask", packed)
+    if given is None:
+        return None
+    sizes = queries.long() * keys.long()
+    stored = sizes if packed is None else (sizes + 7) // 8
+    if given.numel() != stored.sum():
+        raise ValueError(f"{name} has {given.numel()} entries, but needs {int(stored.sum())}")
+    blocks = []
+    for part, rows, columns in zip(
+        given.flatten().split(stored.tolist()),  # type: ignore[no-untyped-call]
+        queries.tolist(),
+        keys.tolist(),
+        strict=True,
+    ):
+        if packed is not None:
+            part = torch.from_numpy(
+                np.unpackbits(part.numpy(), count=rows * columns, bitorder="little")
+            )
+        blocks.append(
+            torch.nn.functional.pad(part.bool().view(rows, columns), (0, int(keys.max()) - columns))
+        )
+    return torch.cat(blocks) if blocks else None

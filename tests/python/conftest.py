@@ -1,0 +1,47 @@
+import shutil
+
+import pytest
+import torch
+from hypothesis import settings
+
+import checkpoints
+import foveal
+from foveal._cli.options import DEFAULT_MODEL
+from foveal._hub import find_model
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _fresh_state():
+    torch.manual_seed(0)
+    yield
+    foveal.set_threads(None)
+
+
+@pytest.fixture(scope="session")
+def default_model():
+    try:
+        return find_model(DEFAULT_MODEL)
+    except OSError as error:
+        pytest.skip(f"needs real weights: {error}")
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tiny")
+    checkpoints.random_model().save_pretrained(folder)
+    checkpoints.add_tokenizer(folder)
+    return folder
+
+
+@pytest.fixture
+def folder(tiny_model, tmp_path):
+    """A copy of the tiny model, to change."""
+    return shutil.copytree(tiny_model, tmp_path / "model")
+
+
+@pytest.fixture(scope="session")
+def llm(tiny_model):
+    return foveal.LLM(tiny_model)
