@@ -1,12 +1,11 @@
 """foveal, called as a user would call it."""
 
-from typing import Literal
-
 import torch
 from torch import Tensor
 
 import foveal
 from bench.workloads import Inputs, Run, Workload
+from foveal._plans import Layout
 
 
 def dense(workload: Workload, inputs: Inputs) -> Run:
@@ -18,7 +17,7 @@ def dense(workload: Workload, inputs: Inputs) -> Run:
 
 
 def paged(
-    workload: Workload, inputs: Inputs, layout: Literal["NHD", "HND"] = "NHD", page_size: int = 16
+    workload: Workload, inputs: Inputs, layout: Layout = "NHD", page_size: int = 16
 ) -> Run:
     """Decode over shuffled pages. Planning is inside the time."""
     q, k, v = inputs

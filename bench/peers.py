@@ -64,7 +64,7 @@ def main() -> None:
     parser.add_argument("--ggml", type=Path, help="ggml's libggml-cpu.so")
     parser.add_argument("--ik", type=Path, help="ik_llama.cpp's libggml.so")
     parser.add_argument("--alone", action="store_true", help="run no peers")
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--output", type=Path, default=Path("build/bench"))
     flags = parser.parse_args()
     if unknown := set(flags.workloads) - set(known):

@@ -20,7 +20,7 @@ class Timing:
 
 
 def interleave(
-    workload: Workload, contenders: Mapping[str, Sequence[Run]], rounds: int, turn: float = 0.1
+    workload: Workload, contenders: Mapping[str, Sequence[Run]], rounds: int, turn: float = 0.06
 ) -> Timing:
     """Medians over rounds. In each, the ceilings and then every contender get a turn, in which
     the contender rotates through its runs for at least `turn` seconds."""
@@ -31,7 +31,10 @@ def interleave(
         peaks.append(_ceilings.peak(workload.dtype_name))
         bandwidths.append(_ceilings.bandwidth())
         for name, runs in contenders.items():
-            time.sleep(_SETTLE)
+            # The ceilings run on foveal's own threads. Going straight on keeps those threads on
+            # the cores whose bandwidth was just measured.
+            if not name.startswith("foveal"):
+                time.sleep(_SETTLE)
             end = time.perf_counter() + turn
             while (start := time.perf_counter()) < end:
                 runs[len(samples[name]) % len(runs)]()

@@ -14,6 +14,7 @@ namespace foveal {
 namespace {
 
 constexpr int64_t kMaxPaddedItems = int64_t{1} << 24;
+constexpr int64_t kSmallPage = 64;
 
 /// [tokens, heads, size] as the one batch entry that holds every request.
 Rows token_rows(const Tensor& tensor) { return Rows(insert_axis(tensor, 0), false); }
@@ -87,8 +88,9 @@ AttentionPlan::AttentionPlan(const Batch& batch, const Heads& heads,
   Heads resolved = heads;
   if (resolved.value_size == 0) resolved.value_size = heads.head_size;
   auto state = std::make_shared<State>(batch, resolved, options);
-  divide_work(state->plan, cpu::attention_backend().tiling(resolved), schedule,
-              batch.layout == KvLayout::kNHD);
+  // In small HND pages too, it is the heads together that make a long run of memory.
+  const bool heads_adjacent = batch.layout == KvLayout::kNHD || state->plan.page_size <= kSmallPage;
+  divide_work(state->plan, cpu::attention_backend().tiling(resolved), schedule, heads_adjacent);
   state_ = std::move(state);
 }
 

@@ -18,7 +18,10 @@ namespace {
 class OwnWorkspace {
  public:
   explicit OwnWorkspace(size_t bytes) : mapping_(std::move(kept)) {
-    if (mapping_.size() < bytes) mapping_ = os::Mapping::zeros(bytes + bytes / 4);
+    if (mapping_.size() < bytes) {
+      // Whole huge pages, over which the cache's sets fill evenly.
+      mapping_ = os::Mapping::zeros(round_up(static_cast<int64_t>(bytes), os::kHugePage));
+    }
   }
   ~OwnWorkspace() { kept = std::move(mapping_); }
 
@@ -32,14 +35,14 @@ class OwnWorkspace {
 class Backend final : public AttentionBackend {
  public:
   Tiling tiling(const Heads& heads) const override {
-    // Half of the core's cache for queries and states; a quarter for a tile and the one ahead.
+    // Most of the core's cache is for queries and states, and the rest for tiles.
     const int64_t row_bytes = 4 * (heads.head_size + heads.rope_size + heads.value_size);
     const int64_t multiple = float32_.tile_rows;
-    return {.few_rows = 32,
+    return {.few_rows = kFewRows,
             .least_rows = 96,
-            .most_rows = std::max<int64_t>(96, round_down(cache_bytes_ / 2 / row_bytes, multiple)),
+            .most_rows = std::max<int64_t>(96, round_down(cache_bytes_ * 3 / 4 / row_bytes, multiple)),
             .row_multiple = multiple,
-            .most_heads = std::clamp<int64_t>(cache_bytes_ / 2 / (64 * row_bytes), 1, 32)};
+            .most_heads = std::clamp<int64_t>(cache_bytes_ / 2 / (kFewRowsTileKeys * row_bytes), 1, 32)};
   }
 
   size_t workspace_bytes(const Plan& plan) const override {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <span>
 #include <utility>
@@ -8,6 +9,8 @@
 #include "foveal/export.h"
 
 namespace foveal::os {
+
+inline constexpr int64_t kHugePage = int64_t{2} << 20;
 
 /// Owns a range of virtual memory.
 class FOVEAL_INTERNAL Mapping {

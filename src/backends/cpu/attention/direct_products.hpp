@@ -2,6 +2,7 @@
 // cost more than multiplying by it.
 #pragma once
 
+#include "backends/cpu/attention/kernels.hpp"
 #include "backends/cpu/attention/operands.hpp"
 #include "backends/cpu/attention/prefetch.hpp"
 
@@ -10,18 +11,22 @@ namespace foveal::cpu::FOVEAL_NAMESPACE {
 class DirectProducts {
  public:
   static constexpr int kRows = kTileStrips == 4 ? 4 : 2;
-  static constexpr int64_t kTileKeys = 64;
   static constexpr int64_t kMostRows = 8;  // in a request
 
   explicit DirectProducts(const Heads& heads) : heads_(heads) {}
 
-  /// How many prefetches the products of a whole tile issue for one group of rows.
-  int64_t prefetches() const {
-    const int64_t columns = heads_.head_size + heads_.rope_size + heads_.value_size;
-    return kTileKeys * columns / kOperandElements * kLanes / 16;
+  static int64_t tile_keys() { return kFewRowsTileKeys; }
+
+  /// How many pairs of prefetches a whole tile issues, for so many groups of rows.
+  int64_t prefetches(int64_t groups) const {
+    const int64_t key_loads = ceil_div(heads_.head_size + heads_.rope_size, kOperandElements);
+    const int64_t value_loads = ceil_div(heads_.value_size, kOperandElements);
+    return groups * tile_keys() * (2 * key_loads + prefetches_for(4) * value_loads) / 4;
   }
 
-  void prepare(const Operands& operands, Range /*span*/) { operands_ = &operands; }
+  void prepare(const Operands& operands, Range /*span*/, Prefetcher& /*prefetcher*/) {
+    operands_ = &operands;
+  }
 
   void score(Matrix<Element> queries, int64_t rows, Range span, Matrix<float> scores,
              Prefetcher& prefetcher) const {
@@ -53,7 +58,30 @@ class DirectProducts {
   }
 
  private:
-  static constexpr int prefetches_for(int operands) { return ceil_div(operands * kLanes, 16); }
+  static constexpr int prefetches_for(int operands) { return ceil_div(operands * kLanes, 32); }
+
+  /// No more than two keys at once: the hardware's prefetcher loses a stream that jumps further.
+  template <class T, int kRowCount>
+  FOVEAL_INLINE static Sums<kRowCount, 2> dot_pair(Matrix<Element> queries, const std::byte* const* keys,
+                                                   int64_t size, Prefetcher& ahead) {
+    const std::array rows{keys[0], keys[1]};
+    auto sums = zero_sums<kRowCount, 2>();
+    const auto add_columns = [&](int64_t column, auto... count) __attribute__((always_inline)) {
+      ahead.step<1>();
+      const auto pair =
+          generate<2>([&](int key) { return load_operand<T>(rows[key] + column * kSize<T>, count...); });
+      FOVEAL_UNROLL
+      for (int row = 0; row < kRowCount; ++row) {
+        const Operand query = load_operand<Element>(queries[row] + column, count...);
+        FOVEAL_UNROLL
+        for (int key = 0; key < 2; ++key) sums[row][key] = dot(sums[row][key], query, pair[key]);
+      }
+    };
+    int64_t column = 0;
+    for (; column + kOperandElements <= size; column += kOperandElements) add_columns(column);
+    if (column < size) add_columns(column, size - column);
+    return sums;
+  }
 
   /// Lanes run along the features here, so kLanes dots share one tree of shuffles and sums.
   template <class T, int kRowCount>
@@ -65,22 +93,16 @@ class DirectProducts {
     for (int64_t place = span.begin; place < span.end; place += kLanes) {
       Sums<kRowCount, kBlocks> fours;
       for (int block = 0; block < kBlocks; ++block) {
-        const auto rows = generate<4>([&](int key) { return keys.rows[place + 4 * block + key]; });
-        auto sums = zero_sums<kRowCount, 4>();
-        const auto add_columns = [&](int64_t column, auto... count) __attribute__((always_inline)) {
-          ahead.step<prefetches_for(4)>();
-          const auto four = generate<4>(
-              [&](int key) { return load_operand<T>(rows[key] + column * kSize<T>, count...); });
+        Sums<kRowCount, 4> sums;
+        FOVEAL_UNROLL
+        for (int key = 0; key < 4; key += 2) {
+          const auto pair = dot_pair<T, kRowCount>(queries, &keys.rows[place + 4 * block + key], size, ahead);
           FOVEAL_UNROLL
           for (int row = 0; row < kRowCount; ++row) {
-            const Operand query = load_operand<Element>(queries[row] + column, count...);
-            FOVEAL_UNROLL
-            for (int key = 0; key < 4; ++key) sums[row][key] = dot(sums[row][key], query, four[key]);
+            sums[row][key] = pair[row][0];
+            sums[row][key + 1] = pair[row][1];
           }
-        };
-        int64_t column = 0;
-        for (; column + kOperandElements <= size; column += kOperandElements) add_columns(column);
-        if (column < size) add_columns(column, size - column);
+        }
         FOVEAL_UNROLL
         for (int row = 0; row < kRowCount; ++row) fours[row][block] = sum_within_blocks(sums[row]);
       }

@@ -6,6 +6,11 @@
 
 namespace foveal::cpu {
 
+/// A request with no more rows is bound by reading its keys. Its tiles are short, so that several
+/// heads of one, and of the one ahead, fit the core's cache.
+inline constexpr int64_t kFewRows = 32;
+inline constexpr int64_t kFewRowsTileKeys = 64;
+
 /// Floats in one row's softmax state, on any target.
 constexpr int64_t state_floats(const Heads& heads) { return round_up(heads.value_size, 32) + 32; }
 

@@ -46,20 +46,22 @@ void conclude(const AttentionRun& run, const Softmax& softmax, const Request& re
 struct Scratch {
   Scratch(const Plan& plan, Arena& arena)
       : rows(arena.take<QueryRow>(plan.most_task_states)),
+        groups(arena.take<RowGroup>(plan.most_task_states)),
+        mask_rows(arena.take<const MaskTile*>(plan.most_task_states)),
         total(arena.take<float>(plan.most_task_states * state_floats(plan.heads))),
         chunk(arena.take<float>(plan.most_task_states * state_floats(plan.heads))),
         scores{arena.take<float>(kTileRows * kMaxTileKeys), kMaxTileKeys},
         weights{arena.take<Element>(kTileRows * kMaxTileKeys), kMaxTileKeys},
-        packed(plan.heads, arena),
         prefetch_list(arena, plan.most_task_heads),
         operands(plan, arena) {}
 
   QueryRow* rows;
+  RowGroup* groups;
+  const MaskTile** mask_rows;  // without repeats in a row
   float* total;
   float* chunk;
   Matrix<float> scores;
   Matrix<Element> weights;
-  PackedProducts packed;
   PrefetchList prefetch_list;
   Operands operands;
 };
@@ -79,19 +81,59 @@ class Loop {
 
   void run(Worker worker) {
     const Range states{0, task_.states()};
+    const Problem& problem = run_.problem;
+    const int64_t lead = ceil_div(kRowsAhead, run_.plan.group_size());
+    const auto prefetch = [&](const Rows& rows, int64_t query, int64_t head) {
+      if (query + lead >= request_.queries) return;
+      prefetch_row(rows, request_.batch, head, request_.first_query + query + lead);
+    };
     for_each_state(run_.plan, task_, states, [&](int64_t index, int64_t query, int64_t head) {
       scratch_.rows[index] = transform_.describe(run_.plan, request_, query, head);
-      scratch_.operands.load_query(run_.problem, request_, query, head, index);
     });
+    form_groups();
     find_tile(task_.keys.begin);
+    prefetcher_ = scratch_.prefetch_list.start(*next_, problem, task_.heads, 4 * states.size());
+    for_each_state(run_.plan, task_, states, [&](int64_t index, int64_t query, int64_t head) {
+      prefetch(problem.q, query, head);
+      prefetcher_.step<4>();
+      scratch_.operands.load_query(problem, request_, query, head, index);
+    });
     if (task_.split()) return leave_chunks(worker);
     merge_chunks(worker);
     for_each_state(run_.plan, task_, states, [&](int64_t index, int64_t query, int64_t head) {
+      prefetch(problem.out, query, head);
       conclude(run_, softmax_, request_, query, head, scratch_.total + index * softmax_.stride());
     });
   }
 
  private:
+  static constexpr int64_t kRowsAhead = 16;
+
+  void form_groups() {
+    for (int64_t index = 0; index < groups_ * task_.heads.size(); ++index) {
+      RowGroup& group = scratch_.groups[index];
+      group = {.rows = Range{0, task_.rows.size()}
+                           .part(index % groups_, groups_)
+                           .shift(index / groups_ * task_.rows.size()),
+               .all_keys = request_.keys,
+               .mask_rows = {mask_rows_, mask_rows_}};
+      for (int64_t member = group.rows.begin; member < group.rows.end; ++member) {
+        const QueryRow& row = scratch_.rows[member];
+        group.any_keys = group.any_keys.hull(row.keys);
+        group.all_keys = group.all_keys.intersect(row.keys);
+        if (mask_rows_ == 0 || scratch_.mask_rows[mask_rows_ - 1] != row.mask_tiles) {
+          scratch_.mask_rows[mask_rows_++] = row.mask_tiles;
+        }
+        if (member == group.rows.begin) group.mask_rows.begin = mask_rows_ - 1;
+      }
+      group.mask_rows.end = mask_rows_;
+    }
+  }
+
+  Range trim(Range mask_rows, Range keys) const {
+    return transform_.trim(std::span(scratch_.mask_rows + mask_rows.begin, mask_rows.size()), keys);
+  }
+
   int64_t chunk_end(int64_t position) const { return round_up(position + 1, request_.chunk_size); }
 
   void leave_chunks(Worker worker) {
@@ -121,7 +163,7 @@ class Loop {
       std::swap(tile_, next_);
       find_tile(tile_->keys().end);
       prefetcher_ = scratch_.prefetch_list.start(
-          *next_, run_.problem, task_.heads, products_.prefetches() * groups_ * task_.heads.size());
+          *next_, run_.problem, task_.heads, products_.prefetches(groups_) * task_.heads.size());
       for (int64_t head = 0; head < task_.heads.size(); ++head) {
         attend_tile(head, {states, softmax_.stride()});
       }
@@ -130,12 +172,11 @@ class Loop {
 
   /// Makes next_ the first tile from `position` on that some row sees, or else an empty one.
   void find_tile(int64_t position) {
-    const std::span<const QueryRow> rows(scratch_.rows, task_.states());
     while (position < task_.keys.end) {
-      const int64_t origin = round_down(position, Products::kTileKeys);
+      const int64_t origin = round_down(position, products_.tile_keys());
       const int64_t end =
-          std::min({origin + Products::kTileKeys, chunk_end(position), task_.keys.end});
-      const Range keys = transform_.trim(rows, {position, end});
+          std::min({origin + products_.tile_keys(), chunk_end(position), task_.keys.end});
+      const Range keys = trim({0, mask_rows_}, {position, end});
       if (!keys.empty()) return next_->place(run_.plan, request_, origin, keys);
       position = end;
     }
@@ -145,27 +186,33 @@ class Loop {
   void attend_tile(int64_t head, Matrix<float> states) {
     const Tile& tile = *tile_;
     scratch_.operands.load_tile(run_.problem, tile, task_.heads.begin + head);
-    products_.prepare(scratch_.operands, tile.span(tile.keys()));
+    products_.prepare(scratch_.operands, tile.span(tile.keys()), prefetcher_);
 
-    const Range head_rows = Range{0, task_.rows.size()}.shift(head * task_.rows.size());
-    for (int64_t group = 0; group < groups_; ++group) {
-      const Range part = head_rows.part(group, groups_);
-      const std::span<const QueryRow> rows(scratch_.rows + part.begin, part.size());
-      Range keys;
-      for (const QueryRow& row : rows) keys = keys.hull(row.keys);
-      keys = transform_.trim(rows, keys.intersect(tile.keys()));
-      if (keys.empty()) continue;
-
-      const Range span = tile.span(keys);
-      products_.score(scratch_.operands.queries().from(part.begin), part.size(), span,
-                      scratch_.scores, prefetcher_);
-      for (int64_t row = 0; row < part.size(); ++row) {
-        transform_.apply(rows[row], tile, span, scratch_.scores[row]);
-        softmax_.weigh(scratch_.scores[row], span, states[part.begin + row], scratch_.weights[row]);
-      }
-      products_.accumulate(scratch_.weights, part.size(), span, states.from(part.begin),
-                           prefetcher_);
+    for (const RowGroup& group : std::span(scratch_.groups + head * groups_, groups_)) {
+      const Range keys = trim(group.mask_rows, group.any_keys.intersect(tile.keys()));
+      if (!keys.empty()) attend_group(group, keys, states.from(group.rows.begin));
     }
+  }
+
+  void attend_group(const RowGroup& group, Range keys, Matrix<float> states) {
+    const Tile& tile = *tile_;
+    const Range span = tile.span(keys);
+    const int64_t count = group.rows.size();
+    const std::span<const QueryRow> rows(scratch_.rows + group.rows.begin, count);
+    const Matrix<float> scores = scratch_.scores;
+    const Matrix<Element> weights = scratch_.weights;
+
+    transform_.prefetch_masks(rows, keys);
+    products_.score(scratch_.operands.queries().from(group.rows.begin), count, span, scores,
+                    prefetcher_);
+    if (span.size() != keys.size() || !transform_.leaves(group, keys)) {
+      for (int64_t row = 0; row < count; ++row) transform_.apply(rows[row], tile, span, scores[row]);
+    }
+    const Softmax softmax = softmax_;  // a copy stays in registers across the stores
+    for (int64_t row = 0; row < count; ++row) {
+      softmax.weigh(scores[row], span, states[row], weights[row]);
+    }
+    products_.accumulate(weights, count, span, states, prefetcher_);
   }
 
   const AttentionRun& run_;
@@ -176,6 +223,7 @@ class Loop {
   const ScoreTransform transform_;
   const Softmax softmax_;
   const int64_t groups_;  // of rows, for one head
+  int64_t mask_rows_ = 0;
   std::array<Tile, 2> tiles_;
   Tile* tile_ = tiles_.data();
   Tile* next_ = tiles_.data() + 1;
@@ -185,6 +233,7 @@ class Loop {
 int64_t scratch_bytes(const Plan& plan) {
   Arena arena;
   const Scratch scratch(plan, arena);
+  const PackedProducts products(plan.heads, kMaxTileKeys, arena);
   return arena.used();
 }
 
@@ -192,11 +241,13 @@ void attend(const AttentionRun& run, const Task& task, std::byte* memory, Worker
   Arena arena(memory);
   Scratch scratch(run.plan, arena);
   // The request decides, and never the task, since the two kinds of product round differently.
-  if (run.pass.requests[task.request].queries * run.plan.group_size() <= DirectProducts::kMostRows) {
+  const int64_t rows = run.pass.requests[task.request].queries * run.plan.group_size();
+  if (rows <= DirectProducts::kMostRows) {
     DirectProducts direct(run.plan.heads);
     Loop(run, task, scratch, direct).run(worker);
   } else {
-    Loop(run, task, scratch, scratch.packed).run(worker);
+    PackedProducts packed(run.plan.heads, rows <= kFewRows ? kFewRowsTileKeys : kMaxTileKeys, arena);
+    Loop(run, task, scratch, packed).run(worker);
   }
 }
 

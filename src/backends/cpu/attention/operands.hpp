@@ -42,12 +42,15 @@ class Operands {
     const int64_t token = request.first_token + query;
     const auto load_part = [&](const Rows& part, bool rotates, Element* elements) {
       const Row row = part.at(request.batch, head, request.first_query + query);
+      if (row.contiguous() && !rotates) {
+        return with_storage(row.dtype, [&]<class T>(T) { to_elements<T>(row.data, part.size, elements); });
+      }
       if (rotates) {
         rotator_.rotate(row, plan_.positions[token] + plan_.rotary.query_shifts[token], floats_);
       } else {
         read_row(row, part.size, floats_);
       }
-      to_elements(floats_, part.size, elements);
+      to_elements<float>(floats_, part.size, elements);
     };
     load_part(problem.q, plan_.rotary && !problem.q_rope, queries_[index]);
     if (problem.q_rope) {

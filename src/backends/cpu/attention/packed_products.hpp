@@ -10,29 +10,33 @@ namespace foveal::cpu::FOVEAL_NAMESPACE {
 class PackedProducts {
  public:
   static constexpr int kRows = kTileRows;
-  static constexpr int64_t kTileKeys = 128;
 
-  PackedProducts(const Heads& heads, Arena& arena)
+  PackedProducts(const Heads& heads, int64_t tile_keys, Arena& arena)
       : heads_(heads),
+        tile_keys_(tile_keys),
         key_steps_(key_steps(heads)),
         value_strips_(ceil_div(heads.value_size, kLanes)),
         // Odd strides keep the strips of one register tile in different cache sets.
         keys_{nullptr, (key_steps_ + kLanes) | 1},
-        values_{nullptr, kTileKeys / kPack + 1} {
-    keys_.data = arena.take<Operand>(kTileKeys / kLanes * keys_.stride);
+        values_{nullptr, tile_keys / kPack + 1} {
+    keys_.data = arena.take<Operand>(tile_keys / kLanes * keys_.stride);
     values_.data = arena.take<Operand>(round_up(value_strips_, kPack) * values_.stride);
   }
 
-  /// How many prefetches the products of a whole tile issue for one group of rows.
-  int64_t prefetches() const {
-    const int64_t loads = kTileKeys / kLanes * key_steps_ + kTileKeys / kPack * value_strips_;
-    return kPrefetches * loads / kTileStrips;
+  int64_t tile_keys() const { return tile_keys_; }
+
+  /// How many pairs of prefetches a whole tile issues, for so many groups of rows.
+  int64_t prefetches(int64_t groups) const {
+    const int64_t loads = tile_keys_ / kLanes * key_steps_ + tile_keys_ / kPack * value_strips_;
+    return loads / 4 + groups * loads / kTileStrips;
   }
 
-  void prepare(const Operands& operands, Range span) {
-    pack_keys(operands.keys, span, 0);
-    if (heads_.rope_size > 0) pack_keys(operands.rope_keys, span, rope_column(heads_) / kPack);
-    pack_values(operands.values, span);
+  void prepare(const Operands& operands, Range span, Prefetcher& prefetcher) {
+    pack_keys(operands.keys, span, 0, prefetcher);
+    if (heads_.rope_size > 0) {
+      pack_keys(operands.rope_keys, span, rope_column(heads_) / kPack, prefetcher);
+    }
+    pack_values(operands.values, span, prefetcher);
   }
 
   void score(Matrix<Element> queries, int64_t rows, Range span, Matrix<float> scores,
@@ -54,10 +58,9 @@ class PackedProducts {
   }
 
  private:
-  static constexpr int kPrefetches = kLanes == 16 ? 2 : 1;  // per step
-
-  void pack_keys(const TileRows& keys, Range span, int64_t first_step) const {
+  void pack_keys(const TileRows& keys, Range span, int64_t first_step, Prefetcher& prefetcher) const {
     with_storage(keys.dtype, [&]<class T>(T) {
+      Prefetcher ahead = prefetcher;
       for (int64_t place = span.begin; place < span.end; place += kLanes) {
         Operand* strip = keys_[place / kLanes] + first_step;
         for (int64_t column = 0; column < keys.size; column += kOperandElements, strip += kLanes) {
@@ -65,20 +68,24 @@ class PackedProducts {
           auto square = generate<kLanes>([&](int key) {
             return load_operand<T>(keys.rows[place + key] + column * kSize<T>, left);
           });
+          ahead.step<kLanes / 4>();
           transpose(square);
           FOVEAL_UNROLL
           for (int step = 0; step < kLanes; ++step) strip[step] = square[step];
         }
       }
+      prefetcher = ahead;
     });
   }
 
-  void pack_values(const TileRows& values, Range span) const {
+  void pack_values(const TileRows& values, Range span, Prefetcher& prefetcher) const {
     with_storage(values.dtype, [&]<class T>(T) {
       const Matrix<Operand> strips = values_;
       const int64_t size = values.size;
+      Prefetcher ahead = prefetcher;
       for (int64_t place = span.begin; place < span.end; place += kPack) {
         for (int64_t column = 0; column < size; column += kOperandElements) {
+          if (column / kOperandElements % (4 / kPack) == 0) ahead.step<1>();
           const auto step = load_value_step<T>(values, place, column, size - column);
           FOVEAL_UNROLL
           for (int strip = 0; strip < kPack; ++strip) {
@@ -86,19 +93,21 @@ class PackedProducts {
           }
         }
       }
+      prefetcher = ahead;
     });
   }
 
-  template <int kRowCount, int kStrips>
-  [[gnu::noinline]] static void multiply_tile(Matrix<Element> left, Matrix<Operand> right,
+  template <int kRowCount, int kStrips, bool kPrefetchEachStep>
+  static void multiply_tile(Matrix<Element> left, Matrix<Operand> right,
                                               int64_t steps, Matrix<float> out, bool add,
                                               Prefetcher& prefetcher) {
+    if constexpr (!kPrefetchEachStep) prefetcher.burst(steps);
     Prefetcher ahead = prefetcher;
     const auto sums = multiply<kRowCount, kStrips>(left.data, left.stride, steps, [&](int64_t step) {
-      ahead.step<kPrefetches>();
+      if constexpr (kPrefetchEachStep) ahead.step<1>();
       return generate<kStrips>([&](int strip) { return right[strip][step]; });
     });
-    prefetcher = ahead;
+    if constexpr (kPrefetchEachStep) prefetcher = ahead;
     if (add) {
       store_sums(sums, out.data, out.stride, true);
     } else {
@@ -115,8 +124,9 @@ class PackedProducts {
         const int64_t left_over = strips - strip;
         const int64_t wanted = left_over == kTileStrips + 1 ? ceil_div(left_over, 2) : left_over;
         with_constant<kTileStrips>(wanted, [&]<int kStrips>(Constant<kStrips>) {
-          multiply_tile<kRowCount, kStrips>(left, right.from(strip), steps,
-                                            out.from(0, strip * kLanes), add, prefetcher);
+          const auto tile = prefetcher.sparse() ? multiply_tile<kRowCount, kStrips, false>
+                                                : multiply_tile<kRowCount, kStrips, true>;
+          tile(left, right.from(strip), steps, out.from(0, strip * kLanes), add, prefetcher);
           strip += kStrips;
         });
       }
@@ -124,6 +134,7 @@ class PackedProducts {
   }
 
   const Heads& heads_;
+  int64_t tile_keys_;
   int64_t key_steps_;
   int64_t value_strips_;
   Matrix<Operand> keys_;    // [strip of keys][step along the features]

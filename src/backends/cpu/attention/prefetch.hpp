@@ -2,36 +2,59 @@
 // and a burst of prefetches stalls the core, so the inner loops issue a few at every step.
 #pragma once
 
+#include <tuple>
+#include <utility>
+
 #include "backends/cpu/arena.hpp"
 #include "backends/cpu/attention/tile.hpp"
 
 namespace foveal::cpu::FOVEAL_NAMESPACE {
 
+inline void prefetch_row(const Rows& rows, int64_t batch, int64_t head, int64_t token) {
+  if (!rows.contiguous()) return;
+  const auto first = reinterpret_cast<uintptr_t>(rows.address(batch, head, token));
+  const uintptr_t end = first + rows.size * size_of(rows.dtype);
+  for (uintptr_t line = first - first % kCacheLine; line < end; line += kCacheLine) {
+    __builtin_prefetch(reinterpret_cast<const void*>(line));
+  }
+}
+
+/// Two runs of memory, `twin` bytes apart: two streams keep more reads in flight than one.
 struct Extent {
   uintptr_t begin;
   uintptr_t end;
+  uintptr_t twin;
 };
 
 /// Walks a list of extents. Small enough for inner loops to hold a copy in registers.
 struct Prefetcher {
-  uintptr_t next = 0;
-  uintptr_t end = 0;
+  Extent left{};
   const Extent* following = nullptr;  // the list ends with an empty extent
-  uintptr_t gap = kCacheLine;         // bytes between prefetches: less repeats lines, and slows down
+  uintptr_t gap = kCacheLine;         // between prefetches: less repeats lines, to go slower
+  int64_t owed = 0;  // bytes, between bursts
 
-  template <int kCount>
+  template <int kPairs>
   FOVEAL_INLINE void step() {
-    if (next >= end) {
+    if (left.begin >= left.end) {
       if (following->end == 0) return;
-      next = following->begin;
-      end = following->end;
-      ++following;
+      left = *following++;
     }
     FOVEAL_UNROLL
-    for (int index = 0; index < kCount; ++index) {
-      __builtin_prefetch(reinterpret_cast<const void*>(next), 0, 2);
-      next += gap;
+    for (int pair = 0; pair < kPairs; ++pair) {
+      __builtin_prefetch(reinterpret_cast<const void*>(left.begin), 0, 2);
+      __builtin_prefetch(reinterpret_cast<const void*>(left.begin + left.twin), 0, 2);
+      left.begin += gap;
     }
+  }
+
+  /// Are lines due so seldom that a whole inner loop can ask for its few beforehand?
+  bool sparse() const { return gap <= 4; }
+
+  /// Does the work of so many steps, asking for each line once.
+  FOVEAL_INLINE void burst(int64_t steps) {
+    const uintptr_t own_gap = std::exchange(gap, kCacheLine);
+    for (owed += steps * static_cast<int64_t>(own_gap); owed > 0; owed -= kCacheLine) step<1>();
+    gap = own_gap;
   }
 };
 
@@ -40,45 +63,59 @@ class PrefetchList {
   PrefetchList(Arena& arena, int64_t most_heads)
       : extents_(arena.take<Extent>(3 * kMaxTileKeys * most_heads + 1)) {}
 
-  /// Spreads the tile's bytes over about `prefetches` prefetches.
-  Prefetcher start(const Tile& tile, const Problem& problem, Range heads, int64_t prefetches) {
+  /// Spreads the tile's bytes over about `pairs` pairs of prefetches.
+  Prefetcher start(const Tile& tile, const Problem& problem, Range heads, int64_t pairs) {
+    const Rows& k = problem.k;
+    const Rows& v = problem.v;
     count_ = 0;
     bytes_ = 0;
-    add(tile, problem.k, heads);
-    if (problem.k_rope) add(tile, problem.k_rope, heads);
-    if (problem.v.data != problem.k.data) add(tile, problem.v, heads);
-    extents_[count_] = {0, 0};
-    const uint64_t gap = std::bit_ceil<uint64_t>(bytes_ / prefetches);
-    return {.following = extents_, .gap = std::clamp<uint64_t>(gap, 16, kCacheLine)};
+    const auto layout = [](const Rows& rows) {
+      return std::tuple(rows.size, rows.batch_stride, rows.head_stride, rows.token_stride,
+                        rows.feature_stride);
+    };
+    const bool twins = v.data != k.data && layout(k) == layout(v);
+    add(tile, k, heads, twins ? v.data - k.data : 0);
+    if (problem.k_rope) add(tile, problem.k_rope, heads, 0);
+    if (!twins && v.data != k.data) add(tile, v, heads, 0);
+    extents_[count_] = {};
+
+    return {.following = extents_,
+.gap = static_cast<uintptr_t>(std::clamp<int64_t>(ceil_div(bytes_, pairs), 1, kCacheLine))};
   }
 
  private:
-  void add(const Tile& tile, const Rows& cache, Range heads) {
+  /// With no `twin`, the two halves of each run are twins.
+  void add(const Tile& tile, const Rows& cache, Range heads, int64_t twin) {
     if (!cache.contiguous()) return;
-    const int64_t row_bytes = cache.size * size_of(cache.dtype);
-    const int64_t together = cache.head_stride == row_bytes ? heads.size() : 1;
-    const int64_t width = together * row_bytes;
-    for (int64_t head = heads.begin; head < heads.end; head += together) {
-      for (const Run run : tile.runs()) {
-        const std::byte* first = cache.address(run.page, head, run.slot);
-        if (cache.token_stride == width) {
-          add(first, run.keys * width);
-        } else {
-          for (int64_t key = 0; key < run.keys; ++key) add(first + key * cache.token_stride, width);
+    for (const Run run : tile.runs()) {
+      // The axis of the smaller stride goes first, and each joins the bytes if it follows on.
+      struct Axis {
+        int64_t count, stride;
+      };
+      std::array<Axis, 2> axes{{{run.keys, cache.token_stride}, {heads.size(), cache.head_stride}}};
+      if (axes[1].stride < axes[0].stride) std::swap(axes[0], axes[1]);
+      int64_t bytes = cache.size * size_of(cache.dtype);
+      for (Axis& axis : axes) {
+        if (axis.stride >= 0 && axis.stride <= bytes + kCacheLine) {
+          bytes += (std::exchange(axis.count, 1) - 1) * axis.stride;
+        }
+      }
+      const int64_t half = twin == 0 ? ceil_div(bytes, 2) : 0;
+      const auto first = reinterpret_cast<uintptr_t>(cache.address(run.page, heads.begin, run.slot));
+      for (int64_t outer = 0; outer < axes[1].count; ++outer) {
+        for (int64_t inner = 0; inner < axes[0].count; ++inner) {
+          const uintptr_t begin = first + outer * axes[1].stride + inner * axes[0].stride;
+          const uintptr_t end = begin + (twin == 0 ? half : bytes);
+          extents_[count_++] = {begin - begin % kCacheLine, end, static_cast<uintptr_t>(twin + half)};
+          bytes_ += static_cast<int64_t>(end - begin + begin % kCacheLine);
         }
       }
     }
   }
 
-  void add(const std::byte* first, int64_t bytes) {
-    const auto begin = reinterpret_cast<uintptr_t>(first);
-    extents_[count_++] = {begin - begin % kCacheLine, begin + bytes};
-    bytes_ += bytes;
-  }
-
   Extent* extents_;
   int64_t count_ = 0;
-  int64_t bytes_ = 0;
+  int64_t bytes_ = 0;  // of one stream
 };
 
 }  // namespace foveal::cpu::FOVEAL_NAMESPACE

@@ -15,6 +15,14 @@ struct QueryRow {
   const MaskTile* mask_tiles;
 };
 
+/// Rows that are multiplied together.
+struct RowGroup {
+  Range rows;
+  Range any_keys;   // that some row sees
+  Range all_keys;   // that every row sees
+  Range mask_rows;  // in a list of rows of mask tiles
+};
+
 class ScoreTransform {
  public:
   ScoreTransform(const Plan& plan, const Problem& problem)
@@ -44,12 +52,30 @@ class ScoreTransform {
     return row;
   }
 
-  /// `keys` without the mask tiles at either end that are removed for all `rows`.
-  Range trim(std::span<const QueryRow> rows, Range keys) const {
+  /// Are the scores of these keys right as they are?
+  bool leaves(const RowGroup& group, Range keys) const {
+    return !scaled_ && !problem_.mask && group.all_keys.begin <= keys.begin &&
+           keys.end <= group.all_keys.end;
+  }
+
+  /// Each row of a mask tends to lie in a page of its own, far from any cache.
+  void prefetch_masks(std::span<const QueryRow> rows, Range keys) const {
+    if (!problem_.mask) return;
+    for (const QueryRow& row : rows) {
+      for (int64_t key = keys.begin; key < keys.end; key = round_up(key + 1, kMaskTileKeys)) {
+        if (mask_tile(row.mask_tiles, key) != MaskTile::kMixed) continue;
+        __builtin_prefetch(row.mask.from(key).data);
+        __builtin_prefetch(row.mask.from(key | (kMaskTileKeys - 1)).data);
+      }
+    }
+  }
+
+  /// `keys` without the mask tiles at either end that are removed in all `mask_rows`.
+  Range trim(std::span<const MaskTile* const> mask_rows, Range keys) const {
     if (!problem_.mask) return keys;
     const auto removed = [&](int64_t position) {
-      for (const QueryRow& row : rows) {
-        if (mask_tile(row, position) != MaskTile::kRemoved) return false;
+      for (const MaskTile* tiles : mask_rows) {
+        if (mask_tile(tiles, position) != MaskTile::kRemoved) return false;
       }
       return true;
     };
@@ -68,8 +94,8 @@ class ScoreTransform {
   }
 
  private:
-  MaskTile mask_tile(const QueryRow& row, int64_t position) const {
-    return row.mask_tiles[position / kMaskTileKeys * problem_.mask_tiles.feature_stride];
+  MaskTile mask_tile(const MaskTile* tiles, int64_t position) const {
+    return tiles[position / kMaskTileKeys * problem_.mask_tiles.feature_stride];
   }
 
   void scale(const QueryRow& row, int64_t origin, Range span, float* scores) const {
@@ -93,7 +119,7 @@ class ScoreTransform {
     if (places.empty()) return;
     for (int64_t begin = round_down(places.begin, kLanes); begin < places.end;) {
       const int64_t end = std::min(round_up(begin + 1, kMaskTileKeys), places.end);
-      const MaskTile kind = mask_tile(row, origin + begin);
+      const MaskTile kind = mask_tile(row.mask_tiles, origin + begin);
       if (kind == MaskTile::kRemoved) {
         remove({begin, end}, scores);
       } else if (kind != MaskTile::kZero) {

@@ -18,8 +18,7 @@ class Softmax {
         sum_(round_up(heads.value_size, kOperandElements)),
         reference_(sum_ + kLanes),
         unit_(unit),
-        rate_(unit * kLog2E),
-        slack_(kMostDoublings / rate_) {}
+        rate_(unit * kLog2E) {}
 
   int64_t stride() const { return stride_; }
 
@@ -31,27 +30,14 @@ class Softmax {
     }
   }
 
+  /// Weighs against the reference that the row already has, which is nearly always good enough,
+  /// and only looks for the tile's largest score when the weights come out too heavy.
   FOVEAL_INLINE void weigh(const float* scores, Range span, float* state, Element* weights) const {
-    Float even = load(scores + span.begin);
-    Float odd = load(scores + span.begin + kLanes);
-    for (int64_t place = span.begin + kKeyStep; place < span.end; place += kKeyStep) {
-      even = max(even, load(scores + place));
-      odd = max(odd, load(scores + place + kLanes));
-    }
-    const Float peaks = max(even, odd);
-    if (any_greater(peaks - state[reference_], splat(slack_))) raise(state, max_lanes(peaks));
-
-    // Summing the weights as they were rounded cancels most of their rounding.
-    const Float reference = splat(state[reference_]);
-    const Float rate = splat(rate_);
-    const Operand ones = to_operand(generate<kPack>([](int) { return splat(1); }));
-    Float sum{};
-    for (int64_t place = span.begin; place < span.end; place += kOperandElements) {
-      const Operand weight = to_operand(generate<kPack>([&](int part) {
-        return exp2<kCoarse>((load(scores + place + part * kLanes) - reference) * rate);
-      }));
-      store(weights + place, weight);
-      sum = dot(sum, weight, ones);
+    if (empty(state)) state[reference_] = largest(scores, span, state[reference_]);
+    Float sum = exponentiate(scores, span, state[reference_], weights);
+    if (any_greater(sum, splat(kHeaviest))) [[unlikely]] {
+      raise(state, largest(scores, span, state[reference_]));
+      sum = exponentiate(scores, span, state[reference_], weights);
     }
     store(state + sum_, load(state + sum_) + sum);
   }
@@ -93,9 +79,38 @@ class Softmax {
   }
 
  private:
-  // The reference moves only when a weight would pass 2^8, which after the first tile is rare.
-  static constexpr float kMostDoublings = 8;
+  static constexpr float kHeaviest = 1024;  // of a lane's sum over one tile
   static constexpr bool kCoarse = std::is_same_v<Element, Bfloat16>;
+
+  FOVEAL_INLINE bool empty(const float* state) const {
+    return !any_greater(load(state + sum_), Float{});
+  }
+
+  FOVEAL_INLINE static float largest(const float* scores, Range span, float least) {
+    Float even = splat(least);
+    Float odd = even;
+    for (int64_t place = span.begin; place < span.end; place += kKeyStep) {
+      even = max(even, load(scores + place));
+      odd = max(odd, load(scores + place + kLanes));
+    }
+    return max_lanes(max(even, odd));
+  }
+
+  /// Summing the weights as they were rounded cancels most of their rounding.
+  FOVEAL_INLINE Float exponentiate(const float* scores, Range span, float reference,
+                                   Element* weights) const {
+    const Operand ones = to_operand(generate<kPack>([](int) { return splat(1); }));
+    const float rate = rate_;
+    Float sum{};
+    for (int64_t place = span.begin; place < span.end; place += kOperandElements) {
+      const Operand weight = to_operand(generate<kPack>([&](int part) {
+        return exp2<kCoarse>((load(scores + place + part * kLanes) - reference) * rate);
+      }));
+      store(weights + place, weight);
+      sum = dot(sum, weight, ones);
+    }
+    return sum;
+  }
 
   Float decay(float difference) const { return exp2(splat(difference * rate_)); }
 
@@ -112,7 +127,6 @@ class Softmax {
   int64_t reference_;
   float unit_;
   float rate_;
-  float slack_;
 };
 
 }  // namespace foveal::cpu::FOVEAL_NAMESPACE

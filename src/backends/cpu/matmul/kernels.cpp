@@ -91,17 +91,14 @@ void prepare(const Tensor& x, Range rows, std::byte* left) {
   const int64_t inputs = x.shape[1];
   with_storage(x.dtype, [&]<class T>(T) {
     for (int64_t row = rows.begin; row < rows.end; ++row) {
-      const std::byte* source = row_of(x, row).data;
-      auto* elements = reinterpret_cast<Element*>(left + row * left_row_bytes(inputs));
-      for (int64_t input = 0; input < inputs; input += kOperandElements) {
-        store(elements + input, load_operand<T>(source + input * kSize<T>, inputs - input));
-      }
+      to_elements<T>(row_of(x, row).data, inputs,
+                     reinterpret_cast<Element*>(left + row * left_row_bytes(inputs)));
     }
   });
 }
 
 void finish_row(const Product& product, int64_t row, int64_t panel,
-                std::array<Float, kTileStrips> sums) {
+                std::span<Float, kTileStrips> sums) {
   const PackedWeights& weights = product.weights;
   for (int64_t strip = 0; strip < kTileStrips && !weights.bias.empty(); ++strip) {
     sums[strip] += load(&weights.bias[panel * kPanelColumns + strip * kLanes]);
@@ -136,8 +133,9 @@ template <class T, int kRows>
         return generate<kTileStrips>(
             [&](int strip) { return load_operand<T>(strips + strip * (kStepBytes / kTileStrips)); });
       });
-  FOVEAL_UNROLL
-  for (int row = 0; row < kRows; ++row) finish_row(product, first_row + row, panel, sums[row]);
+  Float tile[kRows][kTileStrips];  // indexing the sums themselves would put them in memory
+  store_sums(sums, reinterpret_cast<float*>(tile), kPanelColumns, false);
+  for (int row = 0; row < kRows; ++row) finish_row(product, first_row + row, panel, tile[row]);
 }
 
 void multiply_panels(const Product& product, Range rows, Range panels) {

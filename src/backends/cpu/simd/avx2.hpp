@@ -2,6 +2,7 @@
 
 #include <immintrin.h>
 
+#include "backends/cpu/simd/built_power.hpp"
 #include "backends/cpu/simd/copied_prefix.hpp"
 
 namespace foveal::cpu::FOVEAL_NAMESPACE {
@@ -11,6 +12,8 @@ inline constexpr int kTileStrips = 2;
 
 FOVEAL_INLINE Float fma(Float a, Float b, Float c) { return _mm256_fmadd_ps(a, b, c); }
 FOVEAL_INLINE Float max(Float a, Float b) { return _mm256_max_ps(a, b); }
+FOVEAL_INLINE Float min(Float a, Float b) { return _mm256_min_ps(a, b); }
+FOVEAL_INLINE Float floor(Float x) { return _mm256_floor_ps(x); }
 FOVEAL_INLINE bool any_greater(Float a, Float b) {
   return _mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_GT_OQ)) != 0;
 }

@@ -15,6 +15,16 @@ FOVEAL_INLINE bool any_greater(Float a, Float b) {
   return _mm512_cmp_ps_mask(a, b, _CMP_GT_OQ) != 0;
 }
 
+struct SplitPower {
+  Float fraction;
+  Float exponent;
+
+  FOVEAL_INLINE Float scale(Float value) const { return _mm512_scalef_ps(value, exponent); }
+};
+FOVEAL_INLINE SplitPower split_power(Float x) {
+  return {_mm512_reduce_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC), x};
+}
+
 FOVEAL_INLINE uint64_t prefix_mask(int64_t bytes) {
   return _bzhi_u64(~uint64_t{0}, bytes < 0 ? 0 : bytes > 64 ? 64 : bytes);
 }

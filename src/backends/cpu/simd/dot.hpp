@@ -66,10 +66,12 @@ FOVEAL_INLINE Operand load_operand(const void* source, Count... count) {
   }
 }
 
-/// Rounds `count` floats to elements, and pads them with zeros to whole operands.
-inline void to_elements(const float* values, int64_t count, Element* elements) {
+/// Rounds `count` values of type T to elements, and pads them with zeros to whole operands.
+template <class T>
+void to_elements(const void* values, int64_t count, Element* elements) {
   for (int64_t index = 0; index < count; index += kOperandElements) {
-    store(elements + index, load_operand<float>(values + index, count - index));
+    const std::byte* source = static_cast<const std::byte*>(values) + index * kSize<T>;
+    store(elements + index, load_operand<T>(source, count - index));
   }
 }
 

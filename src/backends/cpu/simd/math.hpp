@@ -28,20 +28,16 @@ FOVEAL_INLINE Float polynomial(Float x, float highest, Coefficients... rest) {
   return sum;
 }
 
-/// 2^x for x <= 127, within 2e-7, or 1e-4 if kCoarse. Exactly 1 at 0, and exactly 0 from -127
-/// down to minus infinity. NaN stays NaN.
+/// 2^x within 2e-7, or 1e-4 if kCoarse. Exactly 1 at 0, exactly 0 from -127 down to minus infinity,
+/// and infinite from 128 up. NaN stays NaN.
 template <bool kCoarse = false>
 FOVEAL_INLINE Float exp2(Float x) {
-  constexpr float kRounder = 0x1.8p23F + 127;  // leaves the biased exponent in the low bits
-  x = max(splat(-127), x);
-  const Float rounded = x + kRounder;
-  const Float fraction = x - (rounded - kRounder);
-  const auto power = bit_cast<Float>(bit_cast<Words>(rounded) << 23);
+  const SplitPower split = split_power(x);
   if constexpr (kCoarse) {
-    return power * polynomial(fraction, 0.05500893F, 0.24221096F, 0.69328293F, 1.0F);
+    return split.scale(polynomial(split.fraction, 0.0770671974F, 0.227644822F, 0.695116825F, 1.0F));
   } else {
-    return power * polynomial(fraction, 0.0013264727F, 0.0096715126F, 0.055507337F, 0.24022242F,
-                              0.69314698F, 1.0F);
+    return split.scale(polynomial(split.fraction, 0.00186713169F, 0.0090170269F, 0.0557999155F,
+                                  0.240164449F, 0.693151312F, 1.0F));
   }
 }
 

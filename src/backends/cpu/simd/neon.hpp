@@ -2,6 +2,7 @@
 
 #include <arm_neon.h>
 
+#include "backends/cpu/simd/built_power.hpp"
 #include "backends/cpu/simd/copied_prefix.hpp"
 
 namespace foveal::cpu::FOVEAL_NAMESPACE {
@@ -11,6 +12,8 @@ inline constexpr int kTileStrips = 4;
 
 FOVEAL_INLINE Float fma(Float a, Float b, Float c) { return vfmaq_f32(c, a, b); }
 FOVEAL_INLINE Float max(Float a, Float b) { return vmaxq_f32(a, b); }
+FOVEAL_INLINE Float min(Float a, Float b) { return vminq_f32(a, b); }
+FOVEAL_INLINE Float floor(Float x) { return vrndmq_f32(x); }
 FOVEAL_INLINE bool any_greater(Float a, Float b) { return vmaxvq_u32(vcgtq_f32(a, b)) != 0; }
 
 FOVEAL_INLINE Words widen(Halves halves) { return vmovl_u16(halves); }

@@ -1,6 +1,7 @@
 // Any processor: whatever the compiler makes of 128-bit vectors.
 #pragma once
 
+#include "backends/cpu/simd/built_power.hpp"
 #include "backends/cpu/simd/copied_prefix.hpp"
 #include "backends/cpu/simd/narrow_float.hpp"
 
@@ -11,6 +12,11 @@ inline constexpr int kTileStrips = 2;
 
 FOVEAL_INLINE Float fma(Float a, Float b, Float c) { return a * b + c; }
 FOVEAL_INLINE Float max(Float a, Float b) { return a > b ? a : b; }
+FOVEAL_INLINE Float min(Float a, Float b) { return a < b ? a : b; }
+FOVEAL_INLINE Float floor(Float x) { 
+  const Float nearest = (x + 0x1.8p23F) - 0x1.8p23F;  // for the small numbers that it is given
+  return nearest > x ? nearest - 1 : nearest;
+ }
 FOVEAL_INLINE bool any_greater(Float a, Float b) {
   const Int greater = a > b;
   return (greater[0] | greater[1] | greater[2] | greater[3]) != 0;
