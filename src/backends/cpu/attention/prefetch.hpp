@@ -2,7 +2,6 @@
 // and a burst of prefetches stalls the core, so the inner loops issue a few at every step.
 #pragma once
 
-#include <tuple>
 #include <utility>
 
 #include "backends/cpu/arena.hpp"
@@ -19,7 +18,9 @@ inline void prefetch_row(const Rows& rows, int64_t batch, int64_t head, int64_t 
   }
 }
 
-/// Two runs of memory, `twin` bytes apart: two streams keep more reads in flight than one.
+/// The first half of a run of memory, and how far on the second is: two streams keep more reads in
+/// flight than one. Keys and values would be a poor pair, since large arrays are often a distance
+/// apart that collides in Zen's first-level cache.
 struct Extent {
   uintptr_t begin;
   uintptr_t end;
@@ -65,18 +66,11 @@ class PrefetchList {
 
   /// Spreads the tile's bytes over about `pairs` pairs of prefetches.
   Prefetcher start(const Tile& tile, const Problem& problem, Range heads, int64_t pairs) {
-    const Rows& k = problem.k;
-    const Rows& v = problem.v;
     count_ = 0;
     bytes_ = 0;
-    const auto layout = [](const Rows& rows) {
-      return std::tuple(rows.size, rows.batch_stride, rows.head_stride, rows.token_stride,
-                        rows.feature_stride);
-    };
-    const bool twins = v.data != k.data && layout(k) == layout(v);
-    add(tile, k, heads, twins ? v.data - k.data : 0);
-    if (problem.k_rope) add(tile, problem.k_rope, heads, 0);
-    if (!twins && v.data != k.data) add(tile, v, heads, 0);
+    add(tile, problem.k, heads);
+    if (problem.k_rope) add(tile, problem.k_rope, heads);
+    if (problem.v.data != problem.k.data) add(tile, problem.v, heads);
     extents_[count_] = {};
 
     return {.following = extents_,
@@ -84,8 +78,7 @@ class PrefetchList {
   }
 
  private:
-  /// With no `twin`, the two halves of each run are twins.
-  void add(const Tile& tile, const Rows& cache, Range heads, int64_t twin) {
+  void add(const Tile& tile, const Rows& cache, Range heads) {
     if (!cache.contiguous()) return;
     for (const Run run : tile.runs()) {
       // The axis of the smaller stride goes first, and each joins the bytes if it follows on.
@@ -100,14 +93,14 @@ class PrefetchList {
           bytes += (std::exchange(axis.count, 1) - 1) * axis.stride;
         }
       }
-      const int64_t half = twin == 0 ? ceil_div(bytes, 2) : 0;
       const auto first = reinterpret_cast<uintptr_t>(cache.address(run.page, heads.begin, run.slot));
       for (int64_t outer = 0; outer < axes[1].count; ++outer) {
         for (int64_t inner = 0; inner < axes[0].count; ++inner) {
           const uintptr_t begin = first + outer * axes[1].stride + inner * axes[0].stride;
-          const uintptr_t end = begin + (twin == 0 ? half : bytes);
-          extents_[count_++] = {begin - begin % kCacheLine, end, static_cast<uintptr_t>(twin + half)};
-          bytes_ += static_cast<int64_t>(end - begin + begin % kCacheLine);
+          const auto skew = static_cast<int64_t>(begin % kCacheLine);
+          const int64_t half = round_up(ceil_div(skew + bytes, 2), kCacheLine);
+          extents_[count_++] = {begin - skew, begin - skew + half, static_cast<uintptr_t>(half)};
+          bytes_ += half;
         }
       }
     }
