@@ -16,9 +16,7 @@ def dense(workload: Workload, inputs: Inputs) -> Run:
     return lambda: foveal.attention(*inputs, causal=True, window=window, softcap=workload.softcap)
 
 
-def paged(
-    workload: Workload, inputs: Inputs, layout: Layout = "NHD", page_size: int = 16
-) -> Run:
+def paged(workload: Workload, inputs: Inputs, layout: Layout = "NHD", page_size: int = 16) -> Run:
     """Decode over shuffled pages. Planning is inside the time."""
     q, k, v = inputs
     batch = workload.batch

@@ -11,10 +11,9 @@ from bench.workloads import Inputs, Run, Workload
 def fused(workload: Workload, inputs: Inputs) -> Run:
     q, k, v = inputs
     if workload.queries == 1:
-        # A group of query heads as rows reads each key once. The fused kernel needs Dv = D.
+        # A group of query heads as rows reads each key once.
         rows = q.reshape(workload.batch, workload.kv_heads, -1, workload.head_size)
-        candidates = (rows, k, v)
-        return lambda: scaled_dot_product_attention(*candidates).reshape(*q.shape[:3], -1)
+        return lambda: scaled_dot_product_attention(rows, k, v).reshape(*q.shape[:3], -1)
     if workload.queries == workload.keys and not workload.documents:
         return lambda: scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
     mask = workload.mask()
@@ -29,10 +28,10 @@ def flex(workload: Workload, inputs: Inputs) -> Run:
     def sees(batch: Tensor, head: Tensor, query: Tensor, key: Tensor) -> Tensor:
         return (key >= first[query]) & (key <= query)
 
-    def capped(score: Tensor, *indices: Tensor) -> Tensor:
+    def capped(score: Tensor, batch: Tensor, head: Tensor, query: Tensor, key: Tensor) -> Tensor:
         return cap * torch.tanh(score / cap)
 
     blocks = create_block_mask(sees, None, None, workload.queries, workload.keys, device="cpu")
     compiled = torch.compile(flex_attention, dynamic=False)
-    change = (lambda score, b, h, q, k: capped(score)) if cap else None
+    change = capped if cap else None
     return lambda: compiled(*inputs, score_mod=change, block_mask=blocks, enable_gqa=True)

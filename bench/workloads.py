@@ -89,7 +89,7 @@ class Workload:
         return copies
 
     def error(self, inputs: Inputs, out: Tensor) -> float:
-        """The worst head's relative L2 error against float64, over some rows of the last request."""
+        """The worst head's relative L2 error against float64, in some rows of one request."""
         rows = torch.linspace(0, self.queries - 1, min(self.queries, 16)).long()
         q, k, v = (array[-1] for array in inputs)
         group = self.query_heads // self.kv_heads

@@ -1,3 +1,7 @@
+if(NOT FOVEAL_ENGINE)
+  message(FATAL_ERROR "FOVEAL_TESTS needs FOVEAL_ENGINE")
+endif()
+
 if(CMAKE_CROSSCOMPILING)
   set(FOVEAL_GOOGLETEST_SOURCE /usr/src/googletest CACHE PATH "GoogleTest's source, for cross builds")
   set(BUILD_GMOCK OFF)
@@ -14,10 +18,16 @@ add_executable(foveal_tests
   attention/planner_test.cpp
   attention/reference.cpp
   attention/scenario.cpp
+  backends/matmul_test.cpp
   backends/thread_pool_test.cpp
+  bindings/c_test.cpp
   core/machine_test.cpp
+  engine/scheduler_test.cpp
+  engine/engine_test.cpp
   support/array.cpp
-  support/main.cpp)
+  support/main.cpp
+  ../bindings/c/functions.cpp
+  ../bindings/c/structs.cpp)
 target_include_directories(foveal_tests PRIVATE .)
 target_link_libraries(foveal_tests PRIVATE GTest::gtest
   "$<LINK_LIBRARY:WHOLE_ARCHIVE,foveal_attention_code,foveal_engine_code>")
@@ -27,3 +37,7 @@ foreach(name IN LISTS FOVEAL_INSTRUCTION_SETS)
   add_test(NAME cpu.${name} COMMAND foveal_tests --gtest_brief=1)
   set_tests_properties(cpu.${name} PROPERTIES ENVIRONMENT FOVEAL_ISA=${name} SKIP_RETURN_CODE 77)
 endforeach()
+
+if(NOT CMAKE_CROSSCOMPILING AND CMAKE_BUILD_TYPE STREQUAL "Release")
+  add_test(NAME package COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package.sh ${PROJECT_BINARY_DIR})
+endif()

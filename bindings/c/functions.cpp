@@ -65,7 +65,8 @@ foveal_status foveal_plan_create(const foveal_batch* batch, const foveal_options
 void foveal_plan_destroy(foveal_plan* plan) { delete plan; }
 
 foveal_status foveal_plan_workspace_bytes(const foveal_plan* plan, size_t* bytes) {
-  return guarded([&] { c::present("bytes", bytes) = c::present("plan", plan).plan.workspace_bytes(); });
+  return guarded(
+      [&] { c::present("bytes", bytes) = c::present("plan", plan).plan.workspace_bytes(); });
 }
 
 foveal_status foveal_plan_work_items(const foveal_plan* plan, foveal_work_item* items,
@@ -77,9 +78,9 @@ foveal_status foveal_plan_work_items(const foveal_plan* plan, foveal_work_item* 
     const size_t size = c::sized("items", items).size;  // the caller's, which spaces the array
     for (size_t index = 0; index < std::min(capacity, all.size()); ++index) {
       const foveal::WorkItem& item = all[index];
-      const foveal_work_item copy{size,       item.valid,     item.level, item.request,
-                                  item.first_head, item.heads, item.first_row, item.rows,
-                                  item.first_key,  item.keys};
+      const foveal_work_item copy{
+          size,       item.valid,     item.level, item.request,   item.first_head,
+          item.heads, item.first_row, item.rows,  item.first_key, item.keys};
       std::memcpy(reinterpret_cast<char*>(items) + index * size, &copy, sizeof(copy));
     }
   });
@@ -87,7 +88,8 @@ foveal_status foveal_plan_work_items(const foveal_plan* plan, foveal_work_item* 
 
 foveal_status foveal_plan_run(const foveal_plan* plan, const foveal_attention_tensors* tensors,
                               const foveal_execution* execution) {
-  return guarded([&] { c::present("plan", plan).plan.run(c::tensors(tensors), c::execution(execution)); });
+  return guarded(
+      [&] { c::present("plan", plan).plan.run(c::tensors(tensors), c::execution(execution)); });
 }
 
 foveal_status foveal_append_kv(const foveal_append_tensors* tensors, const foveal_tensor* indptr,
@@ -102,7 +104,8 @@ foveal_status foveal_append_kv(const foveal_append_tensors* tensors, const fovea
 foveal_status foveal_classify_mask(const foveal_tensor* mask, const foveal_tensor* tiles,
                                    const foveal_execution* execution) {
   return guarded([&] {
-    foveal::classify_mask(c::tensor("mask", mask), c::tensor("tiles", tiles), c::execution(execution));
+    foveal::classify_mask(c::tensor("mask", mask), c::tensor("tiles", tiles),
+                          c::execution(execution));
   });
 }
 

@@ -54,7 +54,8 @@ AttentionOptions options(const foveal_options* given) {
   if (given->rotary != nullptr) {
     const foveal_rotary& rotary = sized("rotary", given->rotary);
     result.rotary = {unless_zero(rotary.theta, Rotary().theta), unless_zero(rotary.scale, 1),
-                     rotary.interleaved, optional_tensor("rotary.query_offset", rotary.query_offset),
+                     rotary.interleaved,
+                     optional_tensor("rotary.query_offset", rotary.query_offset),
                      optional_tensor("rotary.key_offset", rotary.key_offset)};
   }
   return result;
@@ -90,7 +91,8 @@ AttentionState state(const foveal_state* given) {
 }
 
 PageTable page_table(const foveal_keys* given) {
-  return {tensor("keys.indptr", sized("keys", given).indptr), tensor("keys.indices", given->indices),
+  return {tensor("keys.indptr", sized("keys", given).indptr),
+          tensor("keys.indices", given->indices),
           tensor("keys.last_page_lengths", given->last_page_lengths), given->page_size};
 }
 
@@ -102,7 +104,8 @@ Batch batch(const foveal_batch* given) {
     require(result.prefixes.size() < kMaxPrefixLevels, "prefix has more than ", kMaxPrefixLevels,
             " levels");
     result.prefixes.push_back(
-        {tensor("prefix.request_indptr", sized("prefix", level).request_indptr), keys(level->keys)});
+        {tensor("prefix.request_indptr", sized("prefix", level).request_indptr),
+         keys(level->keys)});
   }
   std::ranges::reverse(result.prefixes);
   return result;

@@ -23,7 +23,8 @@ const Struct& sized(std::string_view name, const Struct* pointer) {
   const size_t size = present(name, pointer).size;
   require(size >= sizeof(Struct) && size <= 4096, name, ".size is ", size,
           ", but must be the size of the struct, ", sizeof(Struct));
-  const auto later = std::span(reinterpret_cast<const char*>(pointer), size).subspan(sizeof(Struct));
+  const auto later =
+      std::span(reinterpret_cast<const char*>(pointer), size).subspan(sizeof(Struct));
   require(std::ranges::count(later, 0) == std::ssize(later), name,
           " sets fields that this version of foveal does not have");
   return *pointer;

@@ -60,27 +60,32 @@ void bind_structs(nb::module_& module) {
       .def(
           "__init__",
           [](Tensors* self, const View& q, const View& k, const View& v, const View& out,
-             Optional lse, Optional mask, Optional mask_tiles, Optional alibi_slopes, Optional sinks,
-             Optional q_rope, Optional k_rope, double k_scale, double v_scale) {
+             Optional lse, Optional mask, Optional mask_tiles, Optional alibi_slopes,
+             Optional sinks, Optional q_rope, Optional k_rope, double k_scale, double v_scale) {
             Tensors& held = *new (self) Tensors();
-            held.value = {held.hold(q),          held.hold(k),      held.hold(v),
-                          held.hold(out),        held.hold(lse),    held.hold(mask),
-                          held.hold(mask_tiles), held.hold(alibi_slopes), held.hold(sinks),
-                          held.hold(q_rope),     held.hold(k_rope), k_scale, v_scale};
+            held.arrays.reserve(8);
+            held.value = {
+                held.hold(q),     held.hold(k),      held.hold(v),          held.hold(out),
+                held.hold(lse),   held.hold(mask),   held.hold(mask_tiles), held.hold(alibi_slopes),
+                held.hold(sinks), held.hold(q_rope), held.hold(k_rope),     k_scale,
+                v_scale};
           },
           "q"_a, "k"_a, "v"_a, "out"_a, "lse"_a.none(), "mask"_a.none(), "mask_tiles"_a.none(),
           "alibi_slopes"_a.none(), "sinks"_a.none(), "q_rope"_a.none(), "k_rope"_a.none(),
           "k_scale"_a, "v_scale"_a);
 
   nb::class_<Held<Keys>>(module, "Keys")
-      .def_static("ragged", [](const View& indptr) {
+      .def_static("ragged",
+                  [](const View& indptr) {
+                    Held<Keys> keys;
+                    keys.value = RaggedKeys{keys.hold(indptr)};
+                    return keys;
+                  })
+      .def_static("paged", [](const View& indptr, const View& indices, const View& lengths,
+                              int64_t page_size) {
         Held<Keys> keys;
-        keys.value = RaggedKeys{keys.hold(indptr)};
-        return keys;
-      })
-      .def_static("paged", [](const View& indptr, const View& indices, const View& lengths, int64_t page_size) {
-        Held<Keys> keys;
-        keys.value = PageTable{keys.hold(indptr), keys.hold(indices), keys.hold(lengths), page_size};
+        keys.value =
+            PageTable{keys.hold(indptr), keys.hold(indices), keys.hold(lengths), page_size};
         return keys;
       });
   nb::class_<Heads>(module, "Heads").def(nb::init<int64_t, int64_t, int64_t, int64_t, int64_t>());
@@ -113,7 +118,9 @@ void bind_plan(nb::module_& module) {
              const Unlocked unlocked;
              new (self) AttentionPlan(batch, heads, options.value, schedule);
            })
-      .def("run", [](const AttentionPlan& self, const Tensors& tensors) { self.run(tensors.value); }, Guard())
+      .def(
+          "run", [](const AttentionPlan& self, const Tensors& tensors) { self.run(tensors.value); },
+          Guard())
       .def("work_items", &AttentionPlan::work_items);
 }
 
@@ -137,17 +144,24 @@ void bind_attention(nb::module_& module) {
                   indptr.tensor, std::get<PageTable>(pages.value), layout(heads_first));
       },
       Guard());
-  module.def("classify_mask", [](const View& mask, const View& tiles) { classify_mask(mask.tensor, tiles.tensor); }, Guard());
+  module.def(
+      "classify_mask",
+      [](const View& mask, const View& tiles) { classify_mask(mask.tensor, tiles.tensor); },
+      Guard());
   module.def(
       "merge_states",
       [](const std::vector<State>& given, const View& out, const View& lse) {
         std::vector<AttentionState> states;
         states.reserve(given.size());
-        for (const State& state : given) states.push_back({state.first.tensor, state.second.tensor});
+        for (const State& state : given)
+          states.push_back({state.first.tensor, state.second.tensor});
         merge_states(states, {out.tensor, lse.tensor});
       },
       Guard());
-  module.def("softcap", [](const View& x, double cap, const View& out) { softcap(x.tensor, cap, out.tensor); }, Guard());
+  module.def(
+      "softcap",
+      [](const View& x, double cap, const View& out) { softcap(x.tensor, cap, out.tensor); },
+      Guard());
   module.attr("MASK_TILE_QUERIES") = kMaskTileQueries;
   module.attr("MASK_TILE_KEYS") = kMaskTileKeys;
 }

@@ -36,10 +36,15 @@ void bind_runtime(nb::module_& module) {
   module.def("instruction_set", instruction_set);
   module.def("threads", threads);
   module.def("set_threads", set_threads);
-  module.def("measure_peak", [](std::string_view dtype) { return cpu::measure_peak(dtype_named("dtype", dtype)); }, nb::call_guard<Unlocked>());
-  module.def("measure_bandwidth",
+  module.def(
+      "measure_peak",
+      [](std::string_view dtype) { return cpu::measure_peak(dtype_named("dtype", dtype)); },
+      nb::call_guard<Unlocked>());
+  module.def(
+      "measure_bandwidth",
       [](const nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>& memory) {
-        return cpu::measure_bandwidth({static_cast<const std::byte*>(memory.data()), memory.nbytes()});
+        return cpu::measure_bandwidth(
+            {static_cast<const std::byte*>(memory.data()), memory.nbytes()});
       },
       nb::call_guard<Unlocked>());
 }

@@ -36,7 +36,9 @@ nb::dlpack::dtype describe(DType dtype, Code code) {
   return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(dtype)), 1};
 }
 
-nb::dlpack::dtype describe(DType dtype) { return describe(dtype, kKinds[static_cast<int>(dtype)].code); }
+nb::dlpack::dtype describe(DType dtype) {
+  return describe(dtype, kKinds[static_cast<int>(dtype)].code);
+}
 
 std::optional<DType> dtype_of(nb::dlpack::dtype description) {
   for (size_t index = 0; index < std::size(kKinds); ++index) {
@@ -59,8 +61,8 @@ std::optional<View> view(nb::handle source, std::string_view name, bool writable
   const nb::ndarray<nb::ro>& array = made.array;
   const std::optional<DType> found = dtype ? dtype_named(name, *dtype) : dtype_of(array.dtype());
   if (!found || size_of(*found) != static_cast<int64_t>(array.itemsize())) return std::nullopt;
-  require(array.ndim() <= Tensor::kMaxRank, name, " has ", array.ndim(), " axes, but may have at most ",
-          Tensor::kMaxRank);
+  require(array.ndim() <= Tensor::kMaxRank, name, " has ", array.ndim(),
+          " axes, but may have at most ", Tensor::kMaxRank);
   const int device = array.device_type();
   require(device == nb::device::cpu::value || device == nb::device::cuda_host::value ||
               device == nb::device::cuda::value,
@@ -73,7 +75,8 @@ std::optional<View> view(nb::handle source, std::string_view name, bool writable
 }
 
 template <class... Framework>
-nb::ndarray<Framework...> as_array(const Tensor& tensor, nb::handle owner, nb::dlpack::dtype dtype) {
+nb::ndarray<Framework...> as_array(const Tensor& tensor, nb::handle owner,
+                                   nb::dlpack::dtype dtype) {
   std::array<size_t, Tensor::kMaxRank> shape{};
   std::copy_n(tensor.shape.begin(), tensor.rank, shape.begin());
   return {tensor.data, static_cast<size_t>(tensor.rank), shape.data(), owner, nullptr, dtype};
@@ -84,7 +87,8 @@ View empty(const std::vector<int64_t>& shape, std::string_view dtype) {
   Tensor tensor(nullptr, dtype_named("out_dtype", dtype), shape);
   if (count_elements(tensor) > INT64_MAX / 8) throw std::bad_alloc();
   tensor.data = operator new(count_elements(tensor) * size_of(tensor.dtype), kAlignment);
-  const nb::capsule owner(tensor.data, [](void* data) noexcept { operator delete(data, kAlignment); });
+  const nb::capsule owner(tensor.data,
+                          [](void* data) noexcept { operator delete(data, kAlignment); });
   return {tensor, as_array<nb::ro>(tensor, owner, describe(tensor.dtype))};
 }
 
@@ -94,7 +98,8 @@ DType dtype_named(std::string_view argument, std::string_view name) {
   for (size_t index = 0; index < std::size(kKinds); ++index) {
     if (kKinds[index].name == name) return static_cast<DType>(index);
   }
-  fail(ErrorCode::kUnsupportedType, argument, " is ", name, ", but needs float32, float16 or bfloat16");
+  fail(ErrorCode::kUnsupportedType, argument, " is ", name,
+       ", but needs float32, float16 or bfloat16");
 }
 
 std::string_view name_of(DType dtype) { return kKinds[static_cast<int>(dtype)].name; }
@@ -109,14 +114,19 @@ void bind_view(nb::module_& module) {
                      return std::vector(sizes.begin(), sizes.end());
                    })
       // These three are for the results of empty().
-      .def("capsule", [](Self self) { return as_array<>(self.p->tensor, self.h, describe(self.p->tensor.dtype)); })
-      .def("dlpack", [](Self self) {
-        return as_array<nb::array_api>(self.p->tensor, self.h, describe(self.p->tensor.dtype));
-      })
+      .def("capsule",
+           [](Self self) {
+             return as_array<>(self.p->tensor, self.h, describe(self.p->tensor.dtype));
+           })
+      .def("dlpack",
+           [](Self self) {
+             return as_array<nb::array_api>(self.p->tensor, self.h, describe(self.p->tensor.dtype));
+           })
       .def("numpy", [](Self self) {  // which knows bfloat16 only as bits
         const DType dtype = self.p->tensor.dtype;
-        return as_array<nb::numpy>(self.p->tensor, self.h,
-                                   dtype == DType::kBfloat16 ? describe(dtype, Code::UInt) : describe(dtype));
+        return as_array<nb::numpy>(
+            self.p->tensor, self.h,
+            dtype == DType::kBfloat16 ? describe(dtype, Code::UInt) : describe(dtype));
       });
   module.def("view", view, "source"_a.none(), "name"_a, "writable"_a, "dtype"_a = nb::none());
   module.def("empty", empty, "shape"_a, "dtype"_a);

@@ -49,7 +49,7 @@ enum foveal_layout { FOVEAL_NHD, FOVEAL_HND };
 
 typedef struct foveal_tensor {
   size_t size;
-  const void* data; /* written only where the tensor is an output */
+  void* data; /* written only where the tensor is an output */
   int32_t dtype;
   int32_t device;
   int32_t rank;

@@ -58,8 +58,7 @@ class Torch(Library):
 
     def __init__(self, torch: Any) -> None:
         self._to_capsule = torch.utils.dlpack.to_dlpack
-        self._from_capsule = torch.utils.dlpack.from_dlpack
-        self._strided = torch.strided
+        self._from_capsule = torch._C._from_dlpack
 
     def view(self, name: str, array: Array, writable: bool) -> View | None:
         if array.requires_grad:
@@ -68,11 +67,13 @@ class Torch(Library):
             )
         if not array.is_cpu:
             raise ValueError(f"{name} is on device {array.device}, but needs to be on cpu")
-        if array.layout is not self._strided:
-            raise TypeError(f"{name} has layout {array.layout}, but needs torch.strided")
         if array.is_neg():
             raise ValueError(f"{name} is a lazily negated view; pass {name}.resolve_neg()")
-        return _native.view(self._to_capsule(array), name, writable)
+        try:
+            capsule = self._to_capsule(array)
+        except (RuntimeError, BufferError) as error:
+            raise TypeError(f"{name} is no plain strided tensor: {error}") from None
+        return _native.view(capsule, name, writable)
 
     def export(self, result: View, like: Array) -> Array:
         return self._from_capsule(result.capsule())

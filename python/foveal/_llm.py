@@ -155,7 +155,7 @@ class LLM:
     def _check_characters(self, count: int) -> None:
         if count > _LONGEST_TOKEN * self.context:
             raise ValueError(
-                f"the prompt has {count} characters, but the context holds only {self.context} tokens"
+                f"the prompt has {count} characters, but the context holds {self.context} tokens"
             )
 
     def _require_tokenizer(self, feature: str) -> "Tokenizer":

@@ -22,6 +22,8 @@ def optional_integer(name: str, value: Any) -> int | None:
 
 
 def number(name: str, value: Any) -> float:
+    if type(value) is float:
+        return value
     try:
         return float(value.__float__())  # unlike float(), this takes no text
     except (AttributeError, TypeError, ValueError, OverflowError, RuntimeError):

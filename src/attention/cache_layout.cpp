@@ -36,7 +36,7 @@ std::vector<CacheLayout::Extent> CacheLayout::add(const std::string& name, const
 }
 
 std::vector<CacheLayout::Extent> CacheLayout::read(const std::string& name, const RaggedKeys& keys,
-                                                  int64_t requests) {
+                                                   int64_t requests) {
   const std::string indptr_name = name + "indptr";
   const Argument argument(indptr_name, keys.indptr);
   const std::vector<int64_t> indptr = argument.indptr(kMaxPosition);
@@ -50,7 +50,7 @@ std::vector<CacheLayout::Extent> CacheLayout::read(const std::string& name, cons
 }
 
 std::vector<CacheLayout::Extent> CacheLayout::read(const std::string& name, const PageTable& table,
-                                                  int64_t requests) {
+                                                   int64_t requests) {
   require(table.page_size == page_size_, name, "page_size is ", table.page_size,
           ", but needs to be ", page_size_, " like the requests' own");
   const std::string indptr_name = name + "indptr";
@@ -91,10 +91,10 @@ Rows CacheLayout::view(const Argument& cache, int64_t heads, int64_t size) const
   const int rank = paged_ ? 4 : 3;
   const bool headless = heads == 1 && cache->rank == rank - 1;
   const bool heads_first = heads_first_ && !headless;
-  const char* axes = paged_ ? (heads_first ? "[pages, KV heads, page size, size] (HND)"
-                                           : "[pages, page size, KV heads, size] (NHD)")
-                            : (heads_first ? "[KV heads, tokens, size] (HND)"
-                                           : "[tokens, KV heads, size] (NHD)");
+  const char* axes =
+      paged_ ? (heads_first ? "[pages, KV heads, page size, size] (HND)"
+                            : "[pages, page size, KV heads, size] (NHD)")
+             : (heads_first ? "[KV heads, tokens, size] (HND)" : "[tokens, KV heads, size] (NHD)");
   if (!headless) cache.has_rank(rank, axes);
   Tensor full = paged_ ? *cache : insert_axis(*cache, 0);
   if (headless) full = insert_axis(full, 2);

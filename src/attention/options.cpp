@@ -77,7 +77,8 @@ void place_queries(Plan& plan, const AttentionOptions& options) {
   const std::vector<int64_t> offsets = read_offsets({"query_offset", options.query_offset}, count);
   for (int64_t index = 0; index < count; ++index) {
     const Request& request = requests[index];
-    const int64_t first = options.query_offset ? offsets[index] : request.keys.end - request.queries;
+    const int64_t first =
+        options.query_offset ? offsets[index] : request.keys.end - request.queries;
     for (int64_t query = 0; query < request.queries; ++query) {
       plan.positions.push_back(first + query);
     }
@@ -85,7 +86,8 @@ void place_queries(Plan& plan, const AttentionOptions& options) {
   if (!options.rotary) return;
 
   // Only the difference of two positions reaches a score, so keys are never shifted.
-  const auto of_queries = read_offsets({"rotary.query_offset", options.rotary->query_offset}, count);
+  const auto of_queries =
+      read_offsets({"rotary.query_offset", options.rotary->query_offset}, count);
   const auto of_keys = read_offsets({"rotary.key_offset", options.rotary->key_offset}, count);
   std::vector<int64_t>& shifts = plan.rotary.query_shifts;
   for (int64_t index = 0; index < count; ++index) {

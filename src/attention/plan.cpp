@@ -1,4 +1,5 @@
-// Batched attention: one pass for each level of shared prefixes, then one for the requests' own keys.
+// Batched attention: one pass for each level of shared prefixes, then one for the requests' own
+// keys.
 #include "foveal/plan.hpp"
 
 #include <algorithm>
@@ -114,7 +115,8 @@ void AttentionPlan::run(const AttentionTensors& tensors, const Execution& execut
           heads.rope_size, ", but q_rope and k_rope are ", tensors.q_rope ? "given" : "missing");
   if (tensors.q_rope) {
     problem.q_rope = per_query({"q_rope", tensors.q_rope}, heads.rope_size);
-    problem.k_rope = state_->cache.view({"k_rope", tensors.k_rope}, heads.kv_heads, heads.rope_size);
+    problem.k_rope =
+        state_->cache.view({"k_rope", tensors.k_rope}, heads.kv_heads, heads.rope_size);
   }
   if (tensors.lse) {
     Argument("lse", tensors.lse).has_shape({queries, heads.query_heads}, "[queries, query heads]");

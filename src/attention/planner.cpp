@@ -132,7 +132,8 @@ class PassPlanner {
     for (int64_t index = 0; index < parts; ++index) {
       const Range own = chunks.part(index, parts);
       Task& part = pass_.tasks.emplace_back(task);
-      part.keys = task.keys.intersect({own.begin * request.chunk_size, own.end * request.chunk_size});
+      part.keys =
+          task.keys.intersect({own.begin * request.chunk_size, own.end * request.chunk_size});
       part.first_state += (own.begin - chunks.begin) * task.states();
     }
   }

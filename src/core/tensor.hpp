@@ -16,9 +16,7 @@ struct Shape {
 };
 FOVEAL_INTERNAL std::ostream& operator<<(std::ostream& stream, Shape shape);
 
-inline Shape shape_of(const Tensor& tensor) {
-  return {std::span(tensor.shape).first(tensor.rank)};
-}
+inline Shape shape_of(const Tensor& tensor) { return {std::span(tensor.shape).first(tensor.rank)}; }
 
 /// The number of indices into the first `axes` axes.
 FOVEAL_INTERNAL int64_t count_indices(const Tensor& tensor, int axes);

@@ -96,8 +96,8 @@ const ModelInfo& Engine::info() const { return state_->info; }
 int64_t Engine::submit(Generation generation) {
   check_prompt(generation.prompt, info());
   check_sampling(generation.sampling);
-  require(generation.max_tokens.value_or(0) >= 0, "max_tokens is ", generation.max_tokens.value_or(0),
-          ", but must be 0 or more");
+  require(generation.max_tokens.value_or(0) >= 0, "max_tokens is ",
+          generation.max_tokens.value_or(0), ", but must be 0 or more");
   return state_->scheduler.submit(std::move(generation));
 }
 
@@ -105,7 +105,8 @@ void Engine::cancel(int64_t id) { state_->scheduler.cancel(id); }
 
 std::vector<Progress> Engine::step() {
   const Step step = state_->scheduler.schedule();
-  const std::span<float> logits = step.size() > 0 ? state_->model.forward(step) : std::span<float>();
+  const std::span<float> logits =
+      step.size() > 0 ? state_->model.forward(step) : std::span<float>();
   return state_->scheduler.commit(logits, info().vocabulary);
 }
 

@@ -49,7 +49,8 @@ void check_sampling(const Sampling& sampling) {
     require(holds && std::isfinite(value), name, " is ", value, ", but must be ", needed);
   };
   const auto& [repetition, presence, frequency, temperature, top_k, top_p, min_p, seed] = sampling;
-  check("repetition_penalty", repetition, repetition >= 1e-3 && repetition <= 1e3, "from 0.001 to 1000");
+  check("repetition_penalty", repetition, repetition >= 1e-3 && repetition <= 1e3,
+        "from 0.001 to 1000");
   check("presence_penalty", presence, std::abs(presence) <= 1e3, "from -1000 to 1000");
   check("frequency_penalty", frequency, std::abs(frequency) <= 1e3, "from -1000 to 1000");
   check("temperature", temperature, temperature >= 0, "a finite number, 0 or more");
@@ -69,7 +70,8 @@ std::optional<int64_t> Sampler::next(std::span<float> logits) {
   float top = -std::numeric_limits<float>::infinity();
   int64_t token = 0;
   for (int64_t index = 0; index < std::ssize(logits); ++index) {
-    if (logits[index] <= top) [[likely]] continue;
+    if (logits[index] <= top) [[likely]]
+      continue;
     if (std::isnan(logits[index])) return std::nullopt;
     top = logits[index];
     token = index;
@@ -101,7 +103,8 @@ int64_t Sampler::draw(std::span<const float> logits, float top) {
     std::partial_sort(candidates.begin(), candidates.begin() + sampling_.top_k, candidates.end());
     candidates.resize(sampling_.top_k);
   }
-  for (Candidate& candidate : candidates) candidate.weight = std::exp((candidate.weight - top) * rate);
+  for (Candidate& candidate : candidates)
+    candidate.weight = std::exp((candidate.weight - top) * rate);
   if (sampling_.top_p < 1) keep_nucleus(candidates, sampling_.top_p);
   drop_below(candidates, std::max<double>(sampling_.min_p, std::numeric_limits<float>::min()));
 

@@ -49,7 +49,8 @@ Step Scheduler::schedule() {
     tokens += std::min(spare, sequence.length() - sequence.cached - 1);
     spare -= tokens - 1;
     const Range part{sequence.cached, sequence.cached + tokens};
-    step.add(sequence.tokens, part, sequence.pages.numbers(), part.end == sequence.length() ? 1 : 0);
+    step.add(sequence.tokens, part, sequence.pages.numbers(),
+             part.end == sequence.length() ? 1 : 0);
   }
   return step;
 }
@@ -67,7 +68,8 @@ std::vector<Progress> Scheduler::commit(std::span<float> logits, int64_t vocabul
         progress.finish = Finish::kNotFinite;
       } else {
         sequence.tokens.push_back(*progress.token);
-        if (std::ranges::count(sequence.end_tokens, *progress.token) > 0) progress.finish = Finish::kStop;
+        if (std::ranges::count(sequence.end_tokens, *progress.token) > 0)
+          progress.finish = Finish::kStop;
       }
     }
     if (progress.finish == Finish::kNone && sequence.length() == sequence.limit) {

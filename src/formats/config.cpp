@@ -24,7 +24,8 @@ Config::Config(const std::filesystem::path& path)
     : Config(os::Mapping::file(path).bytes(), path.string()) {}
 
 Config::Config(std::span<const std::byte> text, std::string source) : source_(std::move(source)) {
-  if (text.size() > kMaxBytes) refuse("has ", text.size(), " bytes of JSON; the limit is ", kMaxBytes);
+  if (text.size() > kMaxBytes)
+    refuse("has ", text.size(), " bytes of JSON; the limit is ", kMaxBytes);
   const std::string_view characters(reinterpret_cast<const char*>(text.data()), text.size());
   try {
     object_ = std::make_shared<Json>(Json::parse(characters));

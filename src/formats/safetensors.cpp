@@ -51,12 +51,14 @@ void Safetensors::add_file(const std::filesystem::path& path) {
     refuse(path, "is a Git LFS pointer, not the weights; run `git lfs pull`");
   }
   uint64_t header_size = 0;
-  if (text.size() <= sizeof(header_size)) refuse(path, "is truncated: it has ", text.size(), " bytes");
+  if (text.size() <= sizeof(header_size))
+    refuse(path, "is truncated: it has ", text.size(), " bytes");
   std::memcpy(&header_size, text.data(), sizeof(header_size));
   const auto rest = file->bytes().subspan(sizeof(header_size));
   if (header_size > Config::kMaxBytes) refuse(path, "is not a safetensors file");
   if (header_size > rest.size()) {
-    refuse(path, "is truncated: its header needs ", header_size, " bytes, but ", rest.size(), " follow");
+    refuse(path, "is truncated: its header needs ", header_size, " bytes, but ", rest.size(),
+           " follow");
   }
 
   const Config header(rest.first(header_size), path.string());
@@ -72,7 +74,8 @@ void Safetensors::add_file(const std::filesystem::path& path) {
       refuse(path, "is truncated: ", name, " ends at byte ", offsets[1], " of the data, which has ",
              data.size());
     }
-    entries_.emplace(name, Entry{description, file, data.subspan(offsets[0], offsets[1] - offsets[0])});
+    entries_.emplace(name,
+                     Entry{description, file, data.subspan(offsets[0], offsets[1] - offsets[0])});
   }
 }
 
@@ -82,7 +85,8 @@ Tensor Safetensors::get(const std::string& name, std::initializer_list<int64_t> 
   const Tensor tensor(entry.bytes.data(), dtype_of(entry.description), shape);
   const std::vector<int64_t> stored = entry.description.integers("shape");
   if (!std::ranges::equal(stored, shape)) {
-    entry.description.refuse("has shape ", Shape{stored}, ", but config.json implies ", shape_of(tensor));
+    entry.description.refuse("has shape ", Shape{stored}, ", but config.json implies ",
+                             shape_of(tensor));
   }
   const int64_t bytes = count_elements(tensor) * size_of(tensor.dtype);
   if (bytes != std::ssize(entry.bytes)) {

@@ -50,7 +50,8 @@ void roll_shapes(Scenario& scenario, Dice& dice) {
     scenario.prefix_lengths.push_back(dice.between(0, 150));
   }
 
-  const int64_t shared = std::reduce(scenario.prefix_lengths.begin(), scenario.prefix_lengths.end());
+  const int64_t shared =
+      std::reduce(scenario.prefix_lengths.begin(), scenario.prefix_lengths.end());
   const int64_t width = heads.query_heads * (heads.head_size + heads.value_size);
   int64_t queries = 0;
   for (int64_t index = 0, count = dice.between(1, 3); index < count; ++index) {
@@ -74,8 +75,6 @@ void roll_types(Scenario& scenario, Dice& dice) {
       *dtype = dice.pick({kFloat32, kFloat16, kBfloat16, kFloat8E4M3, kFloat8E5M2});
     }
   }
-  // Float16 cannot hold what is left of a value after a heavy sink.
-  if (!scenario.sinks.empty() && scenario.out_type == kFloat16) scenario.slopes.clear();
 }
 
 void roll_options(Scenario& scenario, Dice& dice) {
@@ -99,7 +98,8 @@ void roll_options(Scenario& scenario, Dice& dice) {
     for (double& value : *values) value = static_cast<double>(dice.between(0, 20)) / unit;
   }
   if (!dice.one_in(3)) return;
-  scenario.mask_type = dice.pick({DType::kBool, DType::kFloat32, DType::kFloat16, DType::kBfloat16});
+  scenario.mask_type =
+      dice.pick({DType::kBool, DType::kFloat32, DType::kFloat16, DType::kBfloat16});
   scenario.mask_has_heads = dice.one_in(2);
   scenario.keep_mask_tiles = dice.one_in(2);
   scenario.mask = [additive = scenario.mask_type != DType::kBool, salt = dice.between(0, 2)](

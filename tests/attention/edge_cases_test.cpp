@@ -102,8 +102,12 @@ TEST_P(EdgeCase, KeyPositionsPastSixteenBits) {
 }
 
 TEST_P(EdgeCase, UnusualHeads) {
-  for (const Heads heads : {Heads{28, 4, 72, 72}, {40, 8, 80, 80}, {24, 2, 120, 120},
-                            {20, 1, 192, 128}, {2, 1, 512, 512}, {2, 2, 1024, 1024}}) {
+  for (const Heads heads : {Heads{28, 4, 72, 72},
+                            {40, 8, 80, 80},
+                            {24, 2, 120, 120},
+                            {20, 1, 192, 128},
+                            {2, 1, 512, 512},
+                            {2, 2, 1024, 1024}}) {
     scenario.heads = heads;
     for (const int64_t queries : {1, 5}) {
       scenario.sequences = {{queries, 70}};
@@ -199,10 +203,10 @@ TEST_P(EdgeCase, SinkCountsOnceWhenTheFirstSplitIsEmpty) {
   EXPECT_TRUE(meets_contract(scenario));
 }
 
-INSTANTIATE_TEST_SUITE_P(
-    All, EdgeCase,
-    testing::Combine(testing::Values(DType::kFloat32, DType::kFloat16, DType::kBfloat16),
-                     testing::Values(Front::kDense, Front::kPaged)));
+INSTANTIATE_TEST_SUITE_P(All, EdgeCase,
+                         testing::Combine(testing::Values(DType::kFloat32, DType::kFloat16,
+                                                          DType::kBfloat16),
+                                          testing::Values(Front::kDense, Front::kPaged)));
 
 TEST(LargeOffsets, PagePastThirtyTwoBits) {
   constexpr int64_t kPage = (int64_t{1} << 32) / (int64_t{16} * 64) + 5;

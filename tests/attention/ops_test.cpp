@@ -43,8 +43,9 @@ TEST(MergeStates, WeighsByLogSumExpAndIgnoresEmptyStates) {
   std::vector<float> a_lse{1000, -3, -INFINITY};
   const std::vector<float> b{2, NAN, 0};
   const std::vector<float> b_lse{1001, -INFINITY, -INFINITY};
-  const std::array states{AttentionState{{a.data(), kFloat32, {3, 1}}, {a_lse.data(), kFloat32, {3}}},
-                          AttentionState{{b.data(), kFloat32, {3, 1}}, {b_lse.data(), kFloat32, {3}}}};
+  const std::array states{
+      AttentionState{{a.data(), kFloat32, {3, 1}}, {a_lse.data(), kFloat32, {3}}},
+      AttentionState{{b.data(), kFloat32, {3, 1}}, {b_lse.data(), kFloat32, {3}}}};
   merge_states(states, states[0]);
   EXPECT_NEAR(a[0], (1 + 2 * std::exp(1)) / (1 + std::exp(1)), 1e-6);
   EXPECT_NEAR(a_lse[0], 1000 + std::log1p(std::exp(1)), 1e-4);

@@ -25,7 +25,8 @@ std::vector<WorkItem> items_for(const std::vector<std::pair<int64_t, int64_t>>& 
 /// The mean load over the largest, when each item goes to the thread that is free first.
 double balance(const std::vector<WorkItem>& items, int threads) {
   std::vector<int64_t> loads(threads);
-  for (const WorkItem& item : items) *std::ranges::min_element(loads) += item.heads * item.rows * item.keys;
+  for (const WorkItem& item : items)
+    *std::ranges::min_element(loads) += item.heads * item.rows * item.keys;
   return static_cast<double>(std::reduce(loads.begin(), loads.end())) /
          static_cast<double>(threads * std::ranges::max(loads));
 }

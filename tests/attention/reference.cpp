@@ -11,8 +11,9 @@ namespace {
 void rotate(std::span<double> vector, int64_t position, const Rotary& rotary) {
   const size_t pairs = vector.size() / 2;
   for (size_t pair = 0; pair < pairs; ++pair) {
-    const double angle = static_cast<double>(position) / rotary.scale *
-                         std::pow(rotary.theta, -static_cast<double>(pair) / static_cast<double>(pairs));
+    const double angle =
+        static_cast<double>(position) / rotary.scale *
+        std::pow(rotary.theta, -static_cast<double>(pair) / static_cast<double>(pairs));
     double& x = vector[rotary.interleaved ? 2 * pair : pair];
     double& y = vector[rotary.interleaved ? 2 * pair + 1 : pair + pairs];
     std::tie(x, y) = std::pair(x * std::cos(angle) - y * std::sin(angle),
@@ -131,9 +132,9 @@ testing::AssertionResult meets_contract(const Scenario& scenario) {
         const double got_lse = got.lse.at(head, query)[0];
         const double allowed = std::isinf(lse) ? 0 : bound * std::max(1.0, std::abs(lse));
         if (got_lse != lse && !(std::abs(got_lse - lse) <= allowed)) {
-          return testing::AssertionFailure() << "sequence " << index << ", head " << head
-                                             << ", query " << query << ": log-sum-exp " << got_lse
-                                             << " instead of " << lse;
+          return testing::AssertionFailure()
+                 << "sequence " << index << ", head " << head << ", query " << query
+                 << ": log-sum-exp " << got_lse << " instead of " << lse;
         }
         for (int64_t feature = 0; feature < got.out.size; ++feature) {
           const double value = wanted.out.at(head, query)[feature];

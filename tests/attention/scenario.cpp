@@ -31,7 +31,8 @@ struct Place {
   int64_t slot;
 };
 
-/// Every array is made as [batch or page, head, token, feature], and then viewed as the front needs.
+/// Every array is made as [batch or page, head, token, feature], and then viewed as the front
+/// needs.
 class Runner {
  public:
   explicit Runner(const Scenario& scenario) : scenario_(scenario), options_(scenario.options) {
@@ -94,7 +95,8 @@ class Runner {
   template <class Field>
   Tensor each(const Field& field) {
     std::vector<int64_t> values;
-    for (const Sequence& sequence : scenario_.sequences) values.push_back(std::invoke(field, sequence));
+    for (const Sequence& sequence : scenario_.sequences)
+      values.push_back(std::invoke(field, sequence));
     return list(values);
   }
   Array& make(DType dtype, std::vector<int64_t> shape, int64_t size) {
@@ -175,10 +177,12 @@ class Runner {
     for (size_t index = 0; index < inputs_.size(); ++index) {
       const Block& block = inputs_[index].*member;
       for (int64_t token = 0; token < block.tokens; ++token) {
-        const Place place = member == &Inputs::q ? query_place(index, token) : places_[index][token];
+        const Place place =
+            member == &Inputs::q ? query_place(index, token) : places_[index][token];
         for (int64_t head = 0; head < block.heads; ++head) {
           for (int64_t feature = 0; feature < size; ++feature) {
-            array.set({place.page, head, place.slot, feature}, block.at(head, token)[first + feature]);
+            array.set({place.page, head, place.slot, feature},
+                      block.at(head, token)[first + feature]);
           }
         }
       }
@@ -225,7 +229,8 @@ class Runner {
   void add_options() {
     tensors_.k_scale = scenario_.k_scale;
     tensors_.v_scale = scenario_.v_scale;
-    if (!scenario_.sinks.empty()) tensors_.sinks = keep(Array::of(DType::kFloat32, scenario_.sinks));
+    if (!scenario_.sinks.empty())
+      tensors_.sinks = keep(Array::of(DType::kFloat32, scenario_.sinks));
     if (!scenario_.slopes.empty()) {
       tensors_.alibi_slopes = keep(Array::of(DType::kFloat32, scenario_.slopes));
     }

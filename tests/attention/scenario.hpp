@@ -75,7 +75,7 @@ struct Scenario {
   KvLayout layout = KvLayout::kNHD;
   DType index_type = DType::kInt32;
   int64_t page_size = 16;
-  int64_t spare_keys = 0;                // of a dense cache, past the longest sequence
+  int64_t spare_keys = 0;               // of a dense cache, past the longest sequence
   std::vector<int64_t> prefix_lengths;  // of levels that all sequences share
   bool keep_mask_tiles = false;
   Schedule schedule;

@@ -33,7 +33,8 @@ class Machine : public testing::Test {
 TEST_F(Machine, FollowsAffinity) { EXPECT_EQ(usable_cores(std::span(eight).first(4), root), 4); }
 
 TEST_F(Machine, CountsSiblingsOnce) {
-  for (const int cpu : eight) describe_cpu(cpu, "topology/thread_siblings_list", std::to_string(cpu / 2));
+  for (const int cpu : eight)
+    describe_cpu(cpu, "topology/thread_siblings_list", std::to_string(cpu / 2));
   EXPECT_EQ(usable_cores(eight, root), 4);
 }
 
@@ -44,7 +45,8 @@ TEST_F(Machine, LeavesOutIntelEfficiencyCoresUnlessAlone) {
 }
 
 TEST_F(Machine, LeavesOutLittleArmCores) {
-  for (const int cpu : eight) describe_cpu(cpu, "cpu_capacity", cpu < 4 ? "400" : cpu < 7 ? "870" : "1024");
+  for (const int cpu : eight)
+    describe_cpu(cpu, "cpu_capacity", cpu < 4 ? "400" : cpu < 7 ? "870" : "1024");
   EXPECT_EQ(usable_cores(eight, root), 4);
 }
 

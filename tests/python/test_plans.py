@@ -1,4 +1,6 @@
+import runpy
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -88,3 +90,12 @@ def test_refused_append_writes_nothing():
     with pytest.raises(ValueError, match="page index 4, but v_cache has only 4 pages"):
         foveal.append_kv(tokens, tokens, keys, values, [0, 5, 8], TABLE)
     assert not keys.any()
+
+
+def test_the_documented_example():
+    root = Path(__file__).parents[2]
+    example = root / "examples/paged_decode.py"
+    assert example.read_text().partition("\n\n")[2] in (root / "docs/reference.md").read_text()
+    names = runpy.run_path(str(example))
+    q, k, v, out = (torch.from_numpy(names[name]) for name in ("q", "k_cache", "v_cache", "out"))
+    oracle.assert_close(out[1], oracle.attention(*heads_first(q[1:], k[7, :9], v[7, :9]))[0][:, 0])

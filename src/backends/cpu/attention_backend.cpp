@@ -38,11 +38,13 @@ class Backend final : public AttentionBackend {
     // Most of the core's cache is for queries and states, and the rest for tiles.
     const int64_t row_bytes = 4 * (heads.head_size + heads.rope_size + heads.value_size);
     const int64_t multiple = float32_.tile_rows;
-    return {.few_rows = kFewRows,
-            .least_rows = 96,
-            .most_rows = std::max<int64_t>(96, round_down(cache_bytes_ * 3 / 4 / row_bytes, multiple)),
-            .row_multiple = multiple,
-            .most_heads = std::clamp<int64_t>(cache_bytes_ / 2 / (kFewRowsTileKeys * row_bytes), 1, 32)};
+    return {
+        .few_rows = kFewRows,
+        .least_rows = 96,
+        .most_rows = std::max<int64_t>(96, round_down(cache_bytes_ * 3 / 4 / row_bytes, multiple)),
+        .row_multiple = multiple,
+        .most_heads =
+            std::clamp<int64_t>(cache_bytes_ / 2 / (kFewRowsTileKeys * row_bytes), 1, 32)};
   }
 
   size_t workspace_bytes(const Plan& plan) const override {
@@ -121,7 +123,8 @@ class Backend final : public AttentionBackend {
   static bool exact_in_bfloat16(const Plan& plan, const Problem& problem) {
     const auto fits = [](DType dtype) { return dtype == DType::kBfloat16 || is_float8(dtype); };
     return problem.out.dtype == DType::kBfloat16 && !plan.rotary && fits(problem.q.dtype) &&
-           fits(problem.k.dtype) && fits(problem.v.dtype) && (!problem.q_rope || fits(problem.q_rope.dtype)) &&
+           fits(problem.k.dtype) && fits(problem.v.dtype) &&
+           (!problem.q_rope || fits(problem.q_rope.dtype)) &&
            (!problem.k_rope || fits(problem.k_rope.dtype));
   }
 

@@ -24,7 +24,8 @@ class Worker {
 
 using TaskFunction = void (*)(const void* context, int64_t task, Worker worker);
 
-FOVEAL_INTERNAL void run_tasks(int64_t tasks, int threads, TaskFunction function, const void* context);
+FOVEAL_INTERNAL void run_tasks(int64_t tasks, int threads, TaskFunction function,
+                               const void* context);
 
 /// Calls body(task, worker), which must not throw, for each task. Tasks go in order to whichever
 /// thread is free, so one that the system has descheduled holds up no more than the task it has.

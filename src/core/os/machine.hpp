@@ -13,7 +13,8 @@ namespace foveal::os {
 /// The CPUs in this thread's affinity mask.
 std::vector<int> allowed_cpus();
 
-/// Physical performance cores among `cpus`, capped by the cgroup quota. `root` holds /sys and /proc.
+/// Physical performance cores among `cpus`, capped by the cgroup quota. `root` holds /sys and
+/// /proc.
 int usable_cores(std::span<const int> cpus, const std::filesystem::path& root = "/");
 
 /// Bytes that can still be committed, within the cgroup's limit.

@@ -25,7 +25,7 @@ _HINTS = frozenset({
 
 
 def check_rest(**arguments: object) -> None:
-    """Takes tuning hints, and refuses any other argument that is set: it would change the result."""
+    """Takes tuning hints, and refuses other arguments that are set: they change the result."""
     for name, value in arguments.items():
         unset = value is None or (isinstance(value, int | tuple) and not value)
         if name not in _HINTS and not unset:

@@ -60,27 +60,24 @@ class DirectProducts {
  private:
   static constexpr int prefetches_for(int operands) { return ceil_div(operands * kLanes, 32); }
 
-  /// No more than two keys at once: the hardware's prefetcher loses a stream that jumps further.
+  /// Two keys at once, rather than more, keeps the reads nearly in the order of memory.
   template <class T, int kRowCount>
-  FOVEAL_INLINE static Sums<kRowCount, 2> dot_pair(Matrix<Element> queries, const std::byte* const* keys,
-                                                   int64_t size, Prefetcher& ahead) {
+  FOVEAL_INLINE static Sums<kRowCount, 2> dot_pair(Matrix<Element> queries,
+                                                   const std::byte* const* keys, int64_t size,
+                                                   Prefetcher& ahead) {
     const std::array rows{keys[0], keys[1]};
-    auto sums = zero_sums<kRowCount, 2>();
+    Accumulator<kRowCount, 2> total;
     const auto add_columns = [&](int64_t column, auto... count) __attribute__((always_inline)) {
       ahead.step<1>();
-      const auto pair =
-          generate<2>([&](int key) { return load_operand<T>(rows[key] + column * kSize<T>, count...); });
-      FOVEAL_UNROLL
-      for (int row = 0; row < kRowCount; ++row) {
-        const Operand query = load_operand<Element>(queries[row] + column, count...);
-        FOVEAL_UNROLL
-        for (int key = 0; key < 2; ++key) sums[row][key] = dot(sums[row][key], query, pair[key]);
-      }
+      const auto pair = generate<2>(
+          [&](int key) { return load_operand<T>(rows[key] + column * kSize<T>, count...); });
+      total.add([&](int row) { return load_operand<Element>(queries[row] + column, count...); },
+                pair);
     };
     int64_t column = 0;
     for (; column + kOperandElements <= size; column += kOperandElements) add_columns(column);
     if (column < size) add_columns(column, size - column);
-    return sums;
+    return total.sums();
   }
 
   /// Lanes run along the features here, so kLanes dots share one tree of shuffles and sums.
@@ -96,7 +93,8 @@ class DirectProducts {
         Sums<kRowCount, 4> sums;
         FOVEAL_UNROLL
         for (int key = 0; key < 4; key += 2) {
-          const auto pair = dot_pair<T, kRowCount>(queries, &keys.rows[place + 4 * block + key], size, ahead);
+          const auto pair =
+              dot_pair<T, kRowCount>(queries, &keys.rows[place + 4 * block + key], size, ahead);
           FOVEAL_UNROLL
           for (int row = 0; row < kRowCount; ++row) {
             sums[row][key] = pair[row][0];
@@ -127,9 +125,9 @@ class DirectProducts {
       std::array<Operand, kStrips> strips;
       FOVEAL_UNROLL
       for (int part = 0; part < kLoads; ++part) {
-        const auto loaded = part + 1 < kLoads
-                                ? load_value_step<T>(values, place, column + part * kOperandElements)
-                                : load_value_step<T>(values, place, last, last_count);
+        const auto loaded =
+            part + 1 < kLoads ? load_value_step<T>(values, place, column + part * kOperandElements)
+                              : load_value_step<T>(values, place, last, last_count);
         FOVEAL_UNROLL
         for (int strip = 0; strip < kPack; ++strip) strips[part * kPack + strip] = loaded[strip];
       }

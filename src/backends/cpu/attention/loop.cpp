@@ -206,7 +206,8 @@ class Loop {
     products_.score(scratch_.operands.queries().from(group.rows.begin), count, span, scores,
                     prefetcher_);
     if (span.size() != keys.size() || !transform_.leaves(group, keys)) {
-      for (int64_t row = 0; row < count; ++row) transform_.apply(rows[row], tile, span, scores[row]);
+      for (int64_t row = 0; row < count; ++row)
+        transform_.apply(rows[row], tile, span, scores[row]);
     }
     const Softmax softmax = softmax_;  // a copy stays in registers across the stores
     for (int64_t row = 0; row < count; ++row) {
@@ -246,7 +247,8 @@ void attend(const AttentionRun& run, const Task& task, std::byte* memory, Worker
     DirectProducts direct(run.plan.heads);
     Loop(run, task, scratch, direct).run(worker);
   } else {
-    PackedProducts packed(run.plan.heads, rows <= kFewRows ? kFewRowsTileKeys : kMaxTileKeys, arena);
+    PackedProducts packed(run.plan.heads, rows <= kFewRows ? kFewRowsTileKeys : kMaxTileKeys,
+                          arena);
     Loop(run, task, scratch, packed).run(worker);
   }
 }

@@ -43,7 +43,8 @@ class Operands {
     const auto load_part = [&](const Rows& part, bool rotates, Element* elements) {
       const Row row = part.at(request.batch, head, request.first_query + query);
       if (row.contiguous() && !rotates) {
-        return with_storage(row.dtype, [&]<class T>(T) { to_elements<T>(row.data, part.size, elements); });
+        return with_storage(row.dtype,
+                            [&]<class T>(T) { to_elements<T>(row.data, part.size, elements); });
       }
       if (rotates) {
         rotator_.rotate(row, plan_.positions[token] + plan_.rotary.query_shifts[token], floats_);

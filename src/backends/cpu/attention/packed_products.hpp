@@ -58,7 +58,8 @@ class PackedProducts {
   }
 
  private:
-  void pack_keys(const TileRows& keys, Range span, int64_t first_step, Prefetcher& prefetcher) const {
+  void pack_keys(const TileRows& keys, Range span, int64_t first_step,
+                 Prefetcher& prefetcher) const {
     with_storage(keys.dtype, [&]<class T>(T) {
       Prefetcher ahead = prefetcher;
       for (int64_t place = span.begin; place < span.end; place += kLanes) {
@@ -98,15 +99,15 @@ class PackedProducts {
   }
 
   template <int kRowCount, int kStrips, bool kPrefetchEachStep>
-  static void multiply_tile(Matrix<Element> left, Matrix<Operand> right,
-                                              int64_t steps, Matrix<float> out, bool add,
-                                              Prefetcher& prefetcher) {
+  static void multiply_tile(Matrix<Element> left, Matrix<Operand> right, int64_t steps,
+                            Matrix<float> out, bool add, Prefetcher& prefetcher) {
     if constexpr (!kPrefetchEachStep) prefetcher.burst(steps);
     Prefetcher ahead = prefetcher;
-    const auto sums = multiply<kRowCount, kStrips>(left.data, left.stride, steps, [&](int64_t step) {
-      if constexpr (kPrefetchEachStep) ahead.step<1>();
-      return generate<kStrips>([&](int strip) { return right[strip][step]; });
-    });
+    const auto sums =
+        multiply<kRowCount, kStrips>(left.data, left.stride, steps, [&](int64_t step) {
+          if constexpr (kPrefetchEachStep) ahead.step<1>();
+          return generate<kStrips>([&](int strip) { return right[strip][step]; });
+        });
     if constexpr (kPrefetchEachStep) prefetcher = ahead;
     if (add) {
       store_sums(sums, out.data, out.stride, true);

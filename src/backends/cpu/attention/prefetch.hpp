@@ -32,7 +32,7 @@ struct Prefetcher {
   Extent left{};
   const Extent* following = nullptr;  // the list ends with an empty extent
   uintptr_t gap = kCacheLine;         // between prefetches: less repeats lines, to go slower
-  int64_t owed = 0;  // bytes, between bursts
+  int64_t owed = 0;                   // bytes, between bursts
 
   template <int kPairs>
   FOVEAL_INLINE void step() {
@@ -73,8 +73,9 @@ class PrefetchList {
     if (problem.v.data != problem.k.data) add(tile, problem.v, heads);
     extents_[count_] = {};
 
-    return {.following = extents_,
-.gap = static_cast<uintptr_t>(std::clamp<int64_t>(ceil_div(bytes_, pairs), 1, kCacheLine))};
+    return {
+        .following = extents_,
+        .gap = static_cast<uintptr_t>(std::clamp<int64_t>(ceil_div(bytes_, pairs), 1, kCacheLine))};
   }
 
  private:
@@ -93,7 +94,8 @@ class PrefetchList {
           bytes += (std::exchange(axis.count, 1) - 1) * axis.stride;
         }
       }
-      const auto first = reinterpret_cast<uintptr_t>(cache.address(run.page, heads.begin, run.slot));
+      const auto first =
+          reinterpret_cast<uintptr_t>(cache.address(run.page, heads.begin, run.slot));
       for (int64_t outer = 0; outer < axes[1].count; ++outer) {
         for (int64_t inner = 0; inner < axes[0].count; ++inner) {
           const uintptr_t begin = first + outer * axes[1].stride + inner * axes[0].stride;

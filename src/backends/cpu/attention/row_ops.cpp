@@ -53,7 +53,9 @@ class MaskSurvey {
   }
 
   MaskTile result() const {
-    const auto any = [](Int lanes) { return any_greater(lanes != 0 ? splat(1) : Float{}, Float{}); };
+    const auto any = [](Int lanes) {
+      return any_greater(lanes != 0 ? splat(1) : Float{}, Float{});
+    };
     return !any(kept_) ? MaskTile::kRemoved : any(changed_) ? MaskTile::kMixed : MaskTile::kZero;
   }
 

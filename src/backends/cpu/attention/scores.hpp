@@ -79,8 +79,10 @@ class ScoreTransform {
       }
       return true;
     };
-    while (!keys.empty() && removed(keys.begin)) keys.begin = round_up(keys.begin + 1, kMaskTileKeys);
-    while (!keys.empty() && removed(keys.end - 1)) keys.end = round_down(keys.end - 1, kMaskTileKeys);
+    while (!keys.empty() && removed(keys.begin))
+      keys.begin = round_up(keys.begin + 1, kMaskTileKeys);
+    while (!keys.empty() && removed(keys.end - 1))
+      keys.end = round_down(keys.end - 1, kMaskTileKeys);
     return keys;
   }
 

@@ -11,7 +11,9 @@ namespace {
 
 constexpr int64_t kPanelColumns = int64_t{kTileStrips} * kLanes;
 
-int64_t panel_elements(int64_t inputs) { return round_up(inputs, kOperandElements) * kPanelColumns; }
+int64_t panel_elements(int64_t inputs) {
+  return round_up(inputs, kOperandElements) * kPanelColumns;
+}
 
 /// An odd number of cache lines, so that the rows of a tile fall in different cache sets.
 int64_t left_row_bytes(int64_t inputs) {
@@ -76,12 +78,13 @@ void pack(std::span<const Projection> parts, PackedWeights& weights, int64_t pan
 
 void embed(const PackedWeights& table, int64_t token, float* out) {
   with_weight_storage(table.dtype, [&]<class T>(T) {
-    const T* column =
-        reinterpret_cast<const T*>(table.memory.data() + token / kPanelColumns * table.panel_bytes) +
-        token % kPanelColumns * kPack;
+    const T* column = reinterpret_cast<const T*>(table.memory.data() +
+                                                 token / kPanelColumns * table.panel_bytes) +
+                      token % kPanelColumns * kPack;
     for (int64_t input = 0; input < table.inputs; input += kLanes) {
-      const auto gathered = generate<kLanes>(
-          [&](int lane) { return column[(input + lane - lane % kPack) * kPanelColumns + lane % kPack]; });
+      const auto gathered = generate<kLanes>([&](int lane) {
+        return column[(input + lane - lane % kPack) * kPanelColumns + lane % kPack];
+      });
       store(out + input, load<T>(gathered.data()), table.inputs - input);
     }
   });
@@ -130,8 +133,9 @@ template <class T, int kRows>
         for (int64_t line = 0; line < kStepBytes; line += kCacheLine) {
           __builtin_prefetch(strips + kPrefetchDistance + line);
         }
-        return generate<kTileStrips>(
-            [&](int strip) { return load_operand<T>(strips + strip * (kStepBytes / kTileStrips)); });
+        return generate<kTileStrips>([&](int strip) {
+          return load_operand<T>(strips + strip * (kStepBytes / kTileStrips));
+        });
       });
   Float tile[kRows][kTileStrips];  // indexing the sums themselves would put them in memory
   store_sums(sums, reinterpret_cast<float*>(tile), kPanelColumns, false);

@@ -53,8 +53,10 @@ FOVEAL_INLINE auto generate(Make&& make) {
 template <class T, class... Count>
 FOVEAL_INLINE Operand load_operand(const void* source, Count... count) {
   if constexpr (std::is_same_v<T, Element>) {
-    if constexpr (sizeof...(count) == 0) return load_whole<Operand>(source);
-    else return load_prefix<Operand>(source, count * kSize<T>...);
+    if constexpr (sizeof...(count) == 0)
+      return load_whole<Operand>(source);
+    else
+      return load_prefix<Operand>(source, count * kSize<T>...);
   } else {
     std::array<Float, kPack> values;
     FOVEAL_UNROLL
@@ -75,40 +77,65 @@ void to_elements(const void* values, int64_t count, Element* elements) {
   }
 }
 
+template <int kValue>
+using Constant = std::integral_constant<int, kValue>;
+
 template <int kRows, int kStrips>
 using Sums = std::array<std::array<Float, kStrips>, kRows>;
 
-/// Unlike {}, this never becomes a memset that keeps the sums out of registers.
+/// Sums that stay in registers. GCC may leave an array in memory, and store it at every step, if
+/// a loop indexes it, even a loop that it unrolls.
 template <int kRows, int kStrips>
-FOVEAL_INLINE Sums<kRows, kStrips> zero_sums() {
-  Sums<kRows, kStrips> sums;
-  FOVEAL_UNROLL
-  for (int row = 0; row < kRows; ++row) {
-    FOVEAL_UNROLL
-    for (int strip = 0; strip < kStrips; ++strip) sums[row][strip] = Float{};
+class Accumulator {
+ public:
+  FOVEAL_INLINE Accumulator() {
+    for_each([&](auto row, auto strip)
+                 __attribute__((always_inline)) { sums_[row()][strip()] = Float{}; });
   }
-  return sums;
-}
+
+  /// sums[row][strip] += left(row) . right[strip]
+  template <class Left>
+  FOVEAL_INLINE void add(const Left& left, const std::array<Operand, kStrips>& right) {
+    Operand factor;
+    for_each([&](auto row, auto strip) __attribute__((always_inline)) {
+      if constexpr (strip() == 0) factor = left(row());
+      sums_[row()][strip()] = dot(sums_[row()][strip()], factor, right[strip()]);
+    });
+  }
+
+  FOVEAL_INLINE Sums<kRows, kStrips> sums() const {
+    Sums<kRows, kStrips> copy;
+    for_each([&](auto row, auto strip)
+                 __attribute__((always_inline)) { copy[row()][strip()] = sums_[row()][strip()]; });
+    return copy;
+  }
+
+ private:
+  template <class Visitor, int... kIndex>
+  FOVEAL_INLINE static void for_each(const Visitor& visit,
+                                     std::integer_sequence<int, kIndex...> /*indices*/) {
+    (visit(Constant<kIndex / kStrips>{}, Constant<kIndex % kStrips>{}), ...);
+  }
+  template <class Visitor>
+  FOVEAL_INLINE static void for_each(const Visitor& visit) {
+    for_each(visit, std::make_integer_sequence<int, kRows * kStrips>());
+  }
+
+  Float sums_[kRows][kStrips];
+};
 
 /// kRows rows of `left`, `stride` elements apart, times kStrips strips, over `steps` steps.
 /// load_step(step) gives that step of every strip.
 template <int kRows, int kStrips, class LoadStep>
 FOVEAL_INLINE Sums<kRows, kStrips> multiply(const Element* left, int64_t stride, int64_t steps,
                                             LoadStep&& load_step) {
-  auto sums = zero_sums<kRows, kStrips>();
+  Accumulator<kRows, kStrips> total;
   int64_t step = 0;
   do {
-    const std::array<Operand, kStrips> right = load_step(step);
-    FOVEAL_UNROLL
-    for (int row = 0; row < kRows; ++row) {
-      const Operand factor = splat(load_whole<float>(left + row * stride + step * kPack));
-      FOVEAL_UNROLL
-      for (int strip = 0; strip < kStrips; ++strip) {
-        sums[row][strip] = dot(sums[row][strip], factor, right[strip]);
-      }
-    }
+    total.add([&](int row) { return splat(load_whole<float>(left + row * stride + step * kPack)); },
+              load_step(step));
   } while (++step < steps);
-  return sums;
+  return total.sums();
 }
 
 /// Writes, or adds, a tile of sums to rows that are `stride` floats apart.
@@ -124,9 +151,6 @@ FOVEAL_INLINE void store_sums(const std::array<std::array<Float, kStrips>, kRows
     }
   }
 }
-
-template <int kValue>
-using Constant = std::integral_constant<int, kValue>;
 
 /// Calls visit(Constant<min(value, kMost)>), for a value of at least 1.
 template <int kMost, class Visitor>

@@ -13,10 +13,10 @@ inline constexpr int kTileStrips = 2;
 FOVEAL_INLINE Float fma(Float a, Float b, Float c) { return a * b + c; }
 FOVEAL_INLINE Float max(Float a, Float b) { return a > b ? a : b; }
 FOVEAL_INLINE Float min(Float a, Float b) { return a < b ? a : b; }
-FOVEAL_INLINE Float floor(Float x) { 
+FOVEAL_INLINE Float floor(Float x) {
   const Float nearest = (x + 0x1.8p23F) - 0x1.8p23F;  // for the small numbers that it is given
   return nearest > x ? nearest - 1 : nearest;
- }
+}
 FOVEAL_INLINE bool any_greater(Float a, Float b) {
   const Int greater = a > b;
   return (greater[0] | greater[1] | greater[2] | greater[3]) != 0;
@@ -32,7 +32,8 @@ FOVEAL_INLINE Float from_float16(Halves halves) {
   const auto subnormal = bit_cast<Int>(__builtin_convertvector(magnitude, Float) * 0x1p-24F);
   const Int finite = magnitude < 0x400 ? subnormal : normal;
   const Int special = (magnitude >= 0x7c00) & 0x7f800000;
-  return bit_cast<Float>(bit_cast<Words>(finite | special) | (bit_cast<Words>(bits & 0x8000) << 16));
+  return bit_cast<Float>(bit_cast<Words>(finite | special) |
+                         (bit_cast<Words>(bits & 0x8000) << 16));
 }
 FOVEAL_INLINE Halves to_float16(Float value) {
   return __builtin_convertvector(narrow_float<5, 10>(value, 65536), Halves);  // 65536 is infinity

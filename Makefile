@@ -1,0 +1,70 @@
+# Every target sets up what it needs, in .venv and build/.
+
+PYTHON ?= python3
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+
+NATIVE := $(shell find include src bindings cmake -type f) CMakeLists.txt
+FORMATTED = $(shell find include src bindings tests examples -name '*.[ch]' -o -name '*.[ch]pp')
+CXX_TEST_PACKAGES := libgtest-dev nlohmann-json3-dev
+STUB := python/foveal/_native.pyi
+
+.PHONY: run test test-cpp test-python test-sanitize test-arm test-wheel lint format bench
+
+run: .venv/installed
+	foveal run $(ARGS)
+
+test: test-cpp test-python
+
+test-cpp: .venv/group-build
+	tools/require $(CXX_TEST_PACKAGES)
+	$(call build_and_test,release)
+
+test-python: .venv/installed .venv/group-test
+	pytest $(ARGS)
+
+test-sanitize: .venv/group-build
+	tools/require $(CXX_TEST_PACKAGES) clang-19 libclang-rt-19-dev
+	$(call build_and_test,sanitize)
+
+test-arm: .venv/group-build
+	tools/require $(CXX_TEST_PACKAGES) g++-aarch64-linux-gnu qemu-user
+	$(call build_and_test,arm)
+
+test-wheel: .venv/group-build
+	tests/wheel.sh
+
+lint: .venv/installed .venv/group-test .venv/group-bench .venv/group-lint
+	tools/require $(CXX_TEST_PACKAGES)
+	clang-format --dry-run --Werror $(FORMATTED)
+	ruff format --check
+	ruff check
+	mypy
+	python -m nanobind.stubgen -q -m foveal._native -o build/_native.pyi && diff build/_native.pyi $(STUB)
+	cmake --preset release >/dev/null
+	tools/tidy.py
+
+format: .venv/installed .venv/group-lint
+	clang-format -i $(FORMATTED)
+	ruff format
+	python -m nanobind.stubgen -q -m foveal._native -o $(STUB)
+
+# make bench ARGS="prefill decode --ggml .../libggml-cpu.so --ik .../libggml.so"
+bench: .venv/installed .venv/group-bench
+	python -m bench.peers $(ARGS)
+
+define build_and_test
+cmake --preset $(1) && cmake --build --preset $(1) && ctest --preset $(1) --parallel 2
+endef
+
+.venv/bin/uv:
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet uv
+
+.venv/group-%: pyproject.toml | .venv/bin/uv
+	.venv/bin/uv pip install --quiet --python .venv/bin/python --group $*
+	touch $@
+
+.venv/installed: .venv/group-build $(NATIVE)
+	.venv/bin/uv pip install --python .venv/bin/python --no-build-isolation --editable . \
+	  --reinstall-package foveal -Cbuild-dir=build/python -Ccmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON
+	touch $@

@@ -1,0 +1,21 @@
+#!/bin/sh
+# Installs a build, then builds and runs the examples against it as an outside project would.
+set -eu
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+cmake --install "$1" --prefix "$work/prefix"
+cmake -S "$(dirname "$0")/../examples" -B "$work/build" -DCMAKE_PREFIX_PATH="$work/prefix"
+cmake --build "$work/build"
+test "$("$work/build/paged_decode_c")" = "2.00 5.50"
+test "$("$work/build/paged_decode_cpp")" = "2.00 5.50"
+"$work/build/generate" "$work/absent" 1 2>&1 | grep "config.json"
+
+[ "$(uname)" = Linux ] || exit 0
+for library in "$work"/prefix/lib*/libfoveal_*.so; do
+  symbols=$(nm --dynamic --defined-only "$library")
+  if echo "$symbols" | grep -v foveal; then
+    echo "$library exports these symbols, which are not foveal's"
+    exit 1
+  fi
+done

@@ -1,0 +1,44 @@
+#!/usr/bin/env python3
+"""Runs clang-tidy on all C and C++, in parallel. Needs build/release and build/python."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+FLAGS = ("-I", "-D", "-m", "-std", "-isystem", "/")
+
+
+def flags_by_file() -> dict[Path, list[str]]:
+    """A kernel is compiled for each instruction set; the last, and richest, is the one checked."""
+    found = {path: ["-std=c++20", f"-I{ROOT}/include"] for path in ROOT.glob("examples/*.cpp")}
+    found |= {path: [f"-I{ROOT}/include"] for path in ROOT.glob("examples/*.c")}
+    for build in ("python", "release"):
+        for entry in json.loads((ROOT / "build" / build / "compile_commands.json").read_text()):
+            path = Path(entry["file"]).resolve()
+            words = shlex.split(entry["command"])[1:-1]
+            if path.is_relative_to(ROOT) and ".venv" not in path.parts and path.exists():
+                found[path] = [
+                    word
+                    for word in words
+                    if word.startswith(FLAGS) and word != "-mtls-dialect=gnu2"
+                ]
+    return found
+
+
+def is_clean(path: Path, flags: list[str]) -> bool:
+    command = ["clang-tidy", "--quiet", str(path), "--", *flags]
+    result = subprocess.run(command, capture_output=True, text=True)
+    if result.returncode != 0:
+        print(result.stdout or result.stderr, flush=True)
+    return result.returncode == 0
+
+
+files = flags_by_file()
+with ThreadPoolExecutor(os.cpu_count()) as pool:
+    clean = list(pool.map(is_clean, files, files.values()))
+sys.exit(not all(clean))
