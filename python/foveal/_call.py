@@ -66,7 +66,8 @@ class Call:
             tiles,
             None if alibi_slopes is None else per_head("alibi_slopes", alibi_slopes),
             None if sinks is None else per_head("sinks", sinks),
-            *rope,
+            rope[0],
+            rope[1],
             number("k_scale", k_scale),
             number("v_scale", v_scale),
         )

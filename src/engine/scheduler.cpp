@@ -12,7 +12,7 @@ Sequence::Sequence(Generation generation, int64_t context, PagePool& pool)
       sampler(generation.sampling, tokens),
       pages(pool) {}
 
-int64_t Scheduler::submit(Generation generation) {
+int64_t Scheduler::submit(Generation&& generation) {
   sequences_.try_emplace(next_id_, std::move(generation), context_, pool_);
   return next_id_++;
 }

@@ -27,7 +27,7 @@ class Scheduler {
  public:
   Scheduler(int64_t pages, int64_t context) : pool_(pages), context_(context) {}
 
-  int64_t submit(Generation generation);
+  int64_t submit(Generation&& generation);
   void cancel(int64_t id) { sequences_.erase(id); }
 
   /// The next step. Nothing counts as done until commit(), so a step may be abandoned.

@@ -4,7 +4,7 @@ import contextlib
 import json
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from typer import Option
 
@@ -132,11 +132,11 @@ def _prompt_text(prompt: str | None, file: Path | None) -> str:
 
 def _settings(flags: dict[str, Any]) -> GenerationOptions:
     """The flags of a command that are options of the same name."""
-    settings: Any = {name: flags.get(name) for name in GenerationOptions.__annotations__}
+    settings = {name: flags.get(name) for name in GenerationOptions.__annotations__}
     settings["template_arguments"] = dict(
         map(_template_argument, flags["template_arguments"] or [])
     )
-    return GenerationOptions(settings)
+    return cast(GenerationOptions, settings)
 
 
 def _template_argument(text: str) -> tuple[str, Any]:

@@ -226,6 +226,24 @@ def test_cascade_equals_flat_attention(theirs, meaning):
     batch.check(wrapper.run(batch.q, batch.cache), causal=True, **meaning)
 
 
+@pytest.mark.parametrize("queries", [[1, 1], [2, 3]])
+def test_shared_prefix_wrappers(queries):
+    batch = Batch(queries, (4, 22))
+    k, v = torch.randn(2, 9, 2, 16).half()
+    if queries == [1, 1]:
+        wrapper = flashinfer.BatchDecodeWithSharedPrefixPagedKVCacheWrapper(WORKSPACE)
+        wrapper.begin_forward(*batch.table, *HEADS, PAGE)
+    else:
+        wrapper = flashinfer.BatchPrefillWithSharedPrefixPagedKVCacheWrapper(WORKSPACE)
+        wrapper.begin_forward(indptr(queries), *batch.table, *HEADS, PAGE)
+    batch.k, batch.v = (
+        torch.cat([shared, own[:4], shared, own[4:]])
+        for shared, own in ((k, batch.k), (v, batch.v))
+    )
+    batch.lengths = (13, 31)
+    batch.check(wrapper.forward(batch.q, k, v, batch.cache, causal=True), causal=True)
+
+
 def test_merges():
     v, s = torch.randn(5, 2, 6, 16), 9 * torch.randn(5, 2, 6)
     s[0] = -math.inf

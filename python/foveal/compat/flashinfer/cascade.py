@@ -1,6 +1,7 @@
 """Merging attention states, and attention over shared prefixes."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -8,6 +9,7 @@ from torch import Tensor
 import foveal
 from foveal.compat.flashinfer._conventions import LOG2_E, DType, PagedCache, Result, Variant
 from foveal.compat.flashinfer._wrapper import Wrapper, page_table
+from foveal.compat.flashinfer.prefill import single_prefill_with_kv_cache_return_lse
 
 
 def _merge(states: Iterable[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
@@ -98,6 +100,72 @@ class MultiLevelCascadeAttentionWrapper(Wrapper):
 
     begin_forward = plan
     forward = run
+
+
+class _SharedPrefixWrapper(Wrapper):
+    """One prefix, outside the paged cache, for every request."""
+
+    def __init__(self, float_workspace_buffer: Tensor, kv_layout: str = "NHD") -> None:
+        super().__init__(kv_layout, False)
+
+    def _begin(
+        self, qo_indptr: Tensor, table: foveal.PageTable, heads: tuple[int, int, int]
+    ) -> None:
+        variant = Variant(False, "NONE", -1, None, None, None, None)
+        self._plan(qo_indptr, table, (*heads, None), variant, torch.float32)
+
+    def forward(
+        self,
+        q: Tensor,
+        k_shared: Tensor,
+        v_shared: Tensor,
+        unique_kv_cache: PagedCache,
+        causal: bool = False,
+        use_fp16_qk_reduction: bool = False,
+        sm_scale: float | None = None,
+        rope_scale: float | None = None,
+        rope_theta: float | None = None,
+    ) -> Tensor:
+        variant = replace(self._planned(), causal=causal, sm_scale=sm_scale)
+        shared = single_prefill_with_kv_cache_return_lse(
+            q, k_shared, v_shared, o_dtype=torch.float32, kv_layout=self._layout, sm_scale=sm_scale
+        )
+        own = self._run_paged(q, unique_kv_cache, variant, return_lse=True)
+        return _merge([shared, own])[0].to(q.dtype)
+
+
+class BatchDecodeWithSharedPrefixPagedKVCacheWrapper(_SharedPrefixWrapper):
+    def begin_forward(
+        self,
+        unique_kv_indptr: Tensor,
+        unique_kv_indices: Tensor,
+        unique_kv_last_page_len: Tensor,
+        num_qo_heads: int,
+        num_kv_heads: int,
+        head_dim: int,
+        page_size: int,
+        data_type: DType = "float16",
+    ) -> None:
+        table = page_table(unique_kv_indptr, unique_kv_indices, unique_kv_last_page_len, page_size)
+        self._begin(
+            torch.arange(len(unique_kv_indptr)), table, (num_qo_heads, num_kv_heads, head_dim)
+        )
+
+
+class BatchPrefillWithSharedPrefixPagedKVCacheWrapper(_SharedPrefixWrapper):
+    def begin_forward(
+        self,
+        qo_indptr: Tensor,
+        paged_kv_indptr: Tensor,
+        paged_kv_indices: Tensor,
+        paged_kv_last_page_len: Tensor,
+        num_qo_heads: int,
+        num_kv_heads: int,
+        head_dim: int,
+        page_size: int,
+    ) -> None:
+        table = page_table(paged_kv_indptr, paged_kv_indices, paged_kv_last_page_len, page_size)
+        self._begin(qo_indptr, table, (num_qo_heads, num_kv_heads, head_dim))
 
 
 def _as_requests(rows: Tensor, innermost: Tensor) -> Tensor:

@@ -74,10 +74,11 @@ class BatchMLAPagedAttentionWrapper(Workspace):
         return_lse_base_on_e: bool = False,
         *,
         ckv_scale: float | None = None,
+        ckv_scale_arr: Tensor | None = None,
         kpe_scale: float | None = None,
         **rest: object,
     ) -> Result:
-        check_rest(kv_len=kv_len, page_table=page_table, **rest)
+        check_rest(kv_len=kv_len, page_table=page_table, ckv_scale_arr=ckv_scale_arr, **rest)
         if self._plan is None:
             raise ValueError("there is no plan to run; call plan() first")
         scale = product(ckv_scale)
@@ -103,6 +104,7 @@ def _pages_in_use(
     indptr: Tensor, indices: Tensor, lengths: Tensor, page_size: int
 ) -> foveal.PageTable:
     """A request may own more pages than its length fills."""
+    indptr = indptr[: len(lengths) + 1]  # a longer buffer is fine
     if len(indptr) != len(lengths) + 1:
         raise ValueError(
             f"kv_indptr has {len(indptr)} entries, but needs {len(lengths) + 1} for kv_len_arr"
