@@ -19,3 +19,11 @@ for library in "$work"/prefix/lib*/libfoveal_*.so; do
     exit 1
   fi
 done
+
+# An inline function that a kernel leaves outside its own namespace could be the copy that the linker
+# keeps, and then bring that kernel's instructions to processors that lack them.
+if find "$1/src" -name '*.o' \( -path '*_avx*' -o -path '*_bf16*' \) -exec nm -C --defined-only {} + |
+  grep ' W ' | grep -v 'cpu::\(avx\|neon\)'; then
+  echo "these functions must be inlined, or be in the kernel's namespace"
+  exit 1
+fi

@@ -99,14 +99,14 @@ class PassPlanner {
     return tasks;
   }
 
-  /// Cuts where it is cheapest: rows while many stay together, then keys, then heads, then rows.
+  /// Cuts where it is cheapest: keys, then rows while many stay together, then heads, then rows.
   void cut(const Task& task, int64_t pieces) {
     const int64_t chunks = split_kv_ ? pass_.requests[task.request].chunks(task.keys).size() : 1;
     const auto parts = [pieces](int64_t made, int64_t most) {
       return std::clamp<int64_t>(most, 1, ceil_div(pieces, made));
     };
-    int64_t row_parts = parts(1, task.rows.size() / tiling_.least_rows);
-    const int64_t key_parts = parts(row_parts, chunks);
+    const int64_t key_parts = parts(1, chunks);
+    int64_t row_parts = parts(key_parts, task.rows.size() / tiling_.least_rows);
     const int64_t head_parts = parts(row_parts * key_parts, task.heads.size());
     if (cost(task) * plan_.threads > total_cost_ / 2) {
       row_parts = parts(key_parts * head_parts, task.rows.size() / (tiling_.least_rows / 4));

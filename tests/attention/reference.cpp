@@ -21,11 +21,11 @@ void rotate(std::span<double> vector, int64_t position, const Rotary& rotary) {
   }
 }
 
-void rotate_all(Block& block, int64_t first_position, const Scenario& scenario) {
-  const int64_t size = scenario.heads.rope_size > 0 ? scenario.heads.rope_size : block.size;
+void rotate_all(Block& block, int64_t first_position, const Heads& heads, const Rotary& rotary) {
+  const int64_t size = heads.rope_size > 0 ? heads.rope_size : block.size;
   for (int64_t head = 0; head < block.heads; ++head) {
     for (int64_t token = 0; token < block.tokens; ++token) {
-      rotate(block.at(head, token).last(size), first_position + token, *scenario.options.rotary);
+      rotate(block.at(head, token).last(size), first_position + token, rotary);
     }
   }
 }
@@ -77,8 +77,8 @@ Outputs reference(const Scenario& scenario, const Sequence& sequence) {
   auto [q, k, v] = scenario.inputs(sequence);
   const int64_t offset = sequence.offset.value_or(sequence.keys - sequence.queries);
   if (options.rotary) {
-    rotate_all(q, offset + sequence.rotary_query_offset, scenario);
-    rotate_all(k, sequence.rotary_key_offset, scenario);
+    rotate_all(q, offset + sequence.rotary_query_offset, scenario.heads, *options.rotary);
+    rotate_all(k, sequence.rotary_key_offset, scenario.heads, *options.rotary);
   }
   const double scale = options.scale.value_or(1 / std::sqrt(q.size)) * scenario.k_scale;
   Outputs result{{q.heads, q.tokens, v.size}, {q.heads, q.tokens, 1}};

@@ -80,6 +80,7 @@ class Runner {
       plan.run(tensors_, {workspace});
     }
     std::vector<Outputs> results;
+    results.reserve(inputs_.size());
     for (size_t index = 0; index < inputs_.size(); ++index) {
       results.push_back({read(out, index), read(lse, index)});
     }
@@ -95,6 +96,7 @@ class Runner {
   template <class Field>
   Tensor each(const Field& field) {
     std::vector<int64_t> values;
+    values.reserve(inputs_.size());
     for (const Sequence& sequence : scenario_.sequences)
       values.push_back(std::invoke(field, sequence));
     return list(values);
@@ -142,6 +144,7 @@ class Runner {
       std::ranges::fill(places_, std::vector(places_[0]));
     }
     std::vector<int64_t> lengths;
+    lengths.reserve(count);
     for (const Sequence& sequence : scenario_.sequences) lengths.push_back(sequence.keys - shared);
     batch_.keys = place_keys(lengths);
     batch_.query_indptr = list(query_indptr_);

@@ -120,7 +120,8 @@ class PackedProducts {
                               int64_t strips, int64_t steps, Matrix<float> out, bool add,
                               Prefetcher& prefetcher) {
     with_constant<kRows>(rows, [&]<int kRowCount>(Constant<kRowCount>) {
-      for (int64_t strip = 0; strip < strips;) {
+      int64_t strip = 0;
+      while (strip < strips) {
         // Two tiles of middling width beat a full one and a single strip.
         const int64_t left_over = strips - strip;
         const int64_t wanted = left_over == kTileStrips + 1 ? ceil_div(left_over, 2) : left_over;

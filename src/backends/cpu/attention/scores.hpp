@@ -128,7 +128,7 @@ class ScoreTransform {
         alignas(Float) float values[kMaskTileKeys];
         read_row(row.mask.from(origin + begin), end - begin, values);
         for (int64_t place = begin; place < end; place += kLanes) {
-          const Float bias = mask_bias(load(values + place - begin), row.mask.dtype);
+          const Float bias = mask_bias(load(values + (place - begin)), row.mask.dtype);
           store(scores + place, bias == -kInfinity ? bias : load(scores + place) + bias);
         }
       }
