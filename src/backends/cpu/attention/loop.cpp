@@ -195,8 +195,14 @@ class Loop {
   }
 
   void attend_group(const RowGroup& group, Range keys, Matrix<float> states) {
-    const Tile& tile = *tile_;
-    const Range span = tile.span(keys);
+    const Range span = tile_->span(keys);
+    const bool plain = span.size() == keys.size() && transform_.leaves(group, keys);
+    if (!plain || !weigh_in_registers(group, span, states)) weigh(group, keys, plain, states);
+    products_.accumulate(scratch_.weights, group.rows.size(), span, states, prefetcher_);
+  }
+
+  void weigh(const RowGroup& group, Range keys, bool plain, Matrix<float> states) {
+    const Range span = tile_->span(keys);
     const int64_t count = group.rows.size();
     const std::span<const QueryRow> rows(scratch_.rows + group.rows.begin, count);
     const Matrix<float> scores = scratch_.scores;
@@ -205,15 +211,38 @@ class Loop {
     transform_.prefetch_masks(rows, keys);
     products_.score(scratch_.operands.queries().from(group.rows.begin), count, span, scores,
                     prefetcher_);
-    if (span.size() != keys.size() || !transform_.leaves(group, keys)) {
-      for (int64_t row = 0; row < count; ++row)
-        transform_.apply(rows[row], tile, span, scores[row]);
+    for (int64_t row = 0; row < count && !plain; ++row) {
+      transform_.apply(rows[row], *tile_, span, scores[row]);
     }
     const Softmax softmax = softmax_;  // a copy stays in registers across the stores
     for (int64_t row = 0; row < count; ++row) {
       softmax.weigh(scores[row], span, states[row], weights[row]);
     }
-    products_.accumulate(weights, count, span, states, prefetcher_);
+  }
+
+  /// The same bits as weigh() in the commonest case. Otherwise it changes no state, and says so.
+  [[gnu::noinline]] bool weigh_in_registers(const RowGroup& group, Range span,
+                                            Matrix<float> states) {
+    if constexpr (std::is_same_v<Products, PackedProducts>) {
+      if (!products_.can_visit_scores(group.rows.size(), span, prefetcher_)) return false;
+      const Softmax softmax = softmax_;
+      const Matrix<Element> weights = scratch_.weights;
+      for (int row = 0; row < Products::kRows; ++row) {
+        if (softmax.empty(states[row])) return false;
+      }
+      auto sums = generate<Products::kRows>([](int) { return Float{}; });
+      products_.visit_scores(
+          scratch_.operands.queries().from(group.rows.begin), span, prefetcher_,
+          [&](int row, int64_t place, const auto& scores) __attribute__((always_inline)) {
+            sums[row] = softmax.exponentiate(scores, softmax.reference(states[row]), sums[row],
+                                             weights[row] + place);
+          });
+      if (std::ranges::any_of(sums, Softmax::too_heavy)) return false;
+      for (int row = 0; row < Products::kRows; ++row) softmax.add(states[row], sums[row]);
+      return true;
+    } else {
+      return false;
+    }
   }
 
   const AttentionRun& run_;

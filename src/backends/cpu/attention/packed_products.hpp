@@ -42,12 +42,32 @@ class PackedProducts {
   void score(Matrix<Element> queries, int64_t rows, Range span, Matrix<float> scores,
              Prefetcher& prefetcher) const {
     // Long sums go in pieces, which keeps float32 within its bound for the largest heads.
-    constexpr int64_t kMostSteps = 128;
     const int64_t piece = ceil_div(key_steps_, ceil_div(key_steps_, kMostSteps));
     for (int64_t step = 0; step < key_steps_; step += piece) {
       multiply_strips(queries.from(0, step * kPack), rows, keys_.from(span.begin / kLanes, step),
                       span.size() / kLanes, std::min(piece, key_steps_ - step),
                       scores.from(0, span.begin), step > 0, prefetcher);
+    }
+  }
+
+  bool can_visit_scores(int64_t rows, Range span, const Prefetcher& prefetcher) const {
+    return rows == kRows && span.size() % kPanelKeys == 0 && key_steps_ <= kMostSteps &&
+           prefetcher.sparse();
+  }
+
+  /// Calls visit(row, place, vectors) with the same scores as score() stores.
+  template <class Visitor>
+  FOVEAL_INLINE void visit_scores(Matrix<Element> queries, Range span, Prefetcher& prefetcher,
+                                  const Visitor& visit) const {
+    for (int64_t place = span.begin; place < span.end; place += kPanelKeys) {
+      const Matrix<Operand> right = keys_.from(place / kLanes);
+      prefetcher.burst(key_steps_);
+      const auto sums =
+          multiply<kRows, kTileStrips>(queries.data, queries.stride, key_steps_, [&](int64_t step) {
+            return generate<kTileStrips>([&](int strip) { return right[strip][step]; });
+          });
+      FOVEAL_UNROLL
+      for (int row = 0; row < kRows; ++row) visit(row, place, sums[row]);
     }
   }
 
@@ -58,6 +78,9 @@ class PackedProducts {
   }
 
  private:
+  static constexpr int64_t kMostSteps = 128;
+  static constexpr int64_t kPanelKeys = int64_t{kTileStrips} * kLanes;
+
   void pack_keys(const TileRows& keys, Range span, int64_t first_step,
                  Prefetcher& prefetcher) const {
     with_storage(keys.dtype, [&]<class T>(T) {

@@ -49,7 +49,7 @@ struct Prefetcher {
   }
 
   /// Are lines due so seldom that a whole inner loop can ask for its few beforehand?
-  bool sparse() const { return gap <= 4; }
+  bool sparse() const { return gap <= 4 || (following->end == 0 && left.begin >= left.end); }
 
   /// Does the work of so many steps, asking for each line once.
   FOVEAL_INLINE void burst(int64_t steps) {

@@ -35,11 +35,38 @@ class Softmax {
   FOVEAL_INLINE void weigh(const float* scores, Range span, float* state, Element* weights) const {
     if (empty(state)) state[reference_] = largest(scores, span, state[reference_]);
     Float sum = exponentiate(scores, span, state[reference_], weights);
-    if (any_greater(sum, splat(kHeaviest))) [[unlikely]] {
+    if (too_heavy(sum)) [[unlikely]] {
       raise(state, largest(scores, span, state[reference_]));
       sum = exponentiate(scores, span, state[reference_], weights);
     }
+    add(state, sum);
+  }
+
+  // The steps of weigh(), for scores that never leave the registers.
+
+  FOVEAL_INLINE bool empty(const float* state) const {
+    return !any_greater(load(state + sum_), Float{});
+  }
+  FOVEAL_INLINE float reference(const float* state) const { return state[reference_]; }
+  FOVEAL_INLINE static bool too_heavy(Float sum) { return any_greater(sum, splat(kHeaviest)); }
+  FOVEAL_INLINE void add(float* state, Float sum) const {
     store(state + sum_, load(state + sum_) + sum);
+  }
+
+  /// Stores the weights, and adds them to `sum` as they were rounded, which cancels most of their
+  /// rounding.
+  template <size_t kCount>
+  FOVEAL_INLINE Float exponentiate(const std::array<Float, kCount>& scores, float reference,
+                                   Float sum, Element* weights) const {
+    const Operand ones = to_operand(generate<kPack>([](int) { return splat(1); }));
+    FOVEAL_UNROLL
+    for (size_t first = 0; first < kCount; first += kPack) {
+      const Operand weight = to_operand(generate<kPack>(
+          [&](int part) { return exp2<kCoarse>((scores[first + part] - reference) * rate_); }));
+      store(weights + first * kLanes, weight);
+      sum = dot(sum, weight, ones);
+    }
+    return sum;
   }
 
   /// Makes `state` cover the keys of `other` too. Merging an empty state changes no bit.
@@ -82,10 +109,6 @@ class Softmax {
   static constexpr float kHeaviest = 1024;  // of a lane's sum over one tile
   static constexpr bool kCoarse = std::is_same_v<Element, Bfloat16>;
 
-  FOVEAL_INLINE bool empty(const float* state) const {
-    return !any_greater(load(state + sum_), Float{});
-  }
-
   FOVEAL_INLINE static float largest(const float* scores, Range span, float least) {
     Float even = splat(least);
     Float odd = even;
@@ -96,18 +119,13 @@ class Softmax {
     return max_lanes(max(even, odd));
   }
 
-  /// Summing the weights as they were rounded cancels most of their rounding.
   FOVEAL_INLINE Float exponentiate(const float* scores, Range span, float reference,
                                    Element* weights) const {
-    const Operand ones = to_operand(generate<kPack>([](int) { return splat(1); }));
-    const float rate = rate_;
     Float sum{};
     for (int64_t place = span.begin; place < span.end; place += kOperandElements) {
-      const Operand weight = to_operand(generate<kPack>([&](int part) {
-        return exp2<kCoarse>((load(scores + place + part * kLanes) - reference) * rate);
-      }));
-      store(weights + place, weight);
-      sum = dot(sum, weight, ones);
+      const auto some =
+          generate<kPack>([&](int part) { return load(scores + place + part * kLanes); });
+      sum = exponentiate(some, reference, sum, weights + place);
     }
     return sum;
   }
