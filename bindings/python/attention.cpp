@@ -57,22 +57,18 @@ void bind_structs(nb::module_& module) {
           "theta"_a, "scale"_a, "interleaved"_a, "query_offset"_a.none(), "key_offset"_a.none());
 
   nb::class_<Tensors>(module, "Tensors")
-      .def(
-          "__init__",
-          [](Tensors* self, const View& q, const View& k, const View& v, const View& out,
-             Optional lse, Optional mask, Optional mask_tiles, Optional alibi_slopes,
-             Optional sinks, Optional q_rope, Optional k_rope, double k_scale, double v_scale) {
-            Tensors& held = *new (self) Tensors();
-            held.arrays.reserve(8);
-            held.value = {
-                held.hold(q),     held.hold(k),      held.hold(v),          held.hold(out),
-                held.hold(lse),   held.hold(mask),   held.hold(mask_tiles), held.hold(alibi_slopes),
-                held.hold(sinks), held.hold(q_rope), held.hold(k_rope),     k_scale,
-                v_scale};
-          },
-          "q"_a, "k"_a, "v"_a, "out"_a, "lse"_a.none(), "mask"_a.none(), "mask_tiles"_a.none(),
-          "alibi_slopes"_a.none(), "sinks"_a.none(), "q_rope"_a.none(), "k_rope"_a.none(),
-          "k_scale"_a, "v_scale"_a);
+      .def("__init__", [](Tensors* self, const View& q, const View& k, const View& v,
+                          const View& out, Optional lse, Optional mask, Optional mask_tiles,
+                          Optional alibi_slopes, Optional sinks, Optional q_rope, Optional k_rope,
+                          double k_scale, double v_scale) {
+        Tensors& held = *new (self) Tensors();
+        held.arrays.reserve(8);
+        held.value = {
+            held.hold(q),     held.hold(k),      held.hold(v),          held.hold(out),
+            held.hold(lse),   held.hold(mask),   held.hold(mask_tiles), held.hold(alibi_slopes),
+            held.hold(sinks), held.hold(q_rope), held.hold(k_rope),     k_scale,
+            v_scale};
+      });
 
   nb::class_<Held<Keys>>(module, "Keys")
       .def_static("ragged",

@@ -82,14 +82,27 @@ nb::ndarray<Framework...> as_array(const Tensor& tensor, nb::handle owner,
   return {tensor.data, static_cast<size_t>(tensor.rank), shape.data(), owner, nullptr, dtype};
 }
 
-View empty(const std::vector<int64_t>& shape, std::string_view dtype) {
+View allocate(std::span<const int64_t> shape, DType dtype) {
   static constexpr std::align_val_t kAlignment{64};
-  Tensor tensor(nullptr, dtype_named("out_dtype", dtype), shape);
+  Tensor tensor(nullptr, dtype, shape);
   if (count_elements(tensor) > INT64_MAX / 8) throw std::bad_alloc();
   tensor.data = operator new(count_elements(tensor) * size_of(tensor.dtype), kAlignment);
   const nb::capsule owner(tensor.data,
                           [](void* data) noexcept { operator delete(data, kAlignment); });
   return {tensor, as_array<nb::ro>(tensor, owner, describe(tensor.dtype))};
+}
+
+View empty(const std::vector<int64_t>& shape, std::string_view dtype) {
+  return allocate(shape, dtype_named("out_dtype", dtype));
+}
+
+/// Shaped like q, with the features of v.
+View empty_output(const View& q, const View& v, std::optional<std::string_view> dtype) {
+  Tensor like = q.tensor;
+  if (like.rank > 0 && v.tensor.rank > 0)
+    like.shape[like.rank - 1] = shape_of(v.tensor).sizes.back();
+  if (is_float8(like.dtype)) like.dtype = DType::kBfloat16;
+  return allocate(shape_of(like).sizes, dtype ? dtype_named("out_dtype", *dtype) : like.dtype);
 }
 
 }  // namespace
@@ -130,6 +143,7 @@ void bind_view(nb::module_& module) {
       });
   module.def("view", view, "source"_a.none(), "name"_a, "writable"_a, "dtype"_a = nb::none());
   module.def("empty", empty, "shape"_a, "dtype"_a);
+  module.def("empty_output", empty_output);
 }
 
 }  // namespace foveal::python

@@ -41,10 +41,9 @@ class Call:
         out_dtype: object = None,
     ) -> None:
         queries = view("q", q)
-        rows = queries.shape[:-1]
         dtype = None if out_dtype is None else dtype_name(out_dtype)
         if out is None:
-            result = _native.empty(rows + v.shape[-1:], dtype or default_dtype(queries.dtype))
+            result = _native.empty_output(queries, v, dtype)
         else:
             result = view("out", out, True)
             if dtype not in (None, result.dtype):
@@ -55,7 +54,7 @@ class Call:
         self._like = q
         self._out = out
         self._result = result
-        self._lse = _native.empty(rows, "float32") if return_lse else None
+        self._lse = _native.empty(queries.shape[:-1], "float32") if return_lse else None
         self.tensors = _native.Tensors(
             queries,
             k,
@@ -75,7 +74,3 @@ class Call:
     def results(self) -> Any:
         out = export(self._result, self._like) if self._out is None else self._out
         return out if self._lse is None else (out, export(self._lse, self._like))
-
-
-def default_dtype(of_queries: str) -> str:
-    return "bfloat16" if of_queries.startswith("float8") else of_queries

@@ -7,12 +7,12 @@ from torch import Tensor
 
 import foveal
 from foveal._arrays import dtype_name
-from foveal._call import default_dtype
 from foveal.compat.flashinfer._conventions import DType, Variant, check_layout
 
 
 def output_dtype(q: Tensor, wanted: DType) -> torch.dtype:
-    dtype: torch.dtype = getattr(torch, dtype_name(wanted or default_dtype(dtype_name(q.dtype))))
+    default = torch.bfloat16 if q.dtype.itemsize == 1 else q.dtype
+    dtype: torch.dtype = getattr(torch, dtype_name(wanted or default))
     return dtype
 
 

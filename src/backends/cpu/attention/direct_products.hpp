@@ -11,17 +11,15 @@ namespace foveal::cpu::FOVEAL_NAMESPACE {
 class DirectProducts {
  public:
   static constexpr int kRows = kTileStrips == 4 ? 4 : 2;
-  static constexpr int64_t kMostRows = 8;  // in a request
+  static constexpr int64_t kMostRows = kPack == 1 ? 24 : 8;  // in a request; float32 packs slower
 
   explicit DirectProducts(const Heads& heads) : heads_(heads) {}
 
   static int64_t tile_keys() { return kFewRowsTileKeys; }
 
-  /// How many pairs of prefetches a whole tile issues, for so many groups of rows.
-  int64_t prefetches(int64_t groups) const {
-    const int64_t key_loads = ceil_div(heads_.head_size + heads_.rope_size, kOperandElements);
-    const int64_t value_loads = ceil_div(heads_.value_size, kOperandElements);
-    return groups * tile_keys() * (2 * key_loads + prefetches_for(4) * value_loads) / 4;
+  /// How many steps of the prefetcher a whole tile takes: one for each element that is read.
+  int64_t steps(int64_t groups) const {
+    return groups * tile_keys() * (heads_.head_size + heads_.rope_size + heads_.value_size);
   }
 
   void prepare(const Operands& operands, Range /*span*/, Prefetcher& /*prefetcher*/) {
@@ -47,35 +45,58 @@ class DirectProducts {
     const TileRows& values = operands_->values;
     with_storage(values.dtype, [&]<class T>(T) {
       with_constant<kRows>(rows, [&]<int kRowCount>(Constant<kRowCount>) {
-        for (int64_t column = 0; column < values.size; column += 4 * kLanes) {
-          const int64_t loads = ceil_div(values.size - column, kOperandElements);
-          with_constant<4 / kPack>(loads, [&]<int kLoads>(Constant<kLoads>) {
-            add_values<T, kRowCount, kLoads>(weights, values, span, column, states, prefetcher);
-          });
+        constexpr int kLoad = kLoadElements<T>;
+        const int64_t whole = round_down(values.size, kLoad);
+        for (int64_t column = 0; column < whole; column += 4 * kLanes) {
+          with_constant<4 * kLanes / kLoad>(
+              (whole - column) / kLoad, [&]<int kLoads>(Constant<kLoads>) {
+                add_values<T, kRowCount, kLoads>(weights, values, span, column, states, prefetcher);
+              });
+        }
+        if (whole < values.size) {
+          add_values<T, kRowCount, 1>(weights, values, span, whole, states, prefetcher,
+                                      values.size - whole);
         }
       });
     });
   }
 
  private:
-  static constexpr int prefetches_for(int operands) { return ceil_div(operands * kLanes, 32); }
-
-  /// Two keys at once, rather than more, keeps the reads nearly in the order of memory.
+  /// Queries as [step][row], their features in the order in which keys of type T load.
   template <class T, int kRowCount>
-  FOVEAL_INLINE static Sums<kRowCount, 2> dot_pair(Matrix<Element> queries,
+  FOVEAL_INLINE static void arrange(Matrix<Element> queries, int64_t size, Operand* arranged) {
+    for (int64_t column = 0; column < size; column += kLoadElements<T>) {
+      for (int row = 0; row < kRowCount; ++row) {
+        auto parts = generate<kLoadOperands<T>>([&](int part) {
+          const int64_t first = column + int64_t{part} * kOperandElements;
+          return load_operand<Element>(queries[row] + first, size - first);
+        });
+        if constexpr (kUnzips<T>) parts = unzip(parts[0], parts[1]);
+        for (int part = 0; part < kLoadOperands<T>; ++part)
+          arranged[part * kRowCount + row] = parts[part];
+      }
+      arranged += kLoadOperands<T> * kRowCount;
+    }
+  }
+
+  template <class T, int kRowCount>
+  FOVEAL_INLINE static Sums<kRowCount, 4> dot_four(const Operand* queries,
                                                    const std::byte* const* keys, int64_t size,
                                                    Prefetcher& ahead) {
-    const std::array rows{keys[0], keys[1]};
-    Accumulator<kRowCount, 2> total;
+    const auto rows = generate<4>([&](int key) { return keys[key]; });
+    Accumulator<kRowCount, 4> total;
     const auto add_columns = [&](int64_t column, auto... count) __attribute__((always_inline)) {
-      ahead.step<1>();
-      const auto pair = generate<2>(
-          [&](int key) { return load_operand<T>(rows[key] + column * kSize<T>, count...); });
-      total.add([&](int row) { return load_operand<Element>(queries[row] + column, count...); },
-                pair);
+      ahead.step(4 * kLoadElements<T>);
+      const auto loaded = generate<4>(
+          [&](int key) { return load_operands<T>(rows[key] + column * kSize<T>, count...); });
+      FOVEAL_UNROLL
+      for (int part = 0; part < kLoadOperands<T>; ++part, queries += kRowCount) {
+        total.add([&](int row) { return queries[row]; },
+                  generate<4>([&](int key) { return loaded[key][part]; }));
+      }
     };
     int64_t column = 0;
-    for (; column + kOperandElements <= size; column += kOperandElements) add_columns(column);
+    for (; column + kLoadElements<T> <= size; column += kLoadElements<T>) add_columns(column);
     if (column < size) add_columns(column, size - column);
     return total.sums();
   }
@@ -87,20 +108,13 @@ class DirectProducts {
                                            Prefetcher& prefetcher) {
     Prefetcher ahead = prefetcher;
     const int64_t size = keys.size;
+    Operand arranged[kRowCount * kMaxHeadSize / kOperandElements];
+    arrange<T, kRowCount>(queries, size, arranged);
     for (int64_t place = span.begin; place < span.end; place += kLanes) {
       Sums<kRowCount, kBlocks> fours;
       for (int block = 0; block < kBlocks; ++block) {
-        Sums<kRowCount, 4> sums;
-        FOVEAL_UNROLL
-        for (int key = 0; key < 4; key += 2) {
-          const auto pair =
-              dot_pair<T, kRowCount>(queries, &keys.rows[place + 4 * block + key], size, ahead);
-          FOVEAL_UNROLL
-          for (int row = 0; row < kRowCount; ++row) {
-            sums[row][key] = pair[row][0];
-            sums[row][key + 1] = pair[row][1];
-          }
-        }
+        const auto sums =
+            dot_four<T, kRowCount>(arranged, &keys.rows[place + 4 * block], size, ahead);
         FOVEAL_UNROLL
         for (int row = 0; row < kRowCount; ++row) fours[row][block] = sum_within_blocks(sums[row]);
       }
@@ -111,32 +125,34 @@ class DirectProducts {
     prefetcher = ahead;
   }
 
-  template <class T, int kRowCount, int kLoads>
+  /// Over the columns of kLoads loads or, given a count, of part of one.
+  template <class T, int kRowCount, int kLoads, class... Count>
   [[gnu::noinline]] static void add_values(Matrix<Element> weights, const TileRows& values,
                                            Range span, int64_t column, Matrix<float> states,
-                                           Prefetcher& prefetcher) {
-    constexpr int kStrips = kLoads * kPack;
+                                           Prefetcher& prefetcher, Count... count) {
+    constexpr int kLoadStrips = kLoadElements<T> / kLanes;
+    constexpr int kStrips = kLoads * kLoadStrips;
     Prefetcher ahead = prefetcher;
-    const int64_t last = column + (kLoads - 1) * kOperandElements;
-    const int64_t last_count = values.size - last;
     const auto load_step = [&](int64_t step) __attribute__((always_inline)) {
-      ahead.step<prefetches_for(kStrips)>();
-      const int64_t place = span.begin + step * kPack;
-      std::array<Operand, kStrips> strips;
-      FOVEAL_UNROLL
-      for (int part = 0; part < kLoads; ++part) {
-        const auto loaded =
-            part + 1 < kLoads ? load_value_step<T>(values, place, column + part * kOperandElements)
-                              : load_value_step<T>(values, place, last, last_count);
-        FOVEAL_UNROLL
-        for (int strip = 0; strip < kPack; ++strip) strips[part * kPack + strip] = loaded[strip];
-      }
-      return strips;
+      ahead.step(kPack * kStrips * kLanes);
+      const auto loaded = generate<kLoads>([&](int part) {
+        return load_value_step<T>(values, span.begin + step * kPack,
+                                  column + part * kLoadElements<T>, count...);
+      });
+      return generate<kStrips>(
+          [&](int strip) { return loaded[strip / kLoadStrips][strip % kLoadStrips]; });
     };
     const auto sums = multiply<kRowCount, kStrips>(weights.data + span.begin, weights.stride,
                                                    span.size() / kPack, load_step);
     prefetcher = ahead;
-    store_sums(sums, states.data + column, states.stride, true);
+    const auto in_order = generate<kRowCount>([&](int row) {
+      return generate<kStrips>([&](int strip) {
+        if constexpr (kUnzips<T>)
+          return zip(sums[row][strip & ~1], sums[row][strip | 1])[strip & 1];
+        return sums[row][strip];
+      });
+    });
+    store_sums(in_order, states.data + column, states.stride, true);
   }
 
   const Heads& heads_;

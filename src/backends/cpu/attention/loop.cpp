@@ -92,10 +92,10 @@ class Loop {
     });
     form_groups();
     find_tile(task_.keys.begin);
-    prefetcher_ = scratch_.prefetch_list.start(*next_, problem, task_.heads, 4 * states.size());
+    prefetcher_ = scratch_.prefetch_list.start(*next_, problem, task_.heads, states.size());
     for_each_state(run_.plan, task_, states, [&](int64_t index, int64_t query, int64_t head) {
       prefetch(problem.q, query, head);
-      prefetcher_.step<4>();
+      prefetcher_.step();
       scratch_.operands.load_query(problem, request_, query, head, index);
     });
     if (task_.split()) return leave_chunks(worker);
@@ -162,8 +162,8 @@ class Loop {
       if (next_->origin() % kKeysBetweenPolls == 0 && worker.interrupted()) return;
       std::swap(tile_, next_);
       find_tile(tile_->keys().end);
-      prefetcher_ = scratch_.prefetch_list.start(
-          *next_, run_.problem, task_.heads, products_.prefetches(groups_) * task_.heads.size());
+      prefetcher_ = scratch_.prefetch_list.start(*next_, run_.problem, task_.heads,
+                                                 products_.steps(groups_) * task_.heads.size());
       for (int64_t head = 0; head < task_.heads.size(); ++head) {
         attend_tile(head, {states, softmax_.stride()});
       }
@@ -260,6 +260,15 @@ class Loop {
   Prefetcher prefetcher_;
 };
 
+/// A packed tile leaves most of the core's cache to the rows.
+int64_t packed_tile_keys(const Plan& plan, int64_t rows) {
+  constexpr uint64_t kTileBytes = 300 << 10;
+  if (rows <= kFewRows) return kFewRowsTileKeys;
+  const int64_t key_bytes = (plan.key_size() + plan.heads.value_size) * kSize<Element>;
+  const auto keys = static_cast<int64_t>(std::bit_floor(kTileBytes / key_bytes));
+  return std::clamp(keys, kFewRowsTileKeys, kMaxTileKeys);
+}
+
 int64_t scratch_bytes(const Plan& plan) {
   Arena arena;
   const Scratch scratch(plan, arena);
@@ -276,8 +285,7 @@ void attend(const AttentionRun& run, const Task& task, std::byte* memory, Worker
     DirectProducts direct(run.plan.heads);
     Loop(run, task, scratch, direct).run(worker);
   } else {
-    PackedProducts packed(run.plan.heads, rows <= kFewRows ? kFewRowsTileKeys : kMaxTileKeys,
-                          arena);
+    PackedProducts packed(run.plan.heads, packed_tile_keys(run.plan, rows), arena);
     Loop(run, task, scratch, packed).run(worker);
   }
 }

@@ -103,16 +103,17 @@ class Operands {
   Matrix<float> key_copies_, rope_copies_, value_copies_;
 };
 
-/// One step of kPack strips of values: `column` onwards of the kPack keys from `place`.
+/// One step of the strips that one load covers: `column` onwards of the kPack keys from `place`.
 template <class T, class... Count>
-FOVEAL_INLINE std::array<Operand, kPack> load_value_step(const TileRows& values, int64_t place,
-                                                         int64_t column, Count... count) {
-  std::array<Operand, kPack> rows;
-  FOVEAL_UNROLL
-  for (int key = 0; key < kPack; ++key) {
-    rows[key] = load_operand<T>(values.rows[place + key] + column * kSize<T>, count...);
+FOVEAL_INLINE auto load_value_step(const TileRows& values, int64_t place, int64_t column,
+                                   Count... count) {
+  const auto address = [&](int key) { return values.rows[place + key] + column * kSize<T>; };
+  if constexpr (kPack == 1) {
+    return load_operands<T>(address(0), count...);
+  } else {
+    return interleave(
+        generate<kPack>([&](int key) { return load_operand<T>(address(key), count...); }));
   }
-  return interleave(rows);
 }
 
 }  // namespace foveal::cpu::FOVEAL_NAMESPACE

@@ -17,7 +17,7 @@ class PackedProducts {
         key_steps_(key_steps(heads)),
         value_strips_(ceil_div(heads.value_size, kLanes)),
         // Odd strides keep the strips of one register tile in different cache sets.
-        keys_{nullptr, (key_steps_ + kLanes) | 1},
+        keys_{nullptr, (key_steps_ + 2 * kLanes) | 1},
         values_{nullptr, tile_keys / kPack + 1} {
     keys_.data = arena.take<Operand>(tile_keys / kLanes * keys_.stride);
     values_.data = arena.take<Operand>(round_up(value_strips_, kPack) * values_.stride);
@@ -25,8 +25,8 @@ class PackedProducts {
 
   int64_t tile_keys() const { return tile_keys_; }
 
-  /// How many pairs of prefetches a whole tile issues, for so many groups of rows.
-  int64_t prefetches(int64_t groups) const {
+  /// How many steps of the prefetcher a whole tile takes, for so many groups of rows.
+  int64_t steps(int64_t groups) const {
     const int64_t loads = tile_keys_ / kLanes * key_steps_ + tile_keys_ / kPack * value_strips_;
     return loads / 4 + groups * loads / kTileStrips;
   }
@@ -87,15 +87,24 @@ class PackedProducts {
       Prefetcher ahead = prefetcher;
       for (int64_t place = span.begin; place < span.end; place += kLanes) {
         Operand* strip = keys_[place / kLanes] + first_step;
-        for (int64_t column = 0; column < keys.size; column += kOperandElements, strip += kLanes) {
+        for (int64_t column = 0; column < keys.size; column += kLoadElements<T>) {
           const int64_t left = keys.size - column;
           auto square = generate<kLanes>([&](int key) {
-            return load_operand<T>(keys.rows[place + key] + column * kSize<T>, left);
+            const std::byte* source = keys.rows[place + key] + column * kSize<T>;
+            // Pairs that are yet to be widened take half the shuffles.
+            if constexpr (kUnzips<T>) return load_prefix<Operand>(source, left * kSize<T>);
+            return load_operand<T>(source, left);
           });
-          ahead.step<kLanes / 4>();
+          ahead.step(kLanes / 4 * kLoadOperands<T>);
           transpose(square);
           FOVEAL_UNROLL
-          for (int step = 0; step < kLanes; ++step) strip[step] = square[step];
+          for (const Operand step : square) {
+            if constexpr (kUnzips<T>) {
+              for (const Operand part : widen_even_and_odd(bit_cast<Words>(step))) *strip++ = part;
+            } else {
+              *strip++ = step;
+            }
+          }
         }
       }
       prefetcher = ahead;
@@ -109,8 +118,10 @@ class PackedProducts {
       Prefetcher ahead = prefetcher;
       for (int64_t place = span.begin; place < span.end; place += kPack) {
         for (int64_t column = 0; column < size; column += kOperandElements) {
-          if (column / kOperandElements % (4 / kPack) == 0) ahead.step<1>();
-          const auto step = load_value_step<T>(values, place, column, size - column);
+          if (column / kOperandElements % (4 / kPack) == 0) ahead.step();
+          const auto step = interleave(generate<kPack>([&](int key) {
+            return load_operand<T>(values.rows[place + key] + column * kSize<T>, size - column);
+          }));
           FOVEAL_UNROLL
           for (int strip = 0; strip < kPack; ++strip) {
             strips[column / kLanes + strip][place / kPack] = step[strip];
@@ -128,7 +139,7 @@ class PackedProducts {
     Prefetcher ahead = prefetcher;
     const auto sums =
         multiply<kRowCount, kStrips>(left.data, left.stride, steps, [&](int64_t step) {
-          if constexpr (kPrefetchEachStep) ahead.step<1>();
+          if constexpr (kPrefetchEachStep) ahead.step();
           return generate<kStrips>([&](int strip) { return right[strip][step]; });
         });
     if constexpr (kPrefetchEachStep) prefetcher = ahead;

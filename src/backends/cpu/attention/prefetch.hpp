@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "backends/cpu/arena.hpp"
+#include "backends/cpu/attention/kernels.hpp"
 #include "backends/cpu/attention/tile.hpp"
 
 namespace foveal::cpu::FOVEAL_NAMESPACE {
@@ -18,67 +19,107 @@ inline void prefetch_row(const Rows& rows, int64_t batch, int64_t head, int64_t 
   }
 }
 
-/// The first half of a run of memory, and how far on the second is: two streams keep more reads in
-/// flight than one. Keys and values would be a poor pair, since large arrays are often a distance
-/// apart that collides in Zen's first-level cache.
-struct Extent {
-  uintptr_t begin;
-  uintptr_t end;
-  uintptr_t twin;
+/// One stream keeps too few reads in flight: hardware reads only a little way ahead of each.
+inline constexpr int kStreams = 8;
+
+/// Runs of memory of one length, which are fetched side by side.
+struct Stripe {
+  std::array<uintptr_t, kStreams> ends;
+  int64_t bytes;  // 0 ends a list
 };
 
-/// Walks a list of extents. Small enough for inner loops to hold a copy in registers.
-struct Prefetcher {
-  Extent left{};
-  const Extent* following = nullptr;  // the list ends with an empty extent
-  uintptr_t gap = kCacheLine;         // between prefetches: less repeats lines, to go slower
-  int64_t owed = 0;                   // bytes, between bursts
+/// Walks a list of stripes. Small enough for inner loops to hold a copy in registers.
+class Prefetcher {
+ public:
+  Prefetcher() = default;
+  /// Spreads `lines` of each stream over about `steps`.
+  Prefetcher(const Stripe* stripes, int64_t lines, int64_t steps)
+      : stripe_(stripes), offset_(-stripes->bytes), rate_(ceil_div(lines * kDue, steps)) {}
 
-  template <int kPairs>
-  FOVEAL_INLINE void step() {
-    if (left.begin >= left.end) {
-      if (following->end == 0) return;
-      left = *following++;
-    }
-    FOVEAL_UNROLL
-    for (int pair = 0; pair < kPairs; ++pair) {
-      __builtin_prefetch(reinterpret_cast<const void*>(left.begin), 0, 2);
-      __builtin_prefetch(reinterpret_cast<const void*>(left.begin + left.twin), 0, 2);
-      left.begin += gap;
-    }
+  FOVEAL_INLINE void step(int64_t steps = 1) {
+    credit_ += steps * rate_;
+    if (credit_ >= 0) fetch();
   }
 
   /// Are lines due so seldom that a whole inner loop can ask for its few beforehand?
-  bool sparse() const { return gap <= 4 || (following->end == 0 && left.begin >= left.end); }
+  bool sparse() const { return rate_ <= kDue / 64; }
 
-  /// Does the work of so many steps, asking for each line once.
   FOVEAL_INLINE void burst(int64_t steps) {
-    const uintptr_t own_gap = std::exchange(gap, kCacheLine);
-    for (owed += steps * static_cast<int64_t>(own_gap); owed > 0; owed -= kCacheLine) step<1>();
-    gap = own_gap;
+    for (credit_ += steps * rate_; credit_ >= 0;) fetch();
   }
+
+ private:
+  static constexpr int64_t kDue = 1 << 20;
+
+  /// Into the first-level cache, since only that sets Intel's own prefetcher going.
+  FOVEAL_INLINE void fetch() {
+    FOVEAL_UNROLL
+    for (const uintptr_t end : stripe_->ends) {
+      __builtin_prefetch(reinterpret_cast<const void*>(end + offset_));
+    }
+    credit_ -= kDue;
+    offset_ += kCacheLine;
+    if (offset_ < 0) [[likely]]
+      return;
+    offset_ = -(++stripe_)->bytes;
+    if (offset_ == 0) *this = {};
+  }
+
+  const Stripe* stripe_ = nullptr;
+  int64_t offset_ = 0;
+  int64_t rate_ = 0;
+  int64_t credit_ = -1;
 };
 
 class PrefetchList {
  public:
   PrefetchList(Arena& arena, int64_t most_heads)
-      : extents_(arena.take<Extent>(3 * kMaxTileKeys * most_heads + 1)) {}
+      : extents_(arena.take<Range>(most_extents(most_heads))),
+        stripes_(arena.take<Stripe>(most_extents(most_heads) + 1)) {}
 
-  /// Spreads the tile's bytes over about `pairs` pairs of prefetches.
-  Prefetcher start(const Tile& tile, const Problem& problem, Range heads, int64_t pairs) {
+  Prefetcher start(const Tile& tile, const Problem& problem, Range heads, int64_t steps) {
     count_ = 0;
     bytes_ = 0;
     add(tile, problem.k, heads);
     if (problem.k_rope) add(tile, problem.k_rope, heads);
     if (problem.v.data != problem.k.data) add(tile, problem.v, heads);
-    extents_[count_] = {};
-
-    return {
-        .following = extents_,
-        .gap = static_cast<uintptr_t>(std::clamp<int64_t>(ceil_div(bytes_, pairs), 1, kCacheLine))};
+    if (count_ == 0) return {};
+    const int64_t lines = ceil_div(bytes_, kStreams * kCacheLine);
+    // The last stream's share is made up by running a few lines on.
+    extents_[count_ - 1].end += lines * kStreams * kCacheLine - bytes_;
+    deal(lines * kCacheLine);
+    return {stripes_, lines, steps};
   }
 
  private:
+  static int64_t most_extents(int64_t heads) {
+    return 3 * std::max(kMaxTileKeys, kFewRowsTileKeys * heads);
+  }
+
+  /// Gives each stream the next `share` bytes of the extents.
+  void deal(int64_t share) {
+    std::array<const Range*, kStreams> extent;
+    std::array<int64_t, kStreams> address;
+    const Range* next = extents_;
+    for (int64_t stream = 0, skip = 0; stream < kStreams; ++stream, skip += share) {
+      while (skip >= next->size()) skip -= next++->size();
+      extent[stream] = next;
+      address[stream] = next->begin + skip;
+    }
+    Stripe* stripe = stripes_;
+    for (; share > 0; share -= stripe++->bytes) {
+      stripe->bytes = share;
+      for (int stream = 0; stream < kStreams; ++stream) {
+        if (address[stream] == extent[stream]->end) address[stream] = (++extent[stream])->begin;
+        stripe->bytes = std::min(stripe->bytes, extent[stream]->end - address[stream]);
+      }
+      for (int stream = 0; stream < kStreams; ++stream) {
+        stripe->ends[stream] = address[stream] += stripe->bytes;
+      }
+    }
+    stripe->bytes = 0;
+  }
+
   void add(const Tile& tile, const Rows& cache, Range heads) {
     if (!cache.contiguous()) return;
     for (const Run run : tile.runs()) {
@@ -94,23 +135,21 @@ class PrefetchList {
           bytes += (std::exchange(axis.count, 1) - 1) * axis.stride;
         }
       }
-      const auto first =
-          reinterpret_cast<uintptr_t>(cache.address(run.page, heads.begin, run.slot));
+      const auto first = reinterpret_cast<intptr_t>(cache.address(run.page, heads.begin, run.slot));
       for (int64_t outer = 0; outer < axes[1].count; ++outer) {
         for (int64_t inner = 0; inner < axes[0].count; ++inner) {
-          const uintptr_t begin = first + outer * axes[1].stride + inner * axes[0].stride;
-          const auto skew = static_cast<int64_t>(begin % kCacheLine);
-          const int64_t half = round_up(ceil_div(skew + bytes, 2), kCacheLine);
-          extents_[count_++] = {begin - skew, begin - skew + half, static_cast<uintptr_t>(half)};
-          bytes_ += half;
+          const int64_t begin = first + outer * axes[1].stride + inner * axes[0].stride;
+          extents_[count_] = Range{begin, begin + bytes}.widen_to(kCacheLine);
+          bytes_ += extents_[count_++].size();
         }
       }
     }
   }
 
-  Extent* extents_;
+  Range* extents_;  // of addresses
+  Stripe* stripes_;
   int64_t count_ = 0;
-  int64_t bytes_ = 0;  // of one stream
+  int64_t bytes_ = 0;
 };
 
 }  // namespace foveal::cpu::FOVEAL_NAMESPACE

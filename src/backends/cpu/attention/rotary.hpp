@@ -40,9 +40,7 @@ class Rotator {
  private:
   std::array<Float, 2> load_pairs(int64_t first) const {
     if (!table_.interleaved) return {load(unrotated_ + first), load(unrotated_ + pairs_ + first)};
-    const Float low = load(unrotated_ + 2 * first);
-    const Float high = load(unrotated_ + 2 * first + kLanes);
-    return {shuffle<Unzip<0, 1>>(low, high), shuffle<Unzip<1, 1>>(low, high)};
+    return unzip(load(unrotated_ + 2 * first), load(unrotated_ + 2 * first + kLanes));
   }
 
   void turn_to(int64_t base) {

@@ -15,7 +15,7 @@ class Softmax {
  public:
   Softmax(const Heads& heads, float unit)
       : stride_(state_floats(heads)),
-        sum_(round_up(heads.value_size, kOperandElements)),
+        sum_(round_up(heads.value_size, 2 * kLanes)),
         reference_(sum_ + kLanes),
         unit_(unit),
         rate_(unit * kLog2E) {}

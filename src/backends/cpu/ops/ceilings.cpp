@@ -24,7 +24,7 @@ double multiply_registers(int64_t rounds) {
 
 /// Several streams at once keep more reads in flight than one does.
 void read(std::span<const std::byte> memory) {
-  constexpr size_t kStreams = 4;
+  constexpr size_t kStreams = 8;
   const size_t length = memory.size() / kStreams;
   Words seen{};
   for (size_t offset = 0; offset < length; offset += 64) {

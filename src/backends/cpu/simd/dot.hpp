@@ -68,6 +68,30 @@ FOVEAL_INLINE Operand load_operand(const void* source, Count... count) {
   }
 }
 
+/// Bfloat16 widens in one step rather than two if even and odd values go to separate vectors.
+template <class T>
+inline constexpr bool kUnzips = std::is_same_v<T, Bfloat16> && kPack == 1;
+
+FOVEAL_INLINE std::array<Float, 2> widen_even_and_odd(Words pairs) {
+  return {bit_cast<Float>(pairs << 16), bit_cast<Float>(pairs & 0xffff0000)};
+}
+
+/// What one load of consecutive values gives: an operand or, if T unzips, the even and the odd.
+template <class T, class... Count>
+FOVEAL_INLINE auto load_operands(const void* source, Count... count) {
+  if constexpr (!kUnzips<T>) {
+    return std::array{load_operand<T>(source, count...)};
+  } else if constexpr (sizeof...(count) == 0) {
+    return widen_even_and_odd(load_whole<Words>(source));
+  } else {
+    return widen_even_and_odd(load_prefix<Words>(source, count * kSize<T>...));
+  }
+}
+template <class T>
+inline constexpr int kLoadOperands = kUnzips<T> ? 2 : 1;
+template <class T>
+inline constexpr int kLoadElements = kLoadOperands<T> * kOperandElements;
+
 /// Rounds `count` values of type T to elements, and pads them with zeros to whole operands.
 template <class T>
 void to_elements(const void* values, int64_t count, Element* elements) {
@@ -98,7 +122,7 @@ class Accumulator {
   FOVEAL_INLINE void add(const Left& left, const std::array<Operand, kStrips>& right) {
     Operand factor;
     for_each([&](auto row, auto strip) __attribute__((always_inline)) {
-      if constexpr (strip() == 0) factor = left(row());
+      if constexpr (strip() == 0) factor = kStrips > 1 ? in_register(left(row())) : left(row());
       sums_[row()][strip()] = dot(sums_[row()][strip()], factor, right[strip()]);
     });
   }

@@ -41,6 +41,13 @@ struct Unzip {
   static constexpr int source(int lane) { return (lane / kRun * 2 + kParity) * kRun + lane % kRun; }
 };
 
+FOVEAL_INLINE std::array<Float, 2> zip(Float even, Float odd) {
+  return {shuffle<Zip<0, 1, kLanes>>(even, odd), shuffle<Zip<1, 1, kLanes>>(even, odd)};
+}
+FOVEAL_INLINE std::array<Float, 2> unzip(Float low, Float high) {
+  return {shuffle<Unzip<0, 1>>(low, high), shuffle<Unzip<1, 1>>(low, high)};
+}
+
 FOVEAL_INLINE void transpose(std::array<Float, kLanes>& rows) {
   std::array<std::array<Float, kBlocks>, 4> columns;  // [column within a block][group of 4 rows]
   FOVEAL_UNROLL

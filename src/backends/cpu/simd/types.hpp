@@ -32,6 +32,14 @@ FOVEAL_INLINE Vector load_whole(const void* source) {
   return vector;
 }
 
+/// Stops GCC from loading a value again for each instruction that uses it.
+FOVEAL_INLINE Float in_register(Float value) {
+#if defined(__x86_64__) && !defined(__clang__)
+  asm("" : "+v"(value));
+#endif
+  return value;
+}
+
 FOVEAL_INLINE Float splat(float value) {
   return bit_cast<Float>(Words{} + bit_cast<uint32_t>(value));
 }
