@@ -1,34 +1,57 @@
 # Compiles CPU kernels once for each target of src/backends/cpu/target.hpp.
 
-# From worst to best. Each target has a header in simd/ and compiler options.
+# From worst to best. Some targets multiply floats, some bytes, and some both.
+set(FLOAT_TARGETS portable)
+set(BYTE_TARGETS portable)
 set(FOVEAL_INSTRUCTION_SETS portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  list(APPEND FOVEAL_INSTRUCTION_SETS avx2 avx512 avx512_bf16)
+  list(APPEND FLOAT_TARGETS avx2 avx512 avx512_bf16)
+  list(APPEND BYTE_TARGETS avx2 avx2_vnni avx512_vnni)
+  list(APPEND FOVEAL_INSTRUCTION_SETS avx2 avx2_vnni avx512 avx512_vnni avx512_bf16)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
-  list(APPEND FOVEAL_INSTRUCTION_SETS neon neon_bf16)
+  list(APPEND FLOAT_TARGETS neon neon_bf16)
+  list(APPEND BYTE_TARGETS neon neon_dot)
+  list(APPEND FOVEAL_INSTRUCTION_SETS neon neon_dot neon_bf16)
 endif()
 
+# Each target has an enumerator, a header in simd/, a number of lanes, and compiler options.
 set(avx2_options -mavx2 -mfma -mf16c -mbmi2)
 set(avx512_options ${avx2_options} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
-set(portable_target kPortable portable)
-set(avx2_target kAvx2 avx2 ${avx2_options})
-set(avx512_target kAvx512 avx512 ${avx512_options})
-set(avx512_bf16_target kAvx512Bf16 avx512 ${avx512_options} -mavx512bf16 -DFOVEAL_BFLOAT16_DOT)
-set(neon_target kNeon neon)
-set(neon_bf16_target kNeonBf16 neon -march=armv8.2-a+bf16 -DFOVEAL_BFLOAT16_DOT)
+set(portable_target kPortable portable 4)
+set(avx2_target kAvx2 avx2 8 ${avx2_options})
+set(avx2_vnni_target kAvx2Vnni avx2 8 ${avx2_options} -mavxvnni -DFOVEAL_BYTE_DOT)
+set(avx512_target kAvx512 avx512 16 ${avx512_options})
+set(avx512_vnni_target kAvx512Vnni avx512 16 ${avx512_options} -mavx512vnni -DFOVEAL_BYTE_DOT)
+set(avx512_bf16_target kAvx512Bf16 avx512 16 ${avx512_options} -mavx512bf16 -DFOVEAL_BFLOAT16_DOT)
+set(neon_target kNeon neon 4)
+set(neon_dot_target kNeonDot neon 4 -march=armv8.2-a+dotprod -DFOVEAL_BYTE_DOT)
+set(neon_bf16_target kNeonBf16 neon 4 -march=armv8.2-a+bf16 -DFOVEAL_BFLOAT16_DOT)
 
+# foveal_add_kernels(owner FLOAT sources... BYTE sources...)
+#
 # The linker keeps its first copy of an inline function. So `owner` is a static library that its
 # users link whole, with plain code first and then these, from worst to best.
 function(foveal_add_kernels owner)
+  cmake_parse_arguments(PARSE_ARGV 1 sources "" "" "FLOAT;BYTE")
   foreach(name IN LISTS FOVEAL_INSTRUCTION_SETS)
+    set(sources "")
+    foreach(kind FLOAT BYTE)
+      if(name IN_LIST ${kind}_TARGETS)
+        list(APPEND sources ${sources_${kind}})
+      endif()
+    endforeach()
+    if(NOT sources)
+      continue()
+    endif()
     set(options ${${name}_target})
-    list(POP_FRONT options enumerator header)
+    list(POP_FRONT options enumerator header lanes)
     set(objects ${owner}_${name})
-    add_library(${objects} OBJECT ${ARGN})
+    add_library(${objects} OBJECT ${sources})
     target_link_libraries(${objects} PRIVATE foveal_settings)
     target_compile_definitions(${objects} PRIVATE
       FOVEAL_NAMESPACE=${name}
       FOVEAL_TARGET=${enumerator}
+      FOVEAL_LANES=${lanes}
       FOVEAL_SIMD_HEADER="backends/cpu/simd/${header}.hpp")
     # Only the written fused multiply-adds: results must not depend on what was inlined where.
     target_compile_options(${objects} PRIVATE ${options} -ffp-contract=off -fno-math-errno -Wno-psabi

@@ -19,7 +19,7 @@ add_library(foveal_attention_code STATIC
   core/os/mapping.cpp
   core/tensor.cpp)
 target_link_libraries(foveal_attention_code PUBLIC foveal_settings)
-foveal_add_kernels(foveal_attention_code
+foveal_add_kernels(foveal_attention_code FLOAT
   backends/cpu/attention/loop.cpp
   backends/cpu/attention/row_ops.cpp)
 
@@ -28,25 +28,49 @@ if(NOT FOVEAL_ENGINE)
 endif()
 
 add_library(foveal_engine_code STATIC
+  backends/cpu/cache/attention.cpp
   backends/cpu/ceilings.cpp
+  backends/cpu/experts.cpp
+  backends/cpu/matmul/packed_weights.cpp
+  backends/cpu/matmul/products.cpp
   backends/cpu/model_backend.cpp
   engine/defaults.cpp
   engine/engine.cpp
+  engine/memory.cpp
+  engine/pages.cpp
+  engine/prefix_tree.cpp
+  engine/runner.cpp
   engine/sampler.cpp
   engine/scheduler.cpp
+  formats/checkpoint.cpp
   formats/config.cpp
+  formats/gguf.cpp
+  formats/gguf_translation.cpp
   formats/safetensors.cpp
   model/architecture.cpp
-  model/llama.cpp
+  model/blocks/latent_attention.cpp
+  model/builder.cpp
+  model/families/deepseek.cpp
+  model/families/gemma.cpp
+  model/families/gpt_oss.cpp
+  model/families/llama.cpp
+  model/families/qwen.cpp
+  model/forward.cpp
+  model/geometry.cpp
   model/loader.cpp
   model/model.cpp
-  model/rotary.cpp
-  model/self_attention.cpp)
+  model/rotary.cpp)
 target_link_libraries(foveal_engine_code PUBLIC foveal_settings)
 foveal_add_kernels(foveal_engine_code
-  backends/cpu/matmul/kernels.cpp
-  backends/cpu/ops/ceilings.cpp
-  backends/cpu/ops/kernels.cpp)
+  FLOAT
+    backends/cpu/cache/float_pages.cpp
+    backends/cpu/matmul/float_kernels.cpp
+    backends/cpu/ops/ceilings.cpp
+    backends/cpu/ops/kernels.cpp
+  BYTE
+    backends/cpu/cache/byte_pages.cpp
+    backends/cpu/matmul/block_kernels.cpp
+    backends/cpu/ops/byte_ceiling.cpp)
 
 if(SKBUILD)
   # The Python package holds only the headers.

@@ -18,14 +18,17 @@ add_executable(foveal_tests
   attention/planner_test.cpp
   attention/reference.cpp
   attention/scenario.cpp
+  backends/cache_test.cpp
   backends/matmul_test.cpp
   backends/thread_pool_test.cpp
   bindings/c_test.cpp
   core/machine_test.cpp
   engine/scheduler_test.cpp
   engine/engine_test.cpp
+  support/allocations.cpp
   support/array.cpp
   support/main.cpp
+  ../bindings/c/engine.cpp
   ../bindings/c/functions.cpp
   ../bindings/c/structs.cpp)
 target_include_directories(foveal_tests PRIVATE .)
@@ -34,7 +37,11 @@ target_link_libraries(foveal_tests PRIVATE GTest::gtest
 
 # One suite, once for each instruction set. One that the processor lacks counts as skipped.
 foreach(name IN LISTS FOVEAL_INSTRUCTION_SETS)
-  add_test(NAME cpu.${name} COMMAND foveal_tests --gtest_brief=1)
+  set(filter "*")
+  if(NOT name IN_LIST FLOAT_TARGETS)  # only its integer kernels are new
+    set(filter "*Blocks*:*Cache*:TinyModel*")
+  endif()
+  add_test(NAME cpu.${name} COMMAND foveal_tests --gtest_brief=1 --gtest_filter=${filter})
   set_tests_properties(cpu.${name} PROPERTIES ENVIRONMENT FOVEAL_ISA=${name} SKIP_RETURN_CODE 77)
 endforeach()
 

@@ -9,7 +9,8 @@ cmake -S "$(dirname "$0")/../examples" -B "$work/build" -DCMAKE_PREFIX_PATH="$wo
 cmake --build "$work/build"
 test "$("$work/build/paged_decode_c")" = "2.00 5.50"
 test "$("$work/build/paged_decode_cpp")" = "2.00 5.50"
-"$work/build/generate" "$work/absent" 1 2>&1 | grep "config.json"
+"$work/build/generate_c" "$work/absent" 1 2>&1 | grep "config.json"
+"$work/build/generate_cpp" "$work/absent" 1 2>&1 | grep "config.json"
 
 [ "$(uname)" = Linux ] || exit 0
 for library in "$work"/prefix/lib*/libfoveal_*.so; do
@@ -22,7 +23,7 @@ done
 
 # An inline function that a kernel leaves outside its own namespace could be the copy that the linker
 # keeps, and then bring that kernel's instructions to processors that lack them.
-if find "$1/src" -name '*.o' \( -path '*_avx*' -o -path '*_bf16*' \) -exec nm -C --defined-only {} + |
+if find "$1/src" -name '*.o' \( -path '*_avx*' -o -path '*_neon_*' \) -exec nm -C --defined-only {} + |
   grep ' W ' | grep -v 'cpu::\(avx\|neon\)'; then
   echo "these functions must be inlined, or be in the kernel's namespace"
   exit 1

@@ -1,6 +1,7 @@
 #include <cstdio>
 #include <cstring>
 
+#include "c/status.hpp"
 #include "c/structs.hpp"
 
 struct foveal_plan {
@@ -10,31 +11,18 @@ struct foveal_plan {
 namespace {
 
 namespace c = foveal::c;
+using c::guarded;
 
 static_assert(FOVEAL_INTERRUPTED == static_cast<int>(foveal::ErrorCode::kInterrupted));
 
 thread_local std::array<char, 1024> last_error{};  // fixed, so that recording cannot fail
 
-foveal_status record(foveal_status status, const std::exception& error) noexcept {
+}  // namespace
+
+foveal_status c::record(foveal_status status, const std::exception& error) noexcept {
   std::snprintf(last_error.data(), last_error.size(), "%s", error.what());
   return status;
 }
-
-template <class Call>
-foveal_status guarded(const Call& call) noexcept {
-  try {
-    call();
-    return FOVEAL_OK;
-  } catch (const foveal::Error& error) {
-    return record(static_cast<foveal_status>(error.code()), error);
-  } catch (const std::bad_alloc& error) {
-    return record(FOVEAL_OUT_OF_MEMORY, error);
-  } catch (const std::exception& error) {
-    return record(FOVEAL_INTERNAL_ERROR, error);
-  }
-}
-
-}  // namespace
 
 const char* foveal_version() { return FOVEAL_VERSION; }
 

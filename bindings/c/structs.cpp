@@ -3,7 +3,7 @@
 namespace foveal::c {
 namespace {
 
-static_assert(FOVEAL_INT64 == static_cast<int>(DType::kInt64));
+static_assert(FOVEAL_INT8 == static_cast<int>(DType::kInt8));
 static_assert(FOVEAL_WEBGPU == static_cast<int>(Device::kWebGpu));
 static_assert(FOVEAL_HND == static_cast<int>(KvLayout::kHND));
 

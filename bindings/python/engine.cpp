@@ -1,12 +1,11 @@
-#include "foveal/engine.hpp"
-
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/function.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "model/architecture.hpp"
+#include "engine/runner.hpp"
 #include "python/module.hpp"
 #include "python/unlocked.hpp"
 #include "python/view.hpp"
@@ -32,7 +31,8 @@ void bind_structs(nb::module_& module) {
       .value("NONE", Finish::kNone)
       .value("STOP", Finish::kStop)
       .value("LENGTH", Finish::kLength)
-      .value("NOT_FINITE", Finish::kNotFinite);
+      .value("NOT_FINITE", Finish::kNotFinite)
+      .value("OUT_OF_MEMORY", Finish::kOutOfMemory);
   nb::class_<Progress>(module, "Progress")
       .def_ro("prefilled", &Progress::prefilled)
       .def_ro("token", &Progress::token)
@@ -41,15 +41,45 @@ void bind_structs(nb::module_& module) {
       .def_ro("architecture", &ModelInfo::architecture)
       .def_ro("vocabulary", &ModelInfo::vocabulary)
       .def_ro("context", &ModelInfo::context)
-      .def_ro("cache_tokens", &ModelInfo::cache_tokens)
-      .def_prop_ro("weight_dtype", [](const ModelInfo& self) { return name_of(self.weight_dtype); })
+      .def_ro("parameters", &ModelInfo::parameters)
+      .def_ro("weight_format", &ModelInfo::weight_format)
       .def_prop_ro("kv_dtype", [](const ModelInfo& self) { return name_of(self.kv_dtype); })
+      .def_ro("experts_mapped", &ModelInfo::experts_mapped)
       .def_ro("sampling", &ModelInfo::sampling)
-      .def_ro("end_tokens", &ModelInfo::end_tokens)
-      .def_ro("weight_bytes", &ModelInfo::weight_bytes)
-      .def_ro("layer_operations", &ModelInfo::layer_operations)
-      .def_ro("attention_operations", &ModelInfo::attention_operations)
-      .def_ro("kv_bytes", &ModelInfo::kv_bytes);
+      .def_ro("end_tokens", &ModelInfo::end_tokens);
+  nb::class_<Footprint>(module, "Footprint")
+      .def_ro("weight_bytes", &Footprint::weight_bytes)
+      .def_ro("expert_bytes", &Footprint::expert_bytes)
+      .def_ro("working_bytes", &Footprint::working_bytes)
+      .def_ro("layer_operations", &Footprint::layer_operations)
+      .def("weight_bytes_read", &Footprint::weight_bytes_read)
+      .def("cache_bytes_read", &Footprint::cache_bytes_read)
+      .def("cache_bytes", &Footprint::cache_bytes)
+      .def("attention_operations", &Footprint::attention_operations);
+  nb::class_<OpRecord>(module, "OpRecord")
+      .def_ro("name", &OpRecord::name)
+      .def_prop_ro("dtype", [](const OpRecord& self) { return name_of(self.dtype); })
+      .def_ro("operations", &OpRecord::operations)
+      .def_ro("bytes", &OpRecord::bytes)
+      .def_ro("seconds", &OpRecord::seconds);
+}
+
+EngineOptions make_options(std::optional<std::string_view> quantize,
+                           std::optional<std::string_view> kv_dtype, std::optional<int64_t> context,
+                           std::optional<int64_t> cache_bytes, std::optional<int64_t> ring,
+                           int64_t keep, bool deterministic, bool lock) {
+  require(!quantize || quantize == "q8_0" || quantize == "q4_k", "quantize is '",
+          quantize.value_or(""), "', but must be q8_0 or q4_k");
+  return {.quantize = !quantize            ? Quantization::kNone
+                      : quantize == "q8_0" ? Quantization::kQ8_0
+                                           : Quantization::kQ4_K,
+          .kv_dtype = kv_dtype ? std::optional(dtype_named("kv_dtype", *kv_dtype)) : std::nullopt,
+          .context = context,
+          .cache_bytes = cache_bytes,
+          .ring = ring,
+          .keep = keep,
+          .deterministic = deterministic,
+          .lock = lock};
 }
 
 template <class Call>
@@ -59,18 +89,44 @@ auto unlocked(const Call& call) {
 }
 
 /// Delivers here, since a Ctrl-C on the way back to Python would lose other callers' tokens.
-void step(Engine& engine, const Inboxes& inboxes) {
+void step(Runner& engine, const Inboxes& inboxes) {
   for (const Progress& progress : unlocked([&] { return engine.step(); })) {
     const nb::int_ id(progress.id);
     if (inboxes.contains(id)) nb::borrow<nb::list>(inboxes[id]).append(progress);
   }
 }
 
-nb::ndarray<nb::numpy, float> logits(Engine& engine, const std::vector<int64_t>& tokens) {
+using Logits = nb::ndarray<nb::numpy, float>;
+
+Logits to_array(std::vector<float> floats, const Runner& engine) {
   using Floats = std::vector<float>;
-  auto* values = new Floats(unlocked([&] { return engine.logits(tokens); }));
+  auto* values = new Floats(std::move(floats));
   const nb::capsule owner(values, [](void* owned) noexcept { delete static_cast<Floats*>(owned); });
-  return {values->data(), {tokens.size(), values->size() / tokens.size()}, owner};
+  const auto vocabulary = static_cast<size_t>(engine.info().vocabulary);
+  return {values->data(), {values->size() / vocabulary, vocabulary}, owner};
+}
+
+Logits logits(Runner& engine, const std::vector<int64_t>& tokens) {
+  return to_array(unlocked([&] { return engine.logits(tokens); }), engine);
+}
+
+Logits feed(Runner& engine, const std::vector<int64_t>& tapes, const std::vector<int64_t>& tokens,
+            int64_t outputs) {
+  const auto values = unlocked([&] { return engine.feed(tapes, tokens, outputs); });
+  return to_array({values.begin(), values.end()}, engine);
+}
+
+/// As feed() with one output, for its time alone.
+Profile time_feed(Runner& engine, const std::vector<int64_t>& tapes,
+                  const std::vector<int64_t>& tokens, bool profiled) {
+  Profile profile;
+  unlocked([&] { return engine.feed(tapes, tokens, 1, profiled ? &profile : nullptr); });
+  return profile;
+}
+
+std::string gguf_metadata(const std::filesystem::path& path) {
+  const Checkpoint checkpoint = Checkpoint::open(path);
+  return checkpoint.metadata ? checkpoint.metadata->dump() : "{}";
 }
 
 }  // namespace
@@ -78,31 +134,47 @@ nb::ndarray<nb::numpy, float> logits(Engine& engine, const std::vector<int64_t>&
 void bind_engine(nb::module_& module) {
   bind_structs(module);
   module.attr("MAX_STEP_SEQUENCES") = Step::kMaxOutputs;
+  module.attr("ENDLESS") = kEndless;
   module.def("check_architecture",
              [](const std::filesystem::path& config) { find_architecture(Config(config)); });
-  nb::class_<Engine>(module, "Engine")
+  module.def("gguf_metadata", gguf_metadata);
+  const nb::class_<EngineOptions> options(module, "EngineOptions");
+  module.def("engine_options", make_options, "quantize"_a.none(), "kv_dtype"_a.none(),
+             "context"_a.none(), "cache_bytes"_a.none(), "ring"_a.none(), "keep"_a,
+             "deterministic"_a, "lock"_a);
+  nb::class_<Survey>(module, "Survey")
+      .def("__init__",
+           [](Survey* self, const std::filesystem::path& model, const EngineOptions& options) {
+             new (self) Survey(Checkpoint::open(model), options);
+           })
+      .def_ro("info", &Survey::info)
+      .def_ro("footprint", &Survey::footprint);
+  nb::class_<Runner>(module, "Engine")
       .def(
           "__init__",
-          [](Engine* self, const std::filesystem::path& folder,
-             std::optional<std::string_view> kv_dtype, std::optional<int64_t> context,
-             std::optional<int64_t> cache_bytes) {
-            EngineOptions options{.context = context, .cache_bytes = cache_bytes};
-            if (kv_dtype) options.kv_dtype = dtype_named("kv_dtype", *kv_dtype);
-            new (self) Engine(folder, options);
+          [](Runner* self, const std::filesystem::path& model, EngineOptions options,
+             std::function<void(int64_t, int64_t)> progress) {
+            options.progress = std::move(progress);
+            unlocked([&] { new (self) Runner(Checkpoint::open(model), options); });
           },
-          "folder"_a, "kv_dtype"_a.none(), "context"_a.none(), "cache_bytes"_a.none(),
-          nb::call_guard<Unlocked>())
-      .def_prop_ro("info", &Engine::info)
+          "model"_a, "options"_a, "progress"_a.none())
+      .def_prop_ro("info", &Runner::info)
+      .def_prop_ro("footprint", &Runner::footprint)
       .def(
           "submit",
-          [](Engine& self, std::vector<int64_t> prompt, const Sampling& sampling,
+          [](Runner& self, std::vector<int64_t> prompt, const Sampling& sampling,
              std::optional<int64_t> max_tokens, std::vector<int64_t> end_tokens) {
             return self.submit({std::move(prompt), sampling, max_tokens, std::move(end_tokens)});
           },
           "prompt"_a, "sampling"_a, "max_tokens"_a.none(), "end_tokens"_a)
-      .def("cancel", &Engine::cancel)
+      .def("cancel", [](Runner& self, int64_t id) { self.scheduler().cancel(id); })
+      .def("speculate", [](Runner& self, bool wanted) { self.scheduler().speculates = wanted; })
       .def("step", step)
-      .def("logits", logits);
+      .def("logits", logits)
+      .def("open_tape", &Runner::open_tape)
+      .def("close_tape", &Runner::close_tape)
+      .def("feed", feed)
+      .def("time_feed", time_feed);
 }
 
 }  // namespace foveal::python

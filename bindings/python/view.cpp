@@ -30,7 +30,8 @@ constexpr Kind kKinds[] = {{"float32", Code::Float},
                            {"bool", Code::Bool},
                            {"uint8", Code::UInt},
                            {"int32", Code::Int},
-                           {"int64", Code::Int}};
+                           {"int64", Code::Int},
+                           {"int8", Code::Int}};
 
 nb::dlpack::dtype describe(DType dtype, Code code) {
   return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(dtype)), 1};

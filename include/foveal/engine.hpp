@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -38,9 +39,11 @@ enum class Finish {
   kStop,       // the last token is an end token
   kLength,     // max_tokens, or the context
   kNotFinite,  // the model's logits overflowed or were NaN
+  kOutOfMemory,
+  kCancelled,  // by the callback of Engine::generate
 };
 
-/// What one step did for one generation.
+/// A step gives one of these for each new token of a generation, or else one with no token.
 struct Progress {
   int64_t id = 0;
   int64_t prefilled = 0;  // tokens of the prompt so far
@@ -48,34 +51,41 @@ struct Progress {
   Finish finish = Finish::kNone;
 };
 
+enum class Quantization { kNone, kQ8_0, kQ4_K };
+
 struct EngineOptions {
-  std::optional<DType> kv_dtype;       // default: the type of the weights
-  std::optional<int64_t> context;      // default: the model's, or what the cache holds if less
+  Quantization quantize = Quantization::kNone;  // of the weights that are not yet quantized
+  std::optional<DType> kv_dtype;   // float32, float16, bfloat16 or int8; default: by the weights
+  std::optional<int64_t> context;  // default: the model's, or what the cache holds if less
   std::optional<int64_t> cache_bytes;  // default: most of the free memory; committed as it fills
+  /// Sequences have no end: a token sees the first `keep` tokens, and the latest `ring - keep`.
+  std::optional<int64_t> ring;
+  int64_t keep = 4;
+  /// The same logits whatever the batch, chunks, threads or cache hits. Only latent attention
+  /// needs to be told.
+  bool deterministic = false;
+  bool lock = false;  // keeps the weights from being swapped out
+  /// Called as the weights load, with their bytes so far and in all.
+  std::function<void(int64_t, int64_t)> progress;
 };
 
 struct ModelInfo {
   std::string architecture;
+  int64_t parameters = 0;
   int64_t vocabulary = 0;
   int64_t context = 0;
-  int64_t cache_tokens = 0;  // for all sequences together
-  DType weight_dtype = DType::kFloat32;
+  std::string weight_format;  // of most weights, such as "bfloat16" or "q4_k"
   DType kv_dtype = DType::kFloat32;
-  Sampling sampling;  // what the model's files recommend
+  bool experts_mapped = false;  // they did not fit in memory, and are read from the file
+  Sampling sampling;            // what the model's files recommend
   std::vector<int64_t> end_tokens;
-
-  // What one token costs, for reporting speed as a share of the hardware's limit.
-  int64_t weight_bytes = 0;          // read in each step
-  int64_t layer_operations = 0;      // in the layers' matrix products
-  int64_t attention_operations = 0;  // for each key that it sees
-  int64_t kv_bytes = 0;              // in the cache
 };
 
 /// One thread at a time may use an engine. Separate engines are independent.
 class FOVEAL_API Engine {
  public:
-  /// `folder` holds config.json and safetensors weights.
-  explicit Engine(const std::filesystem::path& folder, const EngineOptions& options = {});
+  /// `model` is a GGUF file, or a folder with config.json and safetensors.
+  explicit Engine(const std::filesystem::path& model, const EngineOptions& options = {});
   Engine(Engine&&) noexcept;
   Engine& operator=(Engine&&) noexcept;
   ~Engine();
@@ -89,6 +99,10 @@ class FOVEAL_API Engine {
   /// Runs the model once, over the next token of every reply and as much of the prompts as fits.
   /// Returns nothing only when no generation is left. If it throws, it can be called again.
   std::vector<Progress> step();
+
+  /// Runs one generation to its end. `callback` gets each token, and each chunk of the prompt, and
+  /// cancels by returning false. The progress of other generations waits for the next step().
+  Finish generate(Generation generation, const std::function<bool(const Progress&)>& callback);
 
   /// The logits after each of `tokens`: [tokens, vocabulary].
   std::vector<float> logits(std::span<const int64_t> tokens);

@@ -42,7 +42,8 @@ enum foveal_dtype {
   FOVEAL_BOOL,
   FOVEAL_UINT8,
   FOVEAL_INT32,
-  FOVEAL_INT64
+  FOVEAL_INT64,
+  FOVEAL_INT8 /* only as the type of an engine's cache */
 };
 enum foveal_device { FOVEAL_CPU, FOVEAL_CUDA, FOVEAL_WEBGPU };
 enum foveal_layout { FOVEAL_NHD, FOVEAL_HND };

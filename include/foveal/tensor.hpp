@@ -19,6 +19,7 @@ enum class DType {
   kUint8,
   kInt32,
   kInt64,
+  kInt8,  // only as the type of an engine's cache
 };
 
 enum class Device { kCpu, kCuda, kWebGpu };

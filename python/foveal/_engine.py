@@ -1,15 +1,21 @@
 """One native engine, shared by any number of threads and unfinished streams."""
 
 import collections
+import contextlib
 import os
 import threading
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from foveal import _native
+from foveal._arrays import dtype_name
 from foveal._native import Progress
+from foveal._scalars import integer, optional_integer
+
+_SHORT_DTYPE_NAMES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 
 # One lock for all engines, which share the CPU's threads anyway. Holding it over a fork means that
 # the child never sees half a step.
@@ -23,12 +29,16 @@ class SharedEngine:
     """Whoever needs a token runs a step, and the step serves everyone."""
 
     def __init__(
-        self, folder: Path, kv_dtype: str | None, context: int | None, cache_bytes: int | None
+        self,
+        model: Path,
+        options: _native.EngineOptions,
+        progress: Callable[[int, int], object] | None,
     ) -> None:
-        self._engine = _native.Engine(folder, kv_dtype, context, cache_bytes)
+        self._engine = _native.Engine(model, options, progress)  # type: ignore[arg-type]
         self._inboxes: dict[int, list[Progress]] = {}
         self._cancelled: collections.deque[int] = collections.deque()
         self.info = self._engine.info
+        self.footprint = self._engine.footprint
 
     def submit(
         self,
@@ -63,3 +73,38 @@ class SharedEngine:
     def logits(self, token_ids: list[int]) -> NDArray[np.float32]:
         with _lock:
             return self._engine.logits(token_ids)
+
+    @contextlib.contextmanager
+    def tapes(self, count: int = 1) -> Iterator[tuple[_native.Engine, list[int]]]:
+        """The engine alone, and sequences in it whose tokens the caller feeds."""
+        with _lock:
+            tapes = [self._engine.open_tape() for _ in range(count)]
+            try:
+                yield self._engine, tapes
+            finally:
+                for tape in tapes:
+                    self._engine.close_tape(tape)
+
+
+def engine_options(
+    quantize: str | None,
+    kv_dtype: str | None,
+    context: int | None,
+    cache_bytes: int | None,
+    ring: int | None,
+    keep: int,
+    deterministic: bool,
+    lock: bool,
+) -> _native.EngineOptions:
+    if kv_dtype is not None:
+        kv_dtype = _SHORT_DTYPE_NAMES.get(kv_dtype) or dtype_name(kv_dtype)
+    return _native.engine_options(
+        None if quantize is None else str(quantize).lower(),
+        kv_dtype,
+        optional_integer("context", context),
+        optional_integer("cache_bytes", cache_bytes),
+        optional_integer("ring", ring),
+        integer("keep", keep),
+        bool(deterministic),
+        bool(lock),
+    )

@@ -6,14 +6,15 @@ from pathlib import Path
 from typing import Any
 
 
-def read_text(path: Path | None) -> str:
-    """A file, or standard input for None."""
+def read_text(path: Path) -> str:
+    """A file, or standard input for -."""
+    piped = path == Path("-")
     try:
-        source = sys.stdin.fileno() if path is None else path
-        with open(source, encoding="utf-8-sig", closefd=path is not None) as file:
+        source = sys.stdin.fileno() if piped else path
+        with open(source, encoding="utf-8-sig", closefd=not piped) as file:
             return file.read()
     except UnicodeDecodeError as error:
-        name = path or "standard input"
+        name = "standard input" if piped else path
         raise ValueError(f"{name} is not UTF-8 text ({error.reason}); save it as UTF-8") from None
 
 

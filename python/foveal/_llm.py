@@ -2,16 +2,15 @@
 
 import contextlib
 import os
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
 from foveal import _native
-from foveal._arrays import dtype_name
 from foveal._decoding import TextStream
-from foveal._engine import SharedEngine
+from foveal._engine import SharedEngine, engine_options
 from foveal._hub import find_model
 from foveal._reply import Completion, Piece, Reply
 from foveal._runtime import check_device
@@ -22,7 +21,6 @@ if TYPE_CHECKING:
 
 Prompt: TypeAlias = str | Sequence[int] | NDArray[np.integer[Any]] | Sequence[Mapping[str, Any]]
 
-_SHORT_DTYPE_NAMES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 _LONGEST_TOKEN = 1024  # characters; lets a huge prompt be refused before it is tokenized
 
 
@@ -46,14 +44,20 @@ class GenerationOptions(TypedDict, total=False):
 
 
 class LLM:
-    """A model from a hub name or a folder. Threads may share it, and then share its steps.
+    """A model from a hub name, a folder or a GGUF file. Threads may share it, and so its steps.
 
     A prompt is a string (taken raw), a list of token ids, or a list of chat messages.
 
     Args:
-        kv_dtype: "float32", "float16" or "bfloat16". Default: the type of the weights.
+        quantize: "q8_0" or "q4_k", for the weights that are not yet quantized.
+        kv_dtype: "float32", "float16", "bfloat16" or "int8". Default: by the weights.
         context: Tokens in one sequence. Default: the model's, or what the cache holds if less.
         cache_bytes: For all sequences. Default: most of the free memory, taken only as it fills.
+        ring: Sequences have no end: a token sees the first `keep` and the latest `ring - keep`.
+        deterministic: The same logits whatever the batch, chunks, threads or cache hits. Only
+            latent attention needs to be told.
+        lock: Keeps the weights from being swapped out.
+        progress: Called as the weights load, with their bytes so far and in all.
     """
 
     def __init__(
@@ -61,23 +65,27 @@ class LLM:
         model: str | os.PathLike[str],
         *,
         device: str = "auto",
+        quantize: str | None = None,
         kv_dtype: str | None = None,
         context: int | None = None,
         cache_bytes: int | None = None,
+        ring: int | None = None,
+        keep: int = 4,
+        deterministic: bool = False,
+        lock: bool = False,
+        progress: Callable[[int, int], object] | None = None,
     ) -> None:
-        check_device(device)
-        if kv_dtype is not None:
-            kv_dtype = _SHORT_DTYPE_NAMES.get(kv_dtype) or dtype_name(kv_dtype)
-        context = optional_integer("context", context)
-        cache_bytes = optional_integer("cache_bytes", cache_bytes)
-        self._folder = find_model(model)
-        self._engine = SharedEngine(self._folder, kv_dtype, context, cache_bytes)
-        self._end_tokens = self._engine.info.end_tokens
-        self._tokenizer: Tokenizer | None = None
-        if (self._folder / "tokenizer.json").exists():
-            from foveal import _tokenizer  # attention alone needs neither tokenizers nor Jinja
+        from foveal._tokenizer import load_tokenizer  # attention alone needs none of its imports
 
-            self._tokenizer = _tokenizer.Tokenizer(self._folder)
+        check_device(device)
+        options = engine_options(
+            quantize, kv_dtype, context, cache_bytes, ring, keep, deterministic, lock
+        )
+        self._path = find_model(model)
+        self._tokenizer = load_tokenizer(self._path)
+        self._engine = SharedEngine(self._path, options, progress)
+        self._end_tokens = self._engine.info.end_tokens
+        if self._tokenizer is not None:
             self._end_tokens += self._tokenizer.end_tokens
 
     @property
@@ -160,8 +168,9 @@ class LLM:
 
     def _require_tokenizer(self, feature: str) -> "Tokenizer":
         if self._tokenizer is None:
+            lacked = "tokenizer.json" if self._path.is_dir() else "tokenizer"
             raise ValueError(
-                f"{self._folder} has no tokenizer.json, so it takes token ids but no {feature}"
+                f"{self._path} has no {lacked}, so it takes token ids but no {feature}"
             )
         return self._tokenizer
 

@@ -44,18 +44,22 @@ class Reply:
         self.close = weakref.finalize(self, engine.close, ticket)
         self.prompt_tokens = prompt_tokens
         self.prefilled = 0
+        self.steps = 0  # which give several tokens when the engine guesses well
         self.token_ids: list[int] = []
         self.finish_reason: Literal["stop", "length"] | None = None
 
     def advance(self, wait: bool = True) -> list[Piece]:
         """Takes in what the engine has done, running it first if need be. Returns new pieces."""
         known = len(self._pieces)
+        self.steps += wait
         for progress in self._engine.receive(self._ticket, wait):
             if progress.finish == Finish.NOT_FINITE:
                 raise FloatingPointError(
                     "the model's logits are not finite: its weights are damaged, or they overflow"
                     " the type of the cache"
                 )
+            if progress.finish == Finish.OUT_OF_MEMORY:
+                raise MemoryError("memory ran out during this generation")
             self.prefilled = progress.prefilled
             self._take(progress.token, progress.finish)
             if self.finish_reason:

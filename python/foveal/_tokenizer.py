@@ -1,6 +1,7 @@
 """Between text or chat messages and token ids."""
 
 import functools
+import json
 import re
 import uuid
 from collections.abc import Mapping, Sequence
@@ -10,30 +11,49 @@ from typing import Any
 import jinja2
 import tokenizers
 
+from foveal import _gguf_tokenizer, _native
 from foveal._files import read_json, read_text
 from foveal._template import compile_template, render
 
 _NAMED_TOKENS = ("bos_token", "eos_token", "pad_token", "unk_token")
 
 
-class Tokenizer:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        path = folder / "tokenizer.json"
-        text = read_text(path)
-        try:
-            self._tokenizer = tokenizers.Tokenizer.from_str(text)
-        except Exception as error:  # the library raises no narrower type
-            raise ValueError(f"{path} is not a valid tokenizer: {error}") from None
-        self._tokenizer.no_truncation()
-        self._tokenizer.no_padding()
+def load_tokenizer(model: Path) -> "Tokenizer | None":
+    """Of a folder or a GGUF file, if it has one."""
+    return _from_folder(model) if model.is_dir() else _from_gguf(model)
 
-        self._settings: dict[str, Any] = {}
-        for name in ("special_tokens_map.json", "tokenizer_config.json"):
-            if (folder / name).exists():
-                self._settings |= {
-                    k: v for k, v in read_json(folder / name).items() if v is not None
-                }
+
+def _from_folder(folder: Path) -> "Tokenizer | None":
+    path = folder / "tokenizer.json"
+    if not path.exists():
+        return None
+    settings: dict[str, Any] = {}
+    for name in ("special_tokens_map.json", "tokenizer_config.json"):
+        if (folder / name).exists():
+            settings |= {k: v for k, v in read_json(folder / name).items() if v is not None}
+    if (folder / "chat_template.jinja").exists():
+        settings["chat_template"] = read_text(folder / "chat_template.jinja")
+    return Tokenizer(path, read_text(path), settings)
+
+
+def _from_gguf(path: Path) -> "Tokenizer | None":
+    metadata = json.loads(_native.gguf_metadata(path))
+    try:
+        translated = _gguf_tokenizer.translate(metadata)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+    except (LookupError, TypeError) as error:
+        raise ValueError(f"{path}: its tokenizer is malformed: {error!r}") from None
+    return None if translated is None else Tokenizer(path, json.dumps(translated[0]), translated[1])
+
+
+class Tokenizer:
+    def __init__(self, source: Path, definition: str, settings: Mapping[str, Any]) -> None:
+        """The text of a tokenizer.json, and the contents of a tokenizer_config.json."""
+        self._source = source
+        self._definition = definition
+        self._settings = settings
+        self._tokenizer = self._build()
         self._named = {
             name: str(token.get("content") if isinstance(token, dict) else token)
             for name in _NAMED_TOKENS
@@ -55,7 +75,7 @@ class Tokenizer:
     ) -> list[int]:
         """Only the template can write special tokens: in a message, they stay text."""
         if self.template is None:
-            raise ValueError(f"{self._folder} has no chat template, so it takes only raw prompts")
+            raise ValueError(f"{self._source} has no chat template, so it takes only raw prompts")
         mark = uuid.uuid4().hex
         text = render(self.template, self._defuse(messages, mark), {**self._named, **arguments})
         if mark not in text:
@@ -68,8 +88,7 @@ class Tokenizer:
 
     @functools.cached_property
     def template(self) -> jinja2.Template | None:
-        path = self._folder / "chat_template.jinja"
-        source = read_text(path) if path.exists() else self._settings.get("chat_template")
+        source = self._settings.get("chat_template")
         if isinstance(source, list):
             named = (entry for entry in source if isinstance(entry, dict))
             source = {entry.get("name"): entry.get("template") for entry in named}.get("default")
@@ -83,8 +102,17 @@ class Tokenizer:
 
     @functools.cached_property
     def _literal_tokenizer(self) -> tokenizers.Tokenizer:
-        tokenizer = tokenizers.Tokenizer.from_str(self._tokenizer.to_str())
+        tokenizer = self._build()
         tokenizer.encode_special_tokens = True
+        return tokenizer
+
+    def _build(self) -> tokenizers.Tokenizer:
+        try:
+            tokenizer = tokenizers.Tokenizer.from_str(self._definition)
+        except Exception as error:  # the library raises no narrower type
+            raise ValueError(f"{self._source} is not a valid tokenizer: {error}") from None
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
         return tokenizer
 
     def _defuse(self, value: Any, mark: str) -> Any:

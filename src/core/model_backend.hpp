@@ -1,56 +1,115 @@
-// The ops that models are written in. Activations are [tokens, features], float32 unless stated.
+// The ops that models are written in. Activations are float32, with contiguous features.
+//
+// Every op gives a token the same bits whatever other tokens are in the step.
 #pragma once
 
+#include <array>
 #include <memory>
 #include <optional>
 #include <span>
+#include <vector>
 
-#include "foveal/tensor.hpp"
+#include "core/attention_backend.hpp"
+#include "core/format.hpp"
 
 namespace foveal {
+
+/// Tokens in a page of the engine's cache.
+inline constexpr int64_t kPageSize = 64;
 
 /// A row-major tensor that owns its memory on a device.
 struct Array : Tensor {
   std::shared_ptr<void> memory;
 
-  Tensor first(int64_t rows) const {
-    Tensor part = *this;
-    part.shape[0] = rows;
-    return part;
-  }
+  explicit operator bool() const { return memory != nullptr; }
 };
 
-/// One matrix of a checkpoint, in host memory.
+/// Root-mean-square normalization. One with no gain leaves its input as it is.
+struct Norm {
+  Array gain;
+  float epsilon = 0;
+
+  explicit operator bool() const { return bool{gain}; }
+};
+
 struct Projection {
-  Tensor weight;               // [outputs, inputs]
-  std::optional<Tensor> bias;  // [outputs]
+  StoredMatrix matrix;
+  Format format = Format::kFloat32;  // to keep it in: its own, or one to quantize a plain one to
+  std::optional<Row> bias;
 };
 
-/// How projections of the same input, and of one type, join into one product.
-enum class Fusion {
-  kStacked,    // their outputs, one after another
-  kSiluGated,  // silu(first) * second
+/// How the outputs of projections of the same input join.
+struct Gate {
+  enum Kind {
+    kNone,        // one after another
+    kSilu,        // silu(first) * second
+    kGelu,        // likewise, with the tanh approximation of GELU
+    kClampedSilu  // first * sigmoid(slope * first) * (second + 1), after clamping to the limit
+  };
+
+  Kind kind = kNone;
+  float slope = 1;
+  float limit = 0;
+};
+
+enum class Residence {
+  kCopied,
+  kLocked,  // copied to memory that is never swapped out
+  kMapped,  // read from the checkpoint at each use
+};
+
+struct WeightsSummary {
+  Format format = Format::kFloat32;  // of the first projection
+  int64_t inputs = 0;
+  int64_t outputs = 0;
+  int64_t parameters = 0;
+  int64_t bytes = 0;  // in the backend's layout
 };
 
 /// Projections in the layout that their backend multiplies fastest.
-struct Weights {
+struct Weights : WeightsSummary {
+  explicit Weights(const WeightsSummary& summary) : WeightsSummary(summary) {}
   virtual ~Weights() = default;
+};
+using WeightsList = std::vector<std::shared_ptr<Weights>>;
 
+/// How a token's logits over the experts choose some, and weigh them.
+struct Routing {
+  int64_t chosen = 1;
+  bool sigmoid = false;  // or else softmax
+  Array bias;            // added to the scores for choosing, but not for weighing
+  int64_t groups = 1;
+  int64_t kept_groups = 1;  // by their best score or, with a bias, the sum of their best two
+  bool normalized = false;  // the chosen weights sum to 1 before they are scaled
+  float scale = 1;
+};
+
+struct Experts {
+  Routing routing;
+  WeightsList gate_and_up;
+  WeightsList down;
+};
+
+/// A key is one or two parts, of head_size and rope_size. A latent's value is its first part.
+struct CacheShape {
+  Heads heads;
   DType dtype = DType::kFloat32;
-  Fusion fusion = Fusion::kStacked;
-  int64_t inputs = 0;
-  int64_t outputs = 0;
+  bool latent = false;
 };
 
-/// Splits fused projections into heads, rotates queries and keys, and stores keys and values.
-struct HeadSplit {
-  Tensor projections;  // [tokens, (Hq + 2 Hkv) * D]
-  Tensor rotations;    // [tokens, D]: cosines, then sines, for the pairs (d, d + D/2)
-  Tensor slots;        // [tokens], int64: page * page size + place in the page
-  Tensor queries;      // [tokens, Hq, D], of any type
-  Tensor keys;         // [pages, Hkv, page size, D], of any type
-  Tensor values;
+/// The pages of one layer, in the layout that the backend's dot instructions want.
+struct Cache : CacheShape {
+  Array pages;
 };
+
+/// Projections that are normalized and rotated on their way into attention.
+struct HeadPart {
+  Tensor x;  // [tokens, heads, size]
+  const Norm* norm = nullptr;
+  const Tensor* rotations = nullptr;  // [tokens, size]: the cosine of each pair, then the sines
+  bool interleaved = false;           // pairs are (2d, 2d + 1) rather than (d, d + size / 2)
+};
+using HeadParts = std::array<HeadPart, 2>;
 
 /// One device's queue. Arguments arrive checked. One thread at a time may use it.
 class ModelBackend {
@@ -64,16 +123,42 @@ class ModelBackend {
   virtual void write(const Tensor& host, const Tensor& out) = 0;
   /// Waits for the queue. The values last until the next op.
   virtual std::span<float> read(const Tensor& tensor) = 0;
-  virtual std::unique_ptr<Weights> pack(std::span<const Projection> parts, Fusion fusion) = 0;
+  /// The ops of one step go between these two.
+  virtual void begin_step() = 0;
+  virtual void end_step() noexcept = 0;
 
-  /// out[i] = the weights of output tokens[i], so that a tied embedding is stored once.
-  virtual void embed(const Weights& table, const Tensor& tokens, const Tensor& out) = 0;
-  /// Normalizes the given `rows` of x, or else all of them.
-  virtual void rms_norm(const Tensor& x, const std::optional<Tensor>& rows, const Tensor& gain,
-                        float epsilon, const Tensor& out) = 0;
-  /// out = x W, or out += x W. x may be of any type.
-  virtual void project(const Tensor& x, const Weights& weights, const Tensor& out, bool add) = 0;
-  virtual void split_heads(const HeadSplit& split) = 0;
+  virtual WeightsSummary summarize(std::span<const Projection> parts, Gate gate) const = 0;
+  virtual std::unique_ptr<Weights> pack(std::span<const Projection> parts, Gate gate,
+                                        Residence residence) = 0;
+
+  /// out[i] = scale * the weights of output tokens[i], so that a tied embedding is stored once.
+  virtual void embed(const Weights& table, const Tensor& tokens, float scale,
+                     const Tensor& out) = 0;
+  /// out = norm(x), or out += norm(x), over the given `rows` of x or else all of them.
+  virtual void normalize(const Tensor& x, const std::optional<Tensor>& rows, const Norm& norm,
+                         const Tensor& out, bool add) = 0;
+  /// out = norm(x) W, or out += norm(x) W.
+  virtual void project(const Tensor& x, const Norm& norm, const Weights& weights, const Tensor& out,
+                       bool add) = 0;
+  /// x and out are [tokens, heads, features], and each head has weights of its own.
+  virtual void project_heads(const Tensor& x, std::span<const std::shared_ptr<Weights>> weights,
+                             const Tensor& out) = 0;
+  /// out += the weighted outputs of the experts that `logits` [tokens, experts] choose.
+  virtual void add_experts(const Tensor& x, const Tensor& logits, const Experts& experts,
+                           const Tensor& out) = 0;
+
+  virtual int64_t page_bytes(const CacheShape& shape) const = 0;
+  virtual Tiling tiling(const CacheShape& shape) const = 0;
+  /// A slot is page * kPageSize + place. A page is filled in order, and may be refilled from any
+  /// place on. A latent cache takes no `values`.
+  virtual void store(const HeadParts& keys, const Tensor& values, const Tensor& slots,
+                     const Cache& cache) = 0;
+  /// The keys of a cache of one head: out is [slots, head_size + rope_size].
+  virtual void load_keys(const Cache& cache, const Tensor& slots, const Tensor& out) = 0;
+  /// A request's page for position p is pages[first_page + p / kPageSize], and its queries take
+  /// the rotations from first_token on. out is [tokens, query heads, value size].
+  virtual void attend(const Plan& plan, const HeadParts& queries, const Cache& cache,
+                      const Array& sinks, const Tensor& out) = 0;
 };
 
 }  // namespace foveal

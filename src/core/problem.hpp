@@ -24,6 +24,7 @@ struct Request {
   int64_t first_page = 0;   // in Plan::pages
   int64_t first_slot = 0;   // of the first key, within its page
   int64_t chunk_size = 0;   // chunks begin at its multiples
+  int64_t reach = 0;        // keys that it sees to the left of the plan's window
 
   /// The numbers of the chunks that hold `some` of the keys.
   Range chunks(Range some) const {
@@ -93,7 +94,7 @@ struct Plan {
   }
   Range visible_keys(const Request& request, int64_t query) const {
     const int64_t position = positions[request.first_token + query];
-    return request.keys.intersect({position - left, position + right + 1});
+    return request.keys.intersect({position - left - request.reach, position + right + 1});
   }
 };
 

@@ -17,6 +17,7 @@ std::ostream& operator<<(std::ostream& stream, DType dtype) {
     case DType::kUint8: return stream << "uint8";
     case DType::kInt32: return stream << "int32";
     case DType::kInt64: return stream << "int64";
+    case DType::kInt8: return stream << "int8";
   }
   return stream << "unknown type " << static_cast<int>(dtype);
 }

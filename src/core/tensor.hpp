@@ -5,6 +5,7 @@
 #include <iosfwd>
 #include <span>
 
+#include "core/arithmetic.hpp"
 #include "core/dtype.hpp"
 #include "foveal/tensor.hpp"
 
@@ -27,7 +28,20 @@ inline int64_t count_elements(const Tensor& tensor) { return count_indices(tenso
 FOVEAL_INTERNAL std::byte* address_of(const Tensor& tensor, int axes, int64_t index);
 
 /// The same memory with an axis of size 1 before `axis`.
-Tensor insert_axis(Tensor tensor, int axis);
+FOVEAL_INTERNAL Tensor insert_axis(Tensor tensor, int axis);
+
+/// The same memory with only `some` of the indices into `axis`.
+inline Tensor slice(Tensor tensor, int axis, Range some) {
+  tensor.data = static_cast<std::byte*>(tensor.data) +
+                some.begin * tensor.strides[axis] * size_of(tensor.dtype);
+  tensor.shape[axis] = some.size();
+  return tensor;
+}
+
+/// Where a token, or one head of it, begins in float32 activations.
+inline float* floats_of(const Tensor& tensor, int64_t token, int64_t head = 0) {
+  return static_cast<float*>(tensor.data) + token * tensor.strides[0] + head * tensor.strides[1];
+}
 
 /// Elements of one type at a fixed distance from each other.
 struct Row {

@@ -6,15 +6,14 @@
 
 namespace foveal {
 
-void read_defaults(const std::filesystem::path& folder, const Config& config, ModelInfo& info) {
-  const auto path = folder / "generation_config.json";
-  std::error_code ignored;
-  const Config settings = exists(path, ignored) ? Config(path) : config;
-
-  info.end_tokens = config.integers("eos_token_id");
-  for (const int64_t token : settings.integers("eos_token_id")) {
-    if (std::ranges::count(info.end_tokens, token) == 0) info.end_tokens.push_back(token);
+void read_defaults(const Checkpoint& checkpoint, ModelInfo& info) {
+  const Config& settings = checkpoint.generation;
+  for (const Config* source : {&checkpoint.config, &settings}) {
+    const std::vector<int64_t> tokens = source->integers("eos_token_id");
+    info.end_tokens.insert(info.end_tokens.end(), tokens.begin(), tokens.end());
   }
+  std::ranges::sort(info.end_tokens);
+  info.end_tokens.erase(std::ranges::unique(info.end_tokens).begin(), info.end_tokens.end());
   info.sampling = {
       .repetition_penalty = settings.number("repetition_penalty", 1),
       .temperature = settings.flag("do_sample", false) ? settings.number("temperature", 1) : 0,

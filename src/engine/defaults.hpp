@@ -1,11 +1,11 @@
 #pragma once
 
-#include "formats/config.hpp"
+#include "formats/checkpoint.hpp"
 #include "foveal/engine.hpp"
 
 namespace foveal {
 
 /// Fills in the sampling and end tokens that a model's config and generation_config.json give.
-void read_defaults(const std::filesystem::path& folder, const Config& config, ModelInfo& info);
+void read_defaults(const Checkpoint& checkpoint, ModelInfo& info);
 
 }  // namespace foveal

@@ -1,60 +1,70 @@
 #pragma once
 
-#include <cstdint>
-#include <span>
-#include <vector>
+#include <list>
+#include <utility>
+
+#include "engine/prefix_tree.hpp"
+#include "model/footprint.hpp"
 
 namespace foveal {
 
-/// Deals out page numbers. Used pages go out before new ones, so that memory follows use.
+/// Deals out the page numbers of layers with one window. Freed pages go out before new ones, so
+/// that memory follows use. Pages in the prefix tree go last, the longest unused first.
 class PagePool {
  public:
-  explicit PagePool(int64_t pages) : pages_(pages) {}
+  PagePool(size_t index, const Footprint::Pool& shape, int64_t size)
+      : shape(shape), index_(index), size_(size) {}
 
-  int64_t available() const { return pages_ - touched_ + std::ssize(returned_); }
+  int64_t available() const { return size_ - std::ssize(used_); }
 
- private:
-  friend class Pages;
-
-  int64_t pages_;
-  int64_t touched_ = 0;
-  std::vector<int64_t> returned_;  // with room for every touched page, so returning never throws
-};
-
-/// The pages of one sequence, which go back to the pool with it.
-class Pages {
- public:
-  explicit Pages(PagePool& pool) : pool_(pool) {}
-  Pages(const Pages&) = delete;
-  Pages& operator=(const Pages&) = delete;
-  ~Pages() { release(); }
-
-  std::span<const int64_t> numbers() const { return numbers_; }
-
-  /// Takes nothing, and returns false, unless the pool has enough.
-  bool grow_to(int64_t count) {
-    if (count - std::ssize(numbers_) > pool_.available()) return false;
-    while (std::ssize(numbers_) < count) {
-      if (pool_.returned_.empty()) {
-        if (pool_.touched_ == static_cast<int64_t>(pool_.returned_.capacity())) {
-          pool_.returned_.reserve(2 * pool_.touched_ + 1);
-        }
-        pool_.returned_.push_back(pool_.touched_++);
-      }
-      numbers_.push_back(pool_.returned_.back());
-      pool_.returned_.pop_back();
+  /// One must be available.
+  int64_t take() {
+    if (free_.empty() && std::ssize(pages_) < size_) {
+      std::list<int64_t> fresh{std::ssize(pages_)};
+      pages_.push_back({.place = fresh.begin()});
+      free_.splice(free_.end(), fresh);
     }
-    return true;
+    if (free_.empty()) {
+      std::exchange(pages_[idle_.front()].prefix, nullptr)->pages[index_] = kNoPage;
+      free_.splice(free_.end(), idle_, idle_.begin());
+    }
+    const int64_t number = free_.back();
+    hold(number);
+    return number;
   }
 
-  void release() noexcept {
-    pool_.returned_.insert(pool_.returned_.end(), numbers_.rbegin(), numbers_.rend());
-    numbers_.clear();
+  void hold(int64_t number) noexcept {
+    Page& page = pages_[number];
+    if (page.users++ == 0) used_.splice(used_.end(), home_of(page), page.place);
   }
+
+  void release(int64_t number) noexcept {
+    Page& page = pages_[number];
+    if (--page.users == 0) home_of(page).splice(home_of(page).end(), used_, page.place);
+  }
+
+  /// Makes a full page that is in use the prefix's, unless that has one.
+  void share(int64_t number, const std::shared_ptr<Prefix>& prefix) noexcept {
+    if (prefix->pages[index_] != kNoPage) return;
+    prefix->pages[index_] = number;
+    pages_[number].prefix = prefix;
+  }
+
+  const Footprint::Pool shape;
 
  private:
-  PagePool& pool_;
-  std::vector<int64_t> numbers_;
+  struct Page {
+    int64_t users = 0;
+    std::shared_ptr<Prefix> prefix;
+    std::list<int64_t>::iterator place;  // in one of the lists
+  };
+
+  std::list<int64_t>& home_of(const Page& page) { return page.prefix ? idle_ : free_; }
+
+  size_t index_;
+  int64_t size_;
+  std::vector<Page> pages_;  // that have ever gone out
+  std::list<int64_t> used_, free_, idle_;
 };
 
 }  // namespace foveal

@@ -3,82 +3,194 @@
 #include <algorithm>
 
 namespace foveal {
+namespace {
 
-Sequence::Sequence(Generation generation, int64_t context, PagePool& pool)
+constexpr int64_t kFreeTokens = 12;  // a step of so few is bound by reading the weights
+
+void let_go(Sequence& sequence) {
+  if (sequence.has_replied()) sequence.pages.share(sequence.tokens);
+  sequence.pages.clear();
+}
+
+}  // namespace
+
+Sequence::Sequence(Generation generation, int64_t context, PageStore& store)
     : tokens(std::move(generation.prompt)),
       prompt_length(length()),
       limit(length() + std::min(generation.max_tokens.value_or(context), context - length())),
       end_tokens(std::move(generation.end_tokens)),
       sampler(generation.sampling, tokens),
-      pages(pool) {}
+      pages(store) {}
 
 int64_t Scheduler::submit(Generation&& generation) {
-  sequences_.try_emplace(next_id_, std::move(generation), context_, pool_);
+  sequences_.try_emplace(next_id_, std::move(generation), context_, store_);
   return next_id_++;
 }
 
-/// Takes pages from the youngest sequences, which later compute their keys again. The oldest can
-/// always finish, since the pool holds a whole context.
-bool Scheduler::make_room(Pages& pages, int64_t tokens, int64_t id) {
-  auto victim = sequences_.rbegin();
-  while (!pages.grow_to(ceil_div(tokens, Step::kPageSize))) {
+void Scheduler::cancel(int64_t id) {
+  if (auto node = sequences_.extract(id)) let_go(node.mapped());
+}
+
+/// Takes pages from the youngest sequences, which later compute again what the tree has lost by
+/// then. The oldest can always finish, since the pools hold a whole context.
+template <class Condition>
+bool Scheduler::make_room(int64_t id, const Condition& enough) {
+  if (enough()) return true;
+  for (auto& [other, sequence] : sequences_) sequence.pages.slide(0);
+  for (auto victim = sequences_.rbegin(); !enough(); ++victim) {
     if (victim == sequences_.rend() || victim->first <= id) return false;
-    victim->second.pages.release();
-    victim->second.cached = 0;
-    ++victim;
+    let_go(victim->second);
   }
   return true;
 }
 
-Step Scheduler::schedule() {
-  // Each admitted sequence gets one token, so that replies keep flowing beside a long prompt.
-  scheduled_.clear();
-  int64_t spare = Step::kMaxTokens;
-  for (auto& [id, sequence] : sequences_) {
-    if (std::ssize(scheduled_) == Step::kMaxOutputs) break;
-    const bool full = sequence.length() == sequence.limit;
-    if (!full && !make_room(sequence.pages, sequence.length(), id)) break;
-    scheduled_.push_back({id, full ? 0 : 1});
-    spare -= scheduled_.back().tokens;
-  }
-
-  Step step;
-  for (auto& [id, tokens] : scheduled_) {
-    if (tokens == 0) continue;
-    const Sequence& sequence = sequences_.at(id);
-    tokens += std::min(spare, sequence.length() - sequence.cached - 1);
-    spare -= tokens - 1;
-    const Range part{sequence.cached, sequence.cached + tokens};
-    step.add(sequence.tokens, part, sequence.pages.numbers(),
-             part.end == sequence.length() ? 1 : 0);
-  }
-  return step;
+int64_t Scheduler::reserve(Pages& pages, int64_t tokens, int64_t id) {
+  if (pages.reserve(tokens) == tokens) return tokens;
+  pages.slide(0);
+  make_room(id, [&] { return pages.reserve(tokens) > 0; });
+  return pages.reserve(tokens);
 }
 
-std::vector<Progress> Scheduler::commit(std::span<float> logits, int64_t vocabulary) {
-  std::vector<Progress> report;
+/// Prompts go in order, so that each can use the pages of those before it. But a far shorter one
+/// may take half of a step.
+Scheduler::Budget Scheduler::survey() {
+  int64_t replies = 0;
+  const Sequence* first = nullptr;
+  const Sequence* shortest = nullptr;
+  Budget budget;
+  for (int64_t seen = 0; auto& [id, sequence] : sequences_) {
+    if (seen++ == Step::kMaxOutputs) break;
+    suspect_ = id;
+    if (!sequence.is_replying()) sequence.pages.adopt(sequence.tokens);
+    if (sequence.is_replying()) {
+      ++replies;
+    } else if (first == nullptr) {
+      first = &sequence;
+    } else if (sequence.pending() < (shortest ? shortest->pending() : first->pending() / 4)) {
+      shortest = &sequence;
+      budget.overtaker = id;
+    }
+  }
+  if (first == nullptr) {
+    budget.guesses = speculates ? kFreeTokens / std::max<int64_t>(replies, 1) - 1 : 0;
+    return budget;
+  }
+  budget.prompts =
+      std::min(pace_.chunk(first->pages.length(), replies > 0), Step::kMaxTokens - replies);
+  if (shortest != nullptr) {
+    budget.overtaker_tokens = std::min(shortest->pending(), budget.prompts / 2);
+    budget.prompts -= budget.overtaker_tokens;
+  }
+  return budget;
+}
+
+int64_t Scheduler::plan_reply(int64_t id, Sequence& sequence, int64_t guesses) {
+  sequence.draft.assign(1, sequence.tokens.back());
+  sequence.lookup.guess(sequence.tokens, std::min(guesses, sequence.limit - sequence.length() - 1),
+                        sequence.draft);
+  sequence.draft.resize(reserve(sequence.pages, std::ssize(sequence.draft), id));
+  return std::ssize(sequence.draft);
+}
+
+int64_t Scheduler::plan_prompt(int64_t id, Sequence& sequence, Budget& budget) {
+  sequence.draft.clear();
+  int64_t& allowed = id == budget.overtaker ? budget.overtaker_tokens : budget.prompts;
+  if (allowed == 0) return 0;
+  // One that could not finish would only lose its pages again, and those after it wait their turn.
+  if (!make_room(id, [&] { return sequence.pages.could_reach(sequence.length()); })) {
+    return allowed = 0;
+  }
+  const int64_t tokens = reserve(sequence.pages, std::min(allowed, sequence.pending()), id);
+  allowed -= tokens;
+  return tokens;
+}
+
+const Step& Scheduler::schedule() {
+  scheduled_.clear();
+  Budget budget = survey();
+  for (int64_t seen = 0; auto& [id, sequence] : sequences_) {
+    if (seen++ == Step::kMaxOutputs) break;
+    suspect_ = id;
+    const bool full = sequence.length() == sequence.limit;
+    const int64_t tokens = full                     ? 0
+                           : sequence.is_replying() ? plan_reply(id, sequence, budget.guesses)
+                                                    : plan_prompt(id, sequence, budget);
+    // The oldest lacks room only if pages are held outside any generation.
+    if (tokens > 0 || full || seen == 1) scheduled_.push_back({id, tokens});
+  }
+
+  std::ranges::sort(scheduled_, {}, [](Scheduled part) { return std::pair(part.tokens, part.id); });
+  step_.clear();
   for (const auto& [id, tokens] : scheduled_) {
-    Sequence& sequence = sequences_.at(id);
-    sequence.cached += tokens;
-    Progress progress{.id = id, .prefilled = std::min(sequence.cached, sequence.prompt_length)};
-    if (sequence.cached == sequence.length()) {
-      progress.token = sequence.sampler.next(logits.first(vocabulary));
-      logits = logits.subspan(vocabulary);
-      if (!progress.token) {
-        progress.finish = Finish::kNotFinite;
-      } else {
-        sequence.tokens.push_back(*progress.token);
-        if (std::ranges::count(sequence.end_tokens, *progress.token) > 0)
-          progress.finish = Finish::kStop;
-      }
+    if (tokens == 0) continue;
+    suspect_ = id;
+    const Sequence& sequence = sequences_.at(id);
+    const int64_t position = sequence.pages.length();
+    if (sequence.is_replying()) {
+      step_.add(sequence.draft, position, sequence.pages.lists(), tokens);
+    } else {
+      step_.add(std::span(sequence.tokens).subspan(position, tokens), position,
+                sequence.pages.lists(), tokens == sequence.pending() ? 1 : 0);
     }
-    if (progress.finish == Finish::kNone && sequence.length() == sequence.limit) {
-      progress.finish = Finish::kLength;
+  }
+  return step_;
+}
+
+std::vector<Progress> Scheduler::commit(std::span<float> logits, int64_t vocabulary,
+                                        double seconds) {
+  std::vector<Progress> report;
+  report.reserve(scheduled_.size() + step_.outputs.size());
+  pace_.observe(step_, seconds);
+  for (const Scheduled& part : scheduled_) {
+    const Sequence& sequence = sequences_.at(part.id);
+    const int64_t rows = sequence.is_replying()              ? part.tokens
+                         : part.tokens == sequence.pending() ? 1
+                                                             : 0;
+    try {
+      commit(part, logits.first(rows * vocabulary), vocabulary, report);
+    } catch (const std::bad_alloc&) {
+      report.push_back({.id = part.id, .finish = Finish::kOutOfMemory});
     }
-    if (progress.finish != Finish::kNone) sequences_.erase(id);
-    report.push_back(progress);
+    logits = logits.subspan(rows * vocabulary);
+    const Finish finish = report.back().finish;
+    if (finish == Finish::kStop || finish == Finish::kLength) cancel(part.id);
+    if (finish != Finish::kNone) sequences_.erase(part.id);
   }
   return report;
+}
+
+/// Each row of logits after the first counts only if the token before it was guessed right.
+void Scheduler::commit(const Scheduled& part, std::span<float> logits, int64_t vocabulary,
+                       std::vector<Progress>& report) {
+  Sequence& sequence = sequences_.at(part.id);
+  const int64_t rows = std::ssize(logits) / vocabulary;
+  sequence.pages.advance(part.tokens - rows);
+  Progress progress{part.id, std::min(sequence.pages.length() + rows, sequence.prompt_length)};
+  if (part.tokens == 0) {
+    progress.finish = sequence.length() == sequence.limit ? Finish::kLength : Finish::kOutOfMemory;
+  }
+  if (rows == 0) report.push_back(progress);
+  for (int64_t row = 0; row < rows && progress.finish == Finish::kNone; ++row) {
+    if (row > 0 && sequence.draft[row] != sequence.tokens.back()) break;
+    progress.token = sequence.sampler.next(logits.subspan(row * vocabulary, vocabulary));
+    if (!progress.token) {
+      progress.finish = Finish::kNotFinite;
+    } else {
+      sequence.tokens.push_back(*progress.token);
+      sequence.pages.advance(1);
+      if (sequence.length() == sequence.prompt_length + 1) sequence.pages.share(sequence.tokens);
+      if (sequence.length() == sequence.limit) progress.finish = Finish::kLength;
+      if (std::ranges::count(sequence.end_tokens, *progress.token) > 0) {
+        progress.finish = Finish::kStop;
+      }
+    }
+    report.push_back(progress);
+  }
+}
+
+std::vector<Progress> Scheduler::fail_step() {
+  if (sequences_.erase(suspect_) == 0) return {};
+  return {{.id = suspect_, .finish = Finish::kOutOfMemory}};
 }
 
 }  // namespace foveal

@@ -36,16 +36,28 @@ Config::Config(std::span<const std::byte> text, std::string source) : source_(st
   if (!object_->is_object()) refuse("holds a JSON ", object_->type_name(), ", but needs an object");
 }
 
+Config Config::with_defaults(std::string_view defaults) const {
+  Config filled = *this;
+  filled.defaults_ = std::make_shared<Json>(Json::parse(defaults));
+  return filled;
+}
+
+std::string Config::dump() const {
+  return object_->dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
 const Json* Config::find(const std::string& key) const {
-  const auto found = object_->find(key);
-  return found == object_->end() || found->is_null() ? nullptr : &*found;
+  const Json& object = defaults_ && !object_->contains(key) ? *defaults_ : *object_;
+  const auto found = object.find(key);
+  return found == object.end() || found->is_null() ? nullptr : &*found;
 }
 
 void Config::refuse_value(const std::string& key, const std::string& needed) const {
   const Json* value = find(key);
   if (value == nullptr) refuse(key, " is missing");
-  const std::string got =
-      value->is_primitive() ? value->dump().substr(0, 60) : std::string("an ") + value->type_name();
+  const std::string got = value->is_primitive()
+                              ? Config({object_, value}, source_).dump().substr(0, 60)
+                              : std::string("an ") + value->type_name();
   refuse(key, " is ", got, ", but must be ", needed);
 }
 
@@ -58,10 +70,7 @@ std::vector<std::string> Config::keys() const {
 Config Config::object(const std::string& key) const {
   const Json* value = find(key);
   if (value == nullptr || !value->is_object()) refuse_value(key, "an object");
-  Config inner = *this;
-  inner.object_ = {object_, value};
-  inner.source_ += ": " + key;
-  return inner;
+  return {{object_->contains(key) ? object_ : defaults_, value}, source_ + ": " + key};
 }
 
 std::string Config::text(const std::string& key, std::optional<std::string> fallback) const {
@@ -81,7 +90,9 @@ bool Config::flag(const std::string& key, bool fallback) const {
 double Config::number(const std::string& key, std::optional<double> fallback) const {
   const Json* value = find(key);
   if (value == nullptr && fallback) return *fallback;
-  if (value == nullptr || !value->is_number()) refuse_value(key, "a number");
+  if (value == nullptr || !value->is_number() || !std::isfinite(value->get<double>())) {
+    refuse_value(key, "a number");
+  }
   return value->get<double>();
 }
 
@@ -111,6 +122,17 @@ std::vector<int64_t> Config::integers(const std::string& key) const {
     numbers.push_back(*number);
   }
   return numbers;
+}
+
+std::vector<std::string> Config::texts(const std::string& key) const {
+  std::vector<std::string> strings;
+  const Json* value = find(key);
+  if (value == nullptr) return strings;
+  for (const Json& item : *value) {
+    if (!item.is_string()) refuse_value(key, "a list of strings");
+    strings.push_back(item.get<std::string>());
+  }
+  return strings;
 }
 
 }  // namespace foveal

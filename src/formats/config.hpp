@@ -21,6 +21,14 @@ class Config {
   /// `source` says where the text is from.
   Config(std::span<const std::byte> text, std::string source);
 
+  Config(std::shared_ptr<const nlohmann::json> object, std::string source)
+      : object_(std::move(object)), source_(std::move(source)) {}
+
+  /// With the values of a JSON object for the keys that this one does not even set to null.
+  Config with_defaults(std::string_view defaults) const;
+  /// Bytes that are not UTF-8 are replaced.
+  std::string dump() const;
+
   bool has(const std::string& key) const { return find(key) != nullptr; }
   std::vector<std::string> keys() const;
 
@@ -34,6 +42,10 @@ class Config {
                   std::optional<int64_t> fallback = {}) const;
   /// A list of integers, a single one, or none.
   std::vector<int64_t> integers(const std::string& key) const;
+  /// A list of strings, or none.
+  std::vector<std::string> texts(const std::string& key) const;
+  /// Null if absent.
+  const nlohmann::json* find(const std::string& key) const;
 
   template <class... Parts>
   [[noreturn]] void refuse(const Parts&... parts) const {
@@ -41,10 +53,9 @@ class Config {
   }
 
  private:
-  const nlohmann::json* find(const std::string& key) const;
   [[noreturn]] void refuse_value(const std::string& key, const std::string& needed) const;
 
-  std::shared_ptr<const nlohmann::json> object_;
+  std::shared_ptr<const nlohmann::json> object_, defaults_;
   std::string source_;
 };
 

@@ -1,7 +1,6 @@
 // A file is the size of a JSON header (8 bytes, little-endian), that header, and then the data.
 #include "formats/safetensors.hpp"
 
-#include <algorithm>
 #include <cstring>
 #include <set>
 
@@ -10,94 +9,90 @@
 namespace foveal {
 namespace {
 
-template <class... Parts>
-[[noreturn]] void refuse(const std::filesystem::path& path, const Parts&... parts) {
-  fail(ErrorCode::kBadFile, path.string(), ": ", parts...);
+std::optional<Format> format_named(std::string_view type) {
+  constexpr std::string_view kTypes[] = {"F32", "F16", "BF16", "F8_E4M3", "F8_E5M2"};
+  for (size_t index = 0; index < std::size(kTypes); ++index) {
+    if (kTypes[index] == type) return static_cast<Format>(index);
+  }
+  return std::nullopt;
 }
 
-DType dtype_of(const Config& description) {
-  const std::string name = description.text("dtype");
-  if (name == "F32") return DType::kFloat32;
-  if (name == "F16") return DType::kFloat16;
-  if (name == "BF16") return DType::kBfloat16;
-  description.refuse("has type ", name, ", but foveal runs F32, F16 and BF16 weights");
+/// A model that also sees images keeps its text model under one of these.
+std::string text_model_name(const std::string& name) {
+  constexpr std::string_view kInner = "model.language_model.";
+  constexpr std::string_view kOuter = "language_model.";
+  if (name.starts_with(kInner)) return "model." + name.substr(kInner.size());
+  return name.starts_with(kOuter) ? name.substr(kOuter.size()) : name;
+}
+
+std::set<std::filesystem::path> weight_files(const std::filesystem::path& folder) {
+  const auto index = folder / "model.safetensors.index.json";
+  std::error_code ignored;
+  if (exists(folder / "model.safetensors", ignored)) return {"model.safetensors"};
+  if (!exists(index, ignored)) {
+    fail(ErrorCode::kBadFile, folder.string(),
+         ": has neither model.safetensors nor model.safetensors.index.json");
+  }
+  const Config files = Config(index).object("weight_map");
+  std::set<std::filesystem::path> shards;
+  for (const std::string& name : files.keys()) shards.insert(files.text(name));
+  for (const std::filesystem::path& shard : shards) {
+    if (shard.has_parent_path()) files.refuse(shard, " is not in the model's own folder");
+  }
+  return shards;
 }
 
 }  // namespace
 
-Safetensors::Safetensors(const std::filesystem::path& folder) : folder_(folder) {
-  const auto single = folder / "model.safetensors";
-  const auto index = folder / "model.safetensors.index.json";
-  std::error_code ignored;
-  if (exists(single, ignored)) {
-    add_file(single);
-  } else if (exists(index, ignored)) {
-    const Config files = Config(index).object("weight_map");
-    std::set<std::filesystem::path> shards;
-    for (const std::string& name : files.keys()) shards.insert(files.text(name));
-    for (const std::filesystem::path& shard : shards) {
-      if (shard.has_parent_path()) files.refuse(shard, " is not in the model's own folder");
-      add_file(folder / shard);
-    }
-  } else {
-    refuse(folder, "has neither model.safetensors nor model.safetensors.index.json");
-  }
-}
-
-void Safetensors::add_file(const std::filesystem::path& path) {
-  const auto file = std::make_shared<os::Mapping>(os::Mapping::file(path));
-  const std::string_view text(reinterpret_cast<const char*>(file->data()), file->size());
-  if (text.starts_with("version https://git-lfs")) {
-    refuse(path, "is a Git LFS pointer, not the weights; run `git lfs pull`");
-  }
+void read_safetensors(std::span<const std::byte> file, const std::string& source,
+                      StoredTensors& tensors) {
+  const auto refuse = [&](const auto&... parts) {
+    fail(ErrorCode::kBadFile, source, ": ", parts...);
+  };
   uint64_t header_size = 0;
-  if (text.size() <= sizeof(header_size))
-    refuse(path, "is truncated: it has ", text.size(), " bytes");
-  std::memcpy(&header_size, text.data(), sizeof(header_size));
-  const auto rest = file->bytes().subspan(sizeof(header_size));
-  if (header_size > Config::kMaxBytes) refuse(path, "is not a safetensors file");
+  if (file.size() <= sizeof(header_size)) refuse("is truncated: it has ", file.size(), " bytes");
+  std::memcpy(&header_size, file.data(), sizeof(header_size));
+  const auto rest = file.subspan(sizeof(header_size));
+  if (header_size > Config::kMaxBytes) refuse("is not a safetensors file");
   if (header_size > rest.size()) {
-    refuse(path, "is truncated: its header needs ", header_size, " bytes, but ", rest.size(),
-           " follow");
+    refuse("is truncated: its header needs ", header_size, " bytes, but ", rest.size(), " follow");
   }
 
-  const Config header(rest.first(header_size), path.string());
+  const Config header(rest.first(header_size), source);
   const auto data = rest.subspan(header_size);
-  for (const std::string& name : header.keys()) {
+  const std::vector<std::string> names = header.keys();
+  if (names.size() > kMaxTensors) refuse("has over ", kMaxTensors, " tensors");
+  for (const std::string& name : names) {
     if (name == "__metadata__") continue;
+    if (name.size() > kMaxTensorName) refuse("has a name of over ", kMaxTensorName, " bytes");
     const Config description = header.object(name);
     const std::vector<int64_t> offsets = description.integers("data_offsets");
     if (offsets.size() != 2 || offsets[0] < 0 || offsets[1] < offsets[0]) {
       description.refuse("data_offsets is ", Shape{offsets}, ", but must be [begin, end]");
     }
     if (offsets[1] > std::ssize(data)) {
-      refuse(path, "is truncated: ", name, " ends at byte ", offsets[1], " of the data, which has ",
+      refuse("is truncated: ", name, " ends at byte ", offsets[1], " of the data, which has ",
              data.size());
     }
-    entries_.emplace(name,
-                     Entry{description, file, data.subspan(offsets[0], offsets[1] - offsets[0])});
+    const std::string type = description.text("dtype");
+    tensors.emplace(text_model_name(name),
+                    StoredTensor{std::string(source).append(": ").append(name), type,
+                                 format_named(type), description.integers("shape"),
+                                 data.subspan(offsets[0], offsets[1] - offsets[0])});
   }
 }
 
-Tensor Safetensors::get(const std::string& name, std::initializer_list<int64_t> shape) const {
-  if (!has(name)) refuse(folder_, "the weights lack the tensor ", name);
-  const Entry& entry = entries_.at(name);
-  const Tensor tensor(entry.bytes.data(), dtype_of(entry.description), shape);
-  const std::vector<int64_t> stored = entry.description.integers("shape");
-  if (!std::ranges::equal(stored, shape)) {
-    entry.description.refuse("has shape ", Shape{stored}, ", but config.json implies ",
-                             shape_of(tensor));
+Checkpoint open_safetensors(const std::filesystem::path& folder) {
+  const Config config(folder / "config.json");
+  const auto generation = folder / "generation_config.json";
+  std::error_code ignored;
+  Checkpoint checkpoint{folder.string(), config,
+                        exists(generation, ignored) ? Config(generation) : config};
+  for (const std::filesystem::path& name : weight_files(folder)) {
+    const os::Mapping& file = checkpoint.files.emplace_back(map_weights(folder / name));
+    read_safetensors(file.bytes(), (folder / name).string(), checkpoint.tensors);
   }
-  const int64_t bytes = count_elements(tensor) * size_of(tensor.dtype);
-  if (bytes != std::ssize(entry.bytes)) {
-    entry.description.refuse("has ", entry.bytes.size(), " bytes, but its shape needs ", bytes);
-  }
-  return tensor;
-}
-
-void Safetensors::release(const std::string& name) const {
-  const Entry& entry = entries_.at(name);
-  entry.file->release(entry.bytes);
+  return checkpoint;
 }
 
 }  // namespace foveal

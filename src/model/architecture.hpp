@@ -1,26 +1,34 @@
-// Each architecture is one short file that builds a Network from a checkpoint.
+// Each family of models is one short file that builds a Network from a checkpoint.
 #pragma once
 
 #include "model/block.hpp"
+#include "model/geometry.hpp"
+#include "model/loader.hpp"
 
 namespace foveal {
-
-/// Bounds every size in a config, so that no product of three can overflow.
-inline constexpr int64_t kMaxModelSize = int64_t{1} << 20;
 
 struct Network {
   int64_t context = 0;
   std::shared_ptr<Weights> embedding;
+  float embedding_scale = 1;
+  std::vector<std::unique_ptr<Geometry>> geometries;
   std::vector<std::unique_ptr<Block>> blocks;
   Norm final_norm;
   std::shared_ptr<Weights> head;  // may be the embedding
+  double logit_cap = 0;           // 0 means none
 };
 
 using Architecture = Network (*)(const Config& config, Loader& loader);
 
-/// The one that the config's model_type names.
+/// The one that the config's model_type names. Refuses a kind of quantization that it cannot read.
 Architecture find_architecture(const Config& config);
 
 Network build_llama(const Config& config, Loader& loader);
+Network build_mistral(const Config& config, Loader& loader);
+Network build_qwen(const Config& config, Loader& loader);
+Network build_gemma2(const Config& config, Loader& loader);
+Network build_gemma3(const Config& config, Loader& loader);
+Network build_gpt_oss(const Config& config, Loader& loader);
+Network build_deepseek(const Config& config, Loader& loader);
 
 }  // namespace foveal

@@ -1,31 +1,221 @@
 #include "model/loader.hpp"
 
-#include "core/dtype.hpp"
+#include <algorithm>
+#include <numeric>
+
+#include "core/interrupt.hpp"
 
 namespace foveal {
+namespace {
 
-Norm Loader::norm(const std::string& name, int64_t size, double epsilon) {
-  const Tensor stored = tensors_.get(name + ".weight", {size});
-  Norm norm{backend_.allocate(DType::kFloat32, {size}), static_cast<float>(epsilon)};
-  backend_.write(stored, norm.gain);
-  return norm;
+bool is_float(std::optional<Format> format) { return format && *format <= Format::kBfloat16; }
+
+int64_t product(std::span<const int64_t> sizes) {
+  return std::accumulate(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies());
 }
 
-std::shared_ptr<Weights> Loader::weights(int64_t inputs, const std::vector<Part>& parts,
-                                         Fusion fusion) {
-  std::vector<Projection> projections;
-  for (const Part& part : parts) {
-    Projection& projection = projections.emplace_back();
-    projection.weight = tensors_.get(part.name + ".weight", {part.outputs, inputs});
-    if (part.biased) projection.bias = tensors_.get(part.name + ".bias", {part.outputs});
-    if (projection.weight.dtype != projections[0].weight.dtype) {
-      fail(ErrorCode::kBadFile, part.name, ".weight has type ", projection.weight.dtype,
-           ", but needs that of ", parts[0].name, ".weight, ", projections[0].weight.dtype);
-    }
+void check_bytes(const StoredTensor& tensor, int64_t needed) {
+  if (needed != std::ssize(tensor.bytes)) {
+    tensor.refuse("has ", tensor.bytes.size(), " bytes, but its shape needs ", needed);
   }
-  std::shared_ptr<Weights> packed = backend_.pack(projections, fusion);
-  for (const Part& part : parts) tensors_.release(part.name + ".weight");
-  return packed;
+}
+
+Format checked_format(const StoredTensor& tensor) {
+  if (!tensor.format) {
+    tensor.refuse("has type ", tensor.type,
+                  ", but foveal runs F32, F16, BF16, F8_E4M3 and F8_E5M2 weights");
+  }
+  const FormatTraits& traits = traits_of(*tensor.format);
+  check_bytes(tensor, product(tensor.shape) / traits.block * traits.block_bytes);
+  return *tensor.format;
+}
+
+std::span<const std::byte> extent_of(const StoredMatrix& matrix) {
+  const int64_t row_bytes =
+      is_plain(matrix.format) ? (matrix.columns - 1) * matrix.column_bytes + 1 : matrix.row_bytes;
+  return {matrix.row(0), matrix.row(matrix.rows - 1) + row_bytes};
+}
+
+}  // namespace
+
+StoredMatrix transposed(StoredMatrix plain) {
+  return {plain.format, plain.columns,      plain.rows,
+          plain.row(0), plain.column_bytes, plain.row_bytes * plain.row_step};
+}
+
+const StoredTensor& Loader::find(const std::string& name, const std::vector<int64_t>& shape) const {
+  if (!has(name)) {
+    fail(ErrorCode::kBadFile, checkpoint_.source, ": the weights lack the tensor ", name);
+  }
+  const StoredTensor& tensor = checkpoint_.tensors.at(name);
+  // GGUF files may drop leading axes of size 1.
+  const size_t dropped = shape.size() - std::min(shape.size(), tensor.shape.size());
+  if (product(std::span(shape).first(dropped)) != 1 ||
+      !std::ranges::equal(tensor.shape, std::span(shape).subspan(dropped))) {
+    tensor.refuse("has shape ", Shape{tensor.shape}, ", but the config implies ", Shape{shape});
+  }
+  return tensor;
+}
+
+Row Loader::row(const std::string& name, const std::vector<int64_t>& shape, int64_t index) const {
+  const StoredTensor& tensor = find(name, shape);
+  const Format format = checked_format(tensor);
+  if (!is_float(format)) tensor.refuse("has type ", tensor.type, ", but must be F32, F16 or BF16");
+  const DType dtype = dtype_of(format);
+  const Row first{const_cast<std::byte*>(tensor.bytes.data()), dtype, size_of(dtype)};
+  return first.from(index * shape.back());
+}
+
+std::vector<float> Loader::floats(const std::string& name, int64_t size) {
+  const Row stored = row(name, {size});
+  if (options_.dry) return {};
+  const Array widened = backend_.allocate(DType::kFloat32, {size});
+  backend_.write({stored.data, stored.dtype, {size}}, widened);
+  const std::span<float> values = backend_.read(widened);
+  return {values.begin(), values.end()};
+}
+
+Array Loader::array(const std::string& name, int64_t size, float shift) {
+  std::vector<float> values = floats(name, size);
+  parameters_ += size;
+  Array array = backend_.allocate(DType::kFloat32, {size});
+  for (float& value : values) value += shift;
+  if (!options_.dry) backend_.write({values.data(), DType::kFloat32, {size}}, array);
+  return array;
+}
+
+StoredMatrix Loader::matrix(const std::string& name, std::vector<int64_t> shape,
+                            int64_t index) const {
+  const StoredTensor& tensor = find(name, shape);
+  StoredMatrix matrix{checked_format(tensor), shape.end()[-2], shape.back()};
+  const FormatTraits& traits = traits_of(matrix.format);
+  matrix.column_bytes = traits.block_bytes;
+  matrix.row_bytes = matrix.columns / traits.block * traits.block_bytes;
+  matrix.data = tensor.bytes.data() + index * matrix.rows * matrix.row_bytes;
+  if (!is_plain(matrix.format) || is_float(matrix.format)) return matrix;
+
+  for (int64_t& size : std::span(shape).last(2)) size = ceil_div(size, kFloat8Block);
+  const Row scales = row(name + "_scale_inv", shape, index * shape.end()[-2]);
+  matrix.scales = scales.data;
+  matrix.scale_dtype = scales.dtype;
+  matrix.scale_row_bytes = shape.back() * scales.stride;
+  return matrix;
+}
+
+StoredMatrix Loader::plain_matrix(const std::string& name, const std::vector<int64_t>& shape,
+                                  int64_t index) const {
+  row(name, shape);
+  return matrix(name, shape, index);
+}
+
+StoredMatrix Loader::mxfp4_matrix(const std::string& name, std::vector<int64_t> shape,
+                                  int64_t index) const {
+  const auto bytes_of = [&](const char* ending) {
+    const StoredTensor& tensor = find(name + ending, shape);
+    if (tensor.type != "U8") tensor.refuse("has type ", tensor.type, ", but must be U8");
+    check_bytes(tensor, product(shape));
+    return tensor.bytes.data() + index * (std::ssize(tensor.bytes) / shape[0]);
+  };
+  StoredMatrix matrix{Format::kMxfp4, shape.end()[-2], shape.back()};
+  if (matrix.columns % 32 != 0) {
+    checkpoint_.config.refuse(name, " has rows of ", matrix.columns,
+                              ", but MXFP4 has blocks of 32");
+  }
+  matrix.scale_row_bytes = shape.back() = matrix.columns / 32;
+  matrix.scales = bytes_of("_scales");
+  shape.push_back(16);
+  matrix.row_bytes = matrix.columns / 2;
+  matrix.data = bytes_of("_blocks");
+  return matrix;
+}
+
+Projection Loader::projection(const StoredMatrix& matrix, std::optional<Row> bias,
+                              Precision precision) const {
+  using enum Format;
+  Format format = matrix.format;
+  if (options_.quantize && precision != Precision::kExact && is_plain(format) &&
+      matrix.columns % 32 == 0) {
+    const bool wide = matrix.columns % 256 == 0;
+    format = options_.quantize == kQ8_0      ? kQ8_0
+             : precision == Precision::kHigh ? (wide ? kQ6_K : kQ8_0)
+                                             : (wide ? kQ4_K : kQ5_0);
+  }
+  return {matrix, format, bias};
+}
+
+Projection Loader::linear(const std::string& name, int64_t outputs, int64_t inputs, bool biased,
+                          Precision precision) const {
+  const StoredMatrix weight = matrix(name + ".weight", {outputs, inputs});
+  return projection(weight, biased ? std::optional(row(name + ".bias", {outputs})) : std::nullopt,
+                    precision);
+}
+
+std::shared_ptr<Weights> Loader::place(std::span<const Projection> parts, Gate gate,
+                                       Residence residence) {
+  InterruptScope::throw_if_requested();
+  const WeightsSummary summary = backend_.summarize(parts, gate);
+  bytes_ += summary.bytes;
+  if (options_.dry) return std::make_shared<Weights>(summary);
+  std::shared_ptr<Weights> weights = backend_.pack(parts, gate, residence);
+  if (options_.progress) options_.progress(bytes_);
+  return weights;
+}
+
+std::shared_ptr<Weights> Loader::place_original(std::span<const Projection> parts, Gate gate,
+                                                Residence residence) {
+  std::shared_ptr<Weights> weights = place(parts, gate, residence);
+  for (const Projection& part : parts) {
+    const int64_t count = part.matrix.rows * part.matrix.columns;
+    parameters_ += count + (part.bias ? part.matrix.rows : 0);
+    parameters_by_format_[part.format] += count;
+    if (!options_.dry && residence != Residence::kMapped)
+      checkpoint_.release(extent_of(part.matrix));
+  }
+  return weights;
+}
+
+std::shared_ptr<Weights> Loader::pack(std::initializer_list<Projection> parts, Gate gate) {
+  return place_original(parts, gate, options_.dense);
+}
+
+std::shared_ptr<Weights> Loader::pack_expert(std::initializer_list<Projection> parts, Gate gate) {
+  std::vector<Projection> kept(parts);
+  if (options_.experts == Residence::kMapped) {  // quantizing at each use would cost too much
+    for (Projection& part : kept) part.format = part.matrix.format;
+  }
+  return place_original(kept, gate, options_.experts);
+}
+
+std::vector<float> Loader::decode(const StoredMatrix& matrix) {
+  const Projection whole{matrix, matrix.format};
+  std::vector<int64_t> rows(matrix.rows);
+  std::iota(rows.begin(), rows.end(), 0);
+  const Array indices = backend_.allocate(DType::kInt64, {matrix.rows});
+  backend_.write(Tensor::of(rows), indices);
+  const Array decoded = backend_.allocate(DType::kFloat32, {matrix.rows, matrix.columns});
+  backend_.embed(*backend_.pack({&whole, 1}, {}, Residence::kMapped), indices, 1, decoded);
+  const std::span<float> values = backend_.read(decoded);
+  return {values.begin(), values.end()};
+}
+
+std::shared_ptr<Weights> Loader::pack_transposed(const StoredMatrix& matrix) {
+  StoredMatrix plain = matrix;
+  std::vector<float> decoded;
+  if (!is_float(matrix.format)) {
+    if (!options_.dry) decoded = decode(matrix);
+    plain = {Format::kFloat32,   matrix.rows,
+             matrix.columns,     reinterpret_cast<const std::byte*>(decoded.data()),
+             4 * matrix.columns, 4};
+  }
+  Projection turned = projection(transposed(plain), {}, Precision::kHigh);
+  if (!is_plain(matrix.format) && matrix.rows % 32 == 0) turned.format = Format::kQ8_0;
+  return place({&turned, 1}, {}, options_.dense);
+}
+
+Format Loader::commonest_format() const {
+  return std::ranges::max_element(parameters_by_format_, {},
+                                  [](const auto& item) { return item.second; })
+      ->first;
 }
 
 }  // namespace foveal

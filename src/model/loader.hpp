@@ -1,38 +1,78 @@
 #pragma once
 
-#include <string>
-#include <vector>
+#include <functional>
+#include <map>
 
 #include "core/model_backend.hpp"
-#include "formats/safetensors.hpp"
+#include "formats/checkpoint.hpp"
 
 namespace foveal {
 
-struct Norm {
-  Array gain;
-  float epsilon = 0;
+struct LoadOptions {
+  bool dry = false;                // checks and measures every tensor, but reads none
+  std::optional<Format> quantize;  // Q8_0 or Q4_K
+  Residence dense = Residence::kCopied;
+  Residence experts = Residence::kCopied;
+  std::function<void(int64_t bytes)> progress;  // of the weights so far
 };
 
 /// Moves a checkpoint's tensors to a backend, one at a time.
 class Loader {
  public:
-  /// The tensors `name`.weight and, if `biased`, `name`.bias.
-  struct Part {
-    std::string name;
-    int64_t outputs;
-    bool biased = false;
-  };
+  /// What quantizing may do to a matrix.
+  enum class Precision { kUsual, kHigh, kExact };
 
-  Loader(const std::filesystem::path& folder, ModelBackend& backend)
-      : tensors_(folder), backend_(backend) {}
+  Loader(const Checkpoint& checkpoint, ModelBackend& backend, LoadOptions options)
+      : checkpoint_(checkpoint), backend_(backend), options_(std::move(options)) {}
 
-  Norm norm(const std::string& name, int64_t size, double epsilon);
-  std::shared_ptr<Weights> weights(int64_t inputs, const std::vector<Part>& parts,
-                                   Fusion fusion = Fusion::kStacked);
+  bool has(const std::string& name) const { return checkpoint_.tensors.contains(name); }
+
+  /// Empty in a dry run.
+  std::vector<float> floats(const std::string& name, int64_t size);
+  Array array(const std::string& name, int64_t size, float shift = 0);
+
+  /// The last two axes of the tensor, at `index` of any before them.
+  StoredMatrix matrix(const std::string& name, std::vector<int64_t> shape, int64_t index = 0) const;
+  /// The same, but only of float32, float16 or bfloat16.
+  StoredMatrix plain_matrix(const std::string& name, const std::vector<int64_t>& shape,
+                            int64_t index) const;
+  /// The same for `name`_blocks with `name`_scales.
+  StoredMatrix mxfp4_matrix(const std::string& name, std::vector<int64_t> shape,
+                            int64_t index) const;
+  /// The last axis of a plain tensor, at `index` of any before it.
+  Row row(const std::string& name, const std::vector<int64_t>& shape, int64_t index = 0) const;
+
+  Projection projection(const StoredMatrix& matrix, std::optional<Row> bias = {},
+                        Precision precision = Precision::kUsual) const;
+  /// `name`.weight and, if `biased`, `name`.bias.
+  Projection linear(const std::string& name, int64_t outputs, int64_t inputs, bool biased = false,
+                    Precision precision = Precision::kUsual) const;
+
+  std::shared_ptr<Weights> pack(std::initializer_list<Projection> parts, Gate gate = {});
+  std::shared_ptr<Weights> pack_expert(std::initializer_list<Projection> parts, Gate gate = {});
+  /// A second copy of a matrix, for products along its other axis. Blocks cannot be turned, so
+  /// those are decoded.
+  std::shared_ptr<Weights> pack_transposed(const StoredMatrix& matrix);
+
+  int64_t parameters() const { return parameters_; }
+  int64_t bytes() const { return bytes_; }
+  Format commonest_format() const;
 
  private:
-  Safetensors tensors_;
+  const StoredTensor& find(const std::string& name, const std::vector<int64_t>& shape) const;
+  std::shared_ptr<Weights> place(std::span<const Projection> parts, Gate gate, Residence residence);
+  std::shared_ptr<Weights> place_original(std::span<const Projection> parts, Gate gate,
+                                          Residence residence);
+  std::vector<float> decode(const StoredMatrix& matrix);
+
+  const Checkpoint& checkpoint_;
   ModelBackend& backend_;
+  LoadOptions options_;
+  int64_t parameters_ = 0;
+  int64_t bytes_ = 0;
+  std::map<Format, int64_t> parameters_by_format_;
 };
+
+StoredMatrix transposed(StoredMatrix plain);
 
 }  // namespace foveal

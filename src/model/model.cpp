@@ -1,53 +1,71 @@
 #include "model/model.hpp"
 
+#include "core/scope_exit.hpp"
+#include "foveal/ops.hpp"
+
 namespace foveal {
 
-Model::Model(const std::filesystem::path& folder, const Config& config,
-             std::unique_ptr<ModelBackend> backend)
-    : backend_(std::move(backend)) {
-  const Architecture build = find_architecture(config);
-  if (config.has("quantization_config")) config.refuse("quantized checkpoints are not supported");
-  Loader loader(folder, *backend_);
-  network_ = build(config, loader);
-  for (const auto& block : network_.blocks) block->add_cost(cost_);
+Model::Model(const Checkpoint& checkpoint, ModelBackend& backend, const LoadOptions& loading,
+             std::optional<DType> cache_type, Ring ring, bool deterministic)
+    : backend_(backend) {
+  Loader loader(checkpoint, backend, loading);
+  network_ = find_architecture(checkpoint.config)(checkpoint.config, loader);
+  weight_format_ = loader.commonest_format();
+  cache_type_ = cache_type.value_or(network_.head->format == Format::kFloat32 ? DType::kFloat32
+                                    : weight_format_ == Format::kFloat16      ? DType::kFloat16
+                                                                              : DType::kBfloat16);
+  for (const auto& geometry : network_.geometries) {
+    geometry->configure(backend, {cache_type_, ring, deterministic}, footprint_.pools);
+  }
+
+  const int64_t residual = Forward::row_floats(network_.embedding->inputs);
+  for (const auto& block : network_.blocks) {
+    token_floats_ = std::max(token_floats_, residual + block->measure(footprint_));
+  }
+  footprint_.parameters = loader.parameters();
+  footprint_.weight_bytes = loader.bytes();
+  footprint_.dense_bytes += network_.head->bytes;
+  footprint_.working_bytes =
+      4 * (Step::kMaxTokens * token_floats_ + Step::kMaxOutputs * vocabulary());
 }
 
-void Model::allocate(DType cache_type, int64_t pages) {
-  for (const auto& block : network_.blocks) block->allocate_cache(*backend_, cache_type, pages);
-  const auto per_token = [&](DType dtype, int64_t features) {
-    return backend_->allocate(dtype, {Step::kMaxTokens, features});
-  };
-  const int64_t width = network_.embedding->inputs;
-  activations_ = {.residual = per_token(DType::kFloat32, width),
-                  .normed = per_token(DType::kFloat32, width),
-                  .wide = per_token(DType::kFloat32, cost_.wide_features),
-                  .queries = per_token(cache_type, cost_.head_features),
-                  .attended = per_token(cache_type, cost_.head_features),
-                  .slots = backend_->allocate(DType::kInt64, {Step::kMaxTokens})};
-  tokens_ = backend_->allocate(DType::kInt64, {Step::kMaxTokens});
-  outputs_ = backend_->allocate(DType::kInt64, {Step::kMaxOutputs});
-  logits_ = backend_->allocate(DType::kFloat32, {Step::kMaxOutputs, network_.head->outputs});
+void Model::allocate(std::span<const int64_t> pages, int64_t context) {
+  activations_ = backend_.allocate(DType::kFloat32, {Step::kMaxTokens * token_floats_});
+  tokens_ = backend_.allocate(DType::kInt64, {Step::kMaxTokens});
+  outputs_ = backend_.allocate(DType::kInt64, {Step::kMaxOutputs});
+  logits_ = backend_.allocate(DType::kFloat32, {Step::kMaxOutputs, vocabulary()});
+  for (const auto& geometry : network_.geometries) geometry->allocate(backend_, pages, context);
 }
 
-std::span<float> Model::forward(const Step& step) {
-  const auto upload = [&](std::span<const int64_t> values, const Array& array) {
-    const Tensor part = array.first(std::ssize(values));
-    backend_->write(Tensor::of(values), part);
-    return part;
-  };
-  const Forward forward{*backend_, step, activations_, ++passes_};
-  upload(step.slots, activations_.slots);
-  backend_->embed(*network_.embedding, upload(step.tokens, tokens_), forward.residual());
-  for (const auto& block : network_.blocks) block->run(forward);
-  if (step.outputs.empty()) return {};
+std::span<float> Model::forward(const Step& step, Profile* profile) {
+  Forward forward(backend_, step, activations_, network_.embedding->inputs, profile);
+  forward.timed("plan", [&] {
+    for (const auto& geometry : network_.geometries) geometry->prepare(forward);
+  });
+  backend_.begin_step();
+  const ScopeExit ending([&] { backend_.end_step(); });
+  return backend_.read(run(forward));
+}
 
-  const Norm& norm = network_.final_norm;
-  const Tensor normed = activations_.normed.first(std::ssize(step.outputs));
-  const Tensor logits = logits_.first(std::ssize(step.outputs));
-  backend_->rms_norm(forward.residual(), upload(step.outputs, outputs_), norm.gain, norm.epsilon,
-                     normed);
-  backend_->project(normed, *network_.head, logits, false);
-  return backend_->read(logits);
+Tensor Model::run(Forward& forward) {
+  const Step& step = forward.step;
+  forward.timed("embedding", [&] {
+    backend_.embed(*network_.embedding, upload(backend_, step.tokens, tokens_),
+                   network_.embedding_scale, forward.residual);
+  });
+  for (const auto& block : network_.blocks) {
+    block->run(forward);
+    forward.start_block();
+  }
+  const Tensor logits = slice(logits_, 0, {0, std::ssize(step.outputs)});
+  if (step.outputs.empty()) return logits;
+
+  const Tensor normed = forward.take(logits.shape[0], network_.head->inputs);
+  backend_.normalize(forward.residual, upload(backend_, step.outputs, outputs_),
+                     network_.final_norm, normed, false);
+  forward.project_into("logits", normed, {}, *network_.head, logits);
+  if (network_.logit_cap != 0) softcap(logits, network_.logit_cap, logits);
+  return logits;
 }
 
 }  // namespace foveal

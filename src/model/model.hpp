@@ -7,25 +7,31 @@ namespace foveal {
 /// A network on a backend, with its cache and activations.
 class Model {
  public:
-  Model(const std::filesystem::path& folder, const Config& config,
-        std::unique_ptr<ModelBackend> backend);
+  /// With no `cache_type`, it is float32 or float16 for weights of those, and otherwise bfloat16.
+  Model(const Checkpoint& checkpoint, ModelBackend& backend, const LoadOptions& loading,
+        std::optional<DType> cache_type, Ring ring, bool deterministic);
 
-  const Network& network() const { return network_; }
-  const ModelBackend& backend() const { return *backend_; }
-  const Cost& block_cost() const { return cost_; }
+  const Footprint& footprint() const { return footprint_; }
+  int64_t vocabulary() const { return network_.head->outputs; }
+  int64_t trained_context() const { return network_.context; }
+  Format weight_format() const { return weight_format_; }
+  DType cache_type() const { return cache_type_; }
 
-  /// Once, before the first step.
-  void allocate(DType cache_type, int64_t pages);
+  /// Once, before the first step. `pages` has the size of each of the footprint's pools.
+  void allocate(std::span<const int64_t> pages, int64_t context);
   /// Logits [outputs, vocabulary], which last until the next step.
-  std::span<float> forward(const Step& step);
+  std::span<float> forward(const Step& step, Profile* profile = nullptr);
 
  private:
-  std::unique_ptr<ModelBackend> backend_;
+  Tensor run(Forward& forward);
+
+  ModelBackend& backend_;
   Network network_;
-  Cost cost_;
-  Activations activations_;
-  Array tokens_, outputs_, logits_;
-  int64_t passes_ = 0;
+  Footprint footprint_;
+  Format weight_format_;
+  DType cache_type_;
+  int64_t token_floats_ = 0;
+  Array activations_, tokens_, outputs_, logits_;
 };
 
 }  // namespace foveal

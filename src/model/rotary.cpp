@@ -20,34 +20,86 @@ void scale_as_llama3(const Config& settings, std::vector<double>& frequencies) {
   }
 }
 
+/// Likewise, but blending by the pair's number, and making up for the entropy that this adds.
+void scale_as_yarn(const Config& config, const Config& settings, double theta,
+                   RotaryScheme& rotary) {
+  const double context = config.positive("max_position_embeddings", 2048);
+  const double original = settings.positive("original_max_position_embeddings", context);
+  const double factor = settings.positive("factor", context / original);
+  const auto pairs = static_cast<double>(rotary.frequencies.size());
+  const auto pair_with = [&](double turns) {
+    return pairs * std::log(original / (turns * 2 * std::numbers::pi)) / std::log(theta);
+  };
+  double low = pair_with(settings.positive("beta_fast", 32));
+  double high = pair_with(settings.positive("beta_slow", 1));
+  if (settings.flag("truncate", true)) {
+    low = std::floor(low);
+    high = std::ceil(high);
+  }
+  low = std::max(low, 0.0);
+  high = std::min(high, 2 * pairs - 1);
+  for (double pair = 0; double& frequency : rotary.frequencies) {
+    const double slowed = std::clamp((pair++ - low) / (high == low ? 1e-3 : high - low), 0.0, 1.0);
+    frequency = std::lerp(frequency, frequency / factor, slowed);
+  }
+
+  const auto gain = [&](double weight) {
+    return 1 + 0.1 * weight * std::log(std::max(factor, 1.0));
+  };
+  const double own = settings.number("mscale", 0);
+  const double all = settings.number("mscale_all_dim", 0);
+  rotary.magnitude =
+      settings.number("attention_factor", own != 0 && all != 0 ? gain(own) / gain(all) : gain(1));
+  rotary.softmax_factor = gain(all) * gain(all);
+}
+
 }  // namespace
 
-std::vector<double> rotary_frequencies(const Config& config, int64_t head_size) {
-  if (head_size % 2 != 0) config.refuse("the head size is ", head_size, ", but must be even");
-  const std::string key = config.has("rope_scaling") ? "rope_scaling" : "rope_parameters";
-  const Config settings = config.has(key) ? config.object(key) : config;
-  if (settings.number("partial_rotary_factor", config.number("partial_rotary_factor", 1)) != 1) {
+void RotaryScheme::append(int64_t position, std::vector<float>& table) const {
+  const size_t pairs = frequencies.size();
+  const auto row = table.insert(table.end(), 2 * pairs, 0);
+  for (size_t pair = 0; pair < pairs; ++pair) {
+    const double angle = static_cast<double>(position) * frequencies[pair];
+    row[pair] = static_cast<float>(magnitude * std::cos(angle));
+    row[pairs + pair] = static_cast<float>(magnitude * std::sin(angle));
+  }
+}
+
+std::optional<Config> rotary_settings(const Config& config) {
+  for (const char* key : {"rope_scaling", "rope_parameters"}) {
+    if (config.has(key)) return config.object(key);
+  }
+  return std::nullopt;
+}
+
+RotaryScheme read_rotary(const Config& config, const std::optional<Config>& settings, double theta,
+                         int64_t size) {
+  if (size % 2 != 0) config.refuse("the rotary size is ", size, ", but must be even");
+  const double share = config.number("partial_rotary_factor", 1);
+  if ((settings ? settings->number("partial_rotary_factor", share) : share) != 1) {
     config.refuse("a partial_rotary_factor other than 1 is not supported");
   }
 
-  const double theta = settings.positive("rope_theta", config.positive("rope_theta", 10000));
-  std::vector<double> frequencies;
-  for (int64_t feature = 0; feature < head_size; feature += 2) {
-    frequencies.push_back(
-        std::pow(theta, -static_cast<double>(feature) / static_cast<double>(head_size)));
+  RotaryScheme rotary{.interleaved = config.flag("rope_interleave", false)};
+  if (settings) theta = settings->positive("rope_theta", theta);
+  for (int64_t feature = 0; feature < size; feature += 2) {
+    rotary.frequencies.push_back(
+        std::pow(theta, -static_cast<double>(feature) / static_cast<double>(size)));
   }
-  if (!config.has(key)) return frequencies;
+  if (!settings) return rotary;
 
-  const std::string scheme = settings.text("rope_type", settings.text("type", "default"));
+  const std::string scheme = settings->text("rope_type", settings->text("type", "default"));
   if (scheme == "linear") {
-    for (double& frequency : frequencies) frequency /= settings.positive("factor");
+    for (double& frequency : rotary.frequencies) frequency /= settings->positive("factor");
   } else if (scheme == "llama3") {
-    scale_as_llama3(settings, frequencies);
+    scale_as_llama3(*settings, rotary.frequencies);
+  } else if (scheme == "yarn") {
+    scale_as_yarn(config, *settings, theta, rotary);
   } else if (scheme != "default") {
-    settings.refuse("the rotary scheme '", scheme,
-                    "' is not supported; foveal has default, linear and llama3");
+    settings->refuse("the rotary scheme '", scheme,
+                     "' is not supported; foveal has default, linear, llama3 and yarn");
   }
-  return frequencies;
+  return rotary;
 }
 
 }  // namespace foveal

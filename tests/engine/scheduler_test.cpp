@@ -2,45 +2,193 @@
 
 #include <gtest/gtest.h>
 
-#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <random>
 
 namespace foveal {
 namespace {
 
-/// A stand-in model that always favours token 0.
-std::vector<Progress> advance(Scheduler& scheduler) {
-  std::vector<float> logits(scheduler.schedule().outputs.size());
-  return scheduler.commit(logits, 1);
+using Tokens = std::vector<int64_t>;
+
+constexpr int64_t kVocabulary = 4;
+constexpr int64_t kPoison = 3;  // a token that makes all later logits NaN, and is never sampled
+
+uint64_t mix(uint64_t hash, int64_t token) { return (hash + token + 1) * 0x9e3779b97f4a7c15; }
+
+/// Mostly a cycle, so that guesses are made, and are sometimes wrong.
+int64_t next_token(uint64_t hash, int64_t last) {
+  return hash >> 61 == 0 ? last : (last + 1) % kPoison;
 }
 
-TEST(Scheduler, RepliesKeepFlowingBesideALongPrompt) {
-  Scheduler scheduler(100, 3000);
-  scheduler.submit({.prompt = {0}});
-  scheduler.submit({.prompt = std::vector<int64_t>(2000)});
-  for (int64_t step = 1; step <= 3; ++step) {
-    const std::vector<Progress> report = advance(scheduler);
-    ASSERT_EQ(report.size(), 2);
-    EXPECT_TRUE(report[0].token);
-    EXPECT_EQ(report[1].prefilled, step * (Step::kMaxTokens - 1));
+Tokens solitary_reply(const Tokens& prompt, int64_t count) {
+  uint64_t hash = std::accumulate(prompt.begin(), prompt.end(), uint64_t{0}, mix);
+  Tokens reply;
+  for (int64_t last = prompt.back(); std::ssize(reply) < count; hash = mix(hash, last)) {
+    last = reply.emplace_back(next_token(hash, last));
   }
+  return reply;
 }
 
-TEST(Scheduler, ACrowdedCacheFinishesEveryoneAndLeaksNoPage) {
-  Scheduler scheduler(4, 128);
-  for (int64_t length = 1; length < 80; length += 8) {
-    scheduler.submit({.prompt = std::vector<int64_t>(length), .max_tokens = 40});
+/// A stand-in model. A slot holds a hash of all tokens up to its own, and the one before that.
+class World {
+ public:
+  World(const std::vector<Footprint::Pool>& pools, const Tokens& sizes, int64_t context)
+      : footprint_{.layer_operations = 1'000'000, .pools = pools},
+        sizes_(sizes),
+        scheduler(footprint_, sizes, context) {
+    for (const int64_t size : sizes) slots_.emplace_back(size * kPageSize);
   }
-  advance(scheduler);
-  scheduler.cancel(1);
-  std::vector<int64_t> finished;
-  for (auto report = advance(scheduler); !report.empty(); report = advance(scheduler)) {
-    for (const Progress& progress : report) {
-      if (progress.finish == Finish::kLength) finished.push_back(progress.id);
+
+  std::vector<Progress> advance(double seconds = 1e-3) {
+    const Step& step = scheduler.schedule();
+    computed += step.size();
+    std::vector<Slot> results;
+    for (const Step::Part& part : step.parts) {
+      for (int64_t position = part.positions.begin; position < part.positions.end; ++position) {
+        const Slot before = position == 0 ? Slot{} : slots_[0].at(part.slot(0, position - 1));
+        const int64_t token = step.tokens[results.size()];
+        results.push_back(
+            {mix(before.hash, token), before.hash, before.poisoned || token == kPoison});
+        for (size_t pool = 0; pool < slots_.size(); ++pool)
+          slots_[pool].at(part.slot(pool, position)) = results.back();
+      }
+    }
+    for (const Step::Part& part : step.parts) check_visible(part, results[part.first_token].hash);
+    std::vector<float> logits;
+    for (const int64_t output : step.outputs) {
+      const auto row = logits.insert(logits.end(), kVocabulary, results[output].poisoned ? NAN : 0);
+      row[next_token(results[output].hash, step.tokens[output])] += 1;
+    }
+    return scheduler.commit(logits, kVocabulary, seconds);
+  }
+
+  bool all_pages_are_free() {
+    return std::ranges::equal(scheduler.store().pools, sizes_, {}, &PagePool::available);
+  }
+
+ private:
+  struct Slot {
+    uint64_t hash = 0;
+    uint64_t earlier = 0;
+    bool poisoned = false;
+  };
+
+  /// Every slot that the first token sees must be of its own sequence.
+  void check_visible(const Step::Part& part, uint64_t own) const {
+    for (size_t pool = 0; pool < slots_.size(); ++pool) {
+      const Footprint::Pool& shape = footprint_.pools[pool];
+      uint64_t hash = own;
+      const int64_t first = std::max<int64_t>(part.positions.begin - shape.window + 1, 0);
+      for (int64_t position = part.positions.begin; position >= first; --position) {
+        const Slot& slot = slots_[pool].at(part.slot(pool, position));
+        ASSERT_EQ(slot.hash, hash);
+        hash = slot.earlier;
+      }
+      if (shape.keep > 0) {
+        ASSERT_EQ(slots_[pool].at(part.slot(pool, 0)).earlier, 0);
+      }
     }
   }
-  std::ranges::sort(finished);
-  EXPECT_EQ(finished, (std::vector<int64_t>{0, 2, 3, 4, 5, 6, 7, 8, 9}));
-  EXPECT_EQ(scheduler.pool().available(), 4);
+
+  Footprint footprint_;
+  Tokens sizes_;
+  std::vector<std::vector<Slot>> slots_;
+
+ public:
+  Scheduler scheduler;
+  int64_t computed = 0;
+};
+
+Generation greedy(Tokens prompt, int64_t max_tokens) {
+  return {.prompt = std::move(prompt), .sampling = {.temperature = 0}, .max_tokens = max_tokens};
+}
+
+const Footprint::Pool kFull{.window = kMaxPosition};
+
+TEST(Scheduler, RepliesKeepFlowingBesideALongPromptWhoseChunksFollowTheClock) {
+  World world({kFull}, {100}, 5000);
+  world.scheduler.speculates = false;
+  world.scheduler.submit(greedy({0}, 100));
+  world.advance();
+  world.scheduler.submit(greedy(Tokens(4000), 1));
+  Tokens prefilled;
+  for (int step = 0; step < 3; ++step) {
+    const std::vector<Progress> report = world.advance(1);
+    ASSERT_EQ(report.size(), 2);
+    EXPECT_TRUE(report[0].token);
+    prefilled.push_back(report[1].prefilled);
+  }
+  EXPECT_LT(prefilled[1] - prefilled[0], prefilled[0] / 5);
+}
+
+TEST(Scheduler, ARepeatedPrefixIsNotComputedAgain) {
+  for (const Footprint::Pool& second : {kFull, Footprint::Pool{.window = 100}}) {
+    World world({kFull, second}, {100, 100}, 5000);
+    for (int64_t ending = 0; ending < 3; ++ending) {
+      Tokens prompt(4000);
+      prompt.resize(4020, ending);
+      world.computed = 0;
+      world.scheduler.submit(greedy(prompt, 1));
+      while (!world.advance().empty()) continue;
+      EXPECT_EQ(world.computed, ending == 0 ? 4020 : 4020 % kPageSize);
+    }
+  }
+}
+
+TEST(Scheduler, RandomTrafficThroughATinyCacheGivesSolitaryRepliesAndLeaksNoPage) {
+  constexpr int64_t kContext = 400;
+  const std::vector<std::vector<Footprint::Pool>> layouts{
+      {kFull}, {kFull, {.window = 70}}, {{.window = 90, .keep = 4}, {.window = 5, .keep = 4}}};
+  for (int seed = 0; seed < 60; ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 random(seed);
+    const auto below = [&](int64_t end) { return static_cast<int64_t>(random() % end); };
+    const auto& pools = layouts[seed % layouts.size()];
+    Tokens sizes;
+    for (const Footprint::Pool& pool : pools)
+      sizes.push_back(pool.pages(kContext) + below(seed % 2 ? 2 : 12));
+    World world(pools, sizes, kContext);
+
+    std::vector<Tokens> histories{{}};
+    std::map<int64_t, Tokens> expected;  // what is still to come; nothing if it is poisoned
+    for (int64_t step = 0, arrivals = 25; arrivals > 0 || !expected.empty(); ++step) {
+      ASSERT_LT(step, 10'000);
+      if (arrivals > 0 && below(6) == 0) {
+        --arrivals;
+        Tokens prompt = histories[below(std::ssize(histories))];
+        prompt.resize(std::min(std::ssize(prompt), below(400)));
+        for (int64_t more = 1 + below(150); more > 0; --more) prompt.push_back(below(kPoison));
+        prompt.resize(std::min<int64_t>(std::ssize(prompt), 330));
+        const Tokens reply = solitary_reply(prompt, 1 + below(70));
+        const bool poisoned = below(8) == 0;
+        histories.push_back(prompt);
+        histories.back().insert(histories.back().end(), reply.begin(), reply.end());
+        if (poisoned) prompt[below(std::ssize(prompt))] = kPoison;
+        expected[world.scheduler.submit(greedy(prompt, std::ssize(reply)))] =
+            poisoned ? Tokens{} : reply;
+      }
+      if (!expected.empty() && below(40) == 0) {
+        const auto victim = std::next(expected.begin(), below(std::ssize(expected)));
+        world.scheduler.cancel(victim->first);
+        expected.erase(victim);
+      }
+      if (below(10) == 0) world.scheduler.schedule();  // a step that is interrupted
+      for (const Progress& progress : world.advance(below(2) == 0 ? 1e-3 : 1)) {
+        Tokens& rest = expected.at(progress.id);
+        if (progress.token) {
+          ASSERT_FALSE(rest.empty());
+          ASSERT_EQ(progress.token, rest.front());
+          rest.erase(rest.begin());
+        }
+        if (progress.finish == Finish::kNone) continue;
+        ASSERT_TRUE(rest.empty());
+        ASSERT_EQ(progress.finish, progress.token ? Finish::kLength : Finish::kNotFinite);
+        expected.erase(progress.id);
+      }
+    }
+    EXPECT_TRUE(world.all_pages_are_free());
+  }
 }
 
 }  // namespace

@@ -1,7 +1,9 @@
 """Small random models, written by transformers."""
 
 import json
+from pydoc_data.topics import topics
 
+import numpy as np
 import tokenizers
 import torch
 import transformers
@@ -26,7 +28,7 @@ TEMPLATE = (
 )
 
 
-def random_model(family="llama", **changes):
+def random_model(family="llama", spread=0.15, **changes):
     """Every parameter is random, also those that transformers starts at 0 or 1."""
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(family, **SIZES | changes)
@@ -35,9 +37,12 @@ def random_model(family="llama", **changes):
     ).eval()
     with torch.no_grad():
         for name, parameter in model.named_parameters():
-            parameter.normal_(0, 1 if "sinks" in name else 0.15)
+            parameter.normal_(0, 1 if "sinks" in name else spread)
             if "norm" in name and not family.startswith("gemma"):
                 parameter += 1
+        for name, buffer in model.named_buffers():
+            if "correction_bias" in name:
+                buffer.uniform_(0, 0.3)
     return model
 
 
@@ -69,3 +74,21 @@ def random_tokens(count, seed=0):
 @torch.no_grad()
 def logits_of(model, token_ids):
     return model(torch.tensor([token_ids])).logits[0]
+
+
+def fed_logits(llm, token_ids, sizes):
+    """From steps of these sizes."""
+    with llm._engine.tapes() as (engine, tapes):
+        parts = np.split(np.array(token_ids), np.cumsum(sizes)[:-1])
+        return np.concatenate([engine.feed(tapes, part.tolist(), len(part)) for part in parts])
+
+
+def real_text(llm, count):
+    tokens = llm._tokenizer.encode(topics["execmodel"])[:count]
+    assert len(tokens) == count
+    return tokens
+
+
+def mean_divergence(wanted, got):
+    wanted, got = (torch.as_tensor(logits).log_softmax(-1) for logits in (wanted, got))
+    return float((wanted.exp() * (wanted - got)).sum(-1).mean())

@@ -1,8 +1,12 @@
 import json
 
 import pytest
+import torch
 
+from checkpoints import mean_divergence
 from command import assert_refused, foveal
+from families import family_model
+from foveal import LLM
 
 
 def test_run_gives_text_on_stdout_and_speed_on_stderr(tiny_model, llm):
@@ -76,6 +80,46 @@ def test_bench(tiny_model):
         ("decode", 4, 50, 2),
     ]
     assert all(row["tokens_per_second"] > 0 and row["share_of_limit"] > 0 for row in rows)
+
+
+def test_bench_profile_names_the_ops(tiny_model):
+    result = foveal("bench", tiny_model, "--prompt", 8, "--generate", 2, "--repeat", 1, "--profile")
+    assert all(result.stdout.count(f"  {op} ") >= 2 for op in ("attention", "gate and up", "logits"))
+
+
+def test_perplexity_and_divergence(tiny_model, llm):
+    text = "Some text, in more than one step and more than one window. " * 7
+    flags = ("--window", 300, "--reference", tiny_model, "--kv-dtype", "int8", "--json")
+    facts = json.loads(foveal("perplexity", tiny_model, "-f", "-", *flags, stdin=text.encode()).stdout)
+    opening, *tokens = llm._tokenizer.encode(text)
+    windows = [[opening, *tokens[:298]], [opening, *tokens[299:-1]]]
+    exact, narrow = (
+        torch.cat([torch.from_numpy(model.logits(window)) for window in windows])
+        for model in (llm, LLM(tiny_model, kv_dtype="int8"))
+    )
+    assert facts["tokens"] == len(tokens)
+    for name, logits in (("perplexity", narrow), ("reference_perplexity", exact)):
+        wanted = torch.nn.functional.cross_entropy(logits, torch.tensor(tokens)).exp()
+        assert facts[name] == pytest.approx(wanted, rel=1e-4)
+    assert facts["mean_kl"] == pytest.approx(mean_divergence(exact, narrow), rel=1e-2)
+
+
+def test_passkey_is_found_unless_the_ring_has_lost_it(default_model):
+    flags = ("--tokens", 400, "--position", "20,95", "--ring", 200, "--json")
+    rows = json.loads(foveal("passkey", default_model, *flags).stdout)
+    assert [row["found"] for row in rows] == [False, True]
+    assert all(330 < row["tokens"] < 400 for row in rows)
+
+
+def test_info_counts_only_the_routed_experts(tmp_path):
+    model = family_model("qwen3_moe", head_dim=16, hidden_size=128, moe_intermediate_size=64)
+    model.save_pretrained(tmp_path)
+    facts = json.loads(foveal("info", tmp_path, "--context", 128, "--json").stdout)
+    expert = 3 * 3 * 128 * 64 * 4
+    embedding = 320 * 128 * 4  # in whole panels
+    assert (facts["parameters"], facts["expert_bytes"]) == (model.num_parameters(), 6 * expert)
+    assert facts["active_bytes_per_token"] == facts["weight_bytes"] - 4 * expert - embedding
+    assert facts["memory_bytes"] > facts["weight_bytes"] + facts["cache_bytes"]
 
 
 def test_info():

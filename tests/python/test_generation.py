@@ -19,7 +19,7 @@ def tokens_of(llm, prompt=PROMPT, **options):
 def test_batch_and_threads_give_each_prompt_its_solitary_reply(llm, tiny_model):
     prompts = [random_tokens(length, length) for length in (1, 700, 31, 32, 33, 300)]
     wanted = [tokens_of(llm, prompt) for prompt in prompts]
-    cramped = foveal.LLM(tiny_model, cache_bytes=736 * 384)  # so that sequences are evicted
+    cramped = foveal.LLM(tiny_model, cache_bytes=768 * 512)  # so that sequences are evicted
     for model in (llm, cramped):
         replies = model.generate_batch(prompts, max_tokens=24, end_tokens=[])
         assert [reply.token_ids for reply in replies] == wanted
@@ -33,7 +33,7 @@ def test_more_prompts_than_a_step_holds(llm):
 
 
 def test_paused_stream_survives_other_work_that_takes_its_pages(llm, tiny_model):
-    cramped = foveal.LLM(tiny_model, cache_bytes=64 * 384)
+    cramped = foveal.LLM(tiny_model, cache_bytes=64 * 512)
     stream = cramped.stream(PROMPT, max_tokens=24, end_tokens=[])
     first = next(stream)
     assert np.array_equal(cramped.logits(random_tokens(64)), llm.logits(random_tokens(64)))

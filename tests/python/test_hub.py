@@ -2,12 +2,14 @@
 
 import hashlib
 import http.server
+import json
 import threading
 
 import pytest
 
-from checkpoints import edit_json
+from checkpoints import edit_json, random_model
 from command import assert_refused, foveal
+from gguf_files import write_gguf
 
 
 class Hub(http.server.BaseHTTPRequestHandler):
@@ -28,7 +30,14 @@ class Hub(http.server.BaseHTTPRequestHandler):
         return body
 
     def do_GET(self):
-        self.wfile.write(self.do_HEAD())
+        if self.path != "/api/models/our/model":
+            self.wfile.write(self.do_HEAD())
+            return
+        self.server.requests.append((self.command, "listing"))
+        files = [{"rfilename": path.name} for path in self.server.folder.iterdir()]
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(json.dumps({"id": "our/model", "sha": "a" * 40, "siblings": files}).encode())
 
     def log_message(self, *arguments):
         pass
@@ -38,11 +47,9 @@ class Hub(http.server.BaseHTTPRequestHandler):
 def hub(folder, tmp_path):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.folder, server.requests = folder, []
-        server.run = lambda name: foveal(
-            "run",
+        server.run = lambda name, command=("run", "-n", 3): foveal(
+            *command,
             name,
-            "-n",
-            3,
             HF_ENDPOINT=f"http://127.0.0.1:{server.server_port}",
             HF_HOME=str(tmp_path / "home"),
             HF_HUB_CACHE=str(tmp_path / "cache"),
@@ -65,6 +72,19 @@ def test_fetches_only_what_it_needs_and_only_once(hub, folder):
     hub.requests.clear()
     assert hub.run("our/model").stdout == first.stdout
     assert not hub.requests
+
+
+def test_a_tag_picks_the_parts_of_one_gguf_file(hub, folder):
+    write_gguf(random_model(), folder / "tiny-F16.gguf", split_max_tensors=12)
+    for other in ("tiny-BF16.gguf", "tiny-F16_XL.gguf", "mmproj-F16.gguf"):
+        (folder / other).touch()
+    assert "architecture: llama" in hub.run("our/model:f16", ["info"]).stdout
+    parts = {f"tiny-F16-0000{part}-of-00002.gguf" for part in (1, 2)}
+    assert {file for method, file in hub.requests if method == "GET"} == {"listing", *parts}
+    hub.requests.clear()
+    assert hub.run("our/model:F16", ["info"]).returncode == 0
+    assert not hub.requests
+    assert_refused(hub.run("our/model:Q4_K_M"), "'Q4_K_M'", "tiny-BF16, tiny-F16")
 
 
 def test_unknown_architecture_is_refused_before_its_weights(hub, folder):

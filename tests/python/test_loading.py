@@ -84,8 +84,8 @@ def test_weights_that_hold_nan(folder):
 
 def test_context_is_the_models_or_what_the_cache_holds(tiny_model):
     assert foveal.LLM(tiny_model).context == 1024
-    assert foveal.LLM(tiny_model, cache_bytes=100 * 384).context == 96
-    assert foveal.LLM(tiny_model, cache_bytes=100 * 384, kv_dtype="f16").context == 192
+    assert foveal.LLM(tiny_model, cache_bytes=150 * 512).context == 128
+    assert foveal.LLM(tiny_model, cache_bytes=150 * 512, kv_dtype="f16").context == 320
 
 
 @pytest.mark.parametrize(
@@ -93,8 +93,11 @@ def test_context_is_the_models_or_what_the_cache_holds(tiny_model):
     [
         ({"context": 0}, "context is 0"),
         ({"context": 2000}, "context is 2000, but the model has only 1024"),
-        ({"context": 64, "cache_bytes": 9}, "cache_bytes is 9 bytes, but .* needs 24576"),
+        ({"context": 64, "cache_bytes": 9}, "cache_bytes is 9 bytes, but .* needs 28672"),
         ({"kv_dtype": "int4"}, "kv_dtype is int4"),
+        ({"quantize": "q3"}, "quantize is 'q3'"),
+        ({"ring": 4}, "keep is 4, but must be from 0 to one less than the ring"),
+        ({"ring": 2000}, "ring is 2000, but the model has only 1024"),
         ({"device": "tpu"}, "device is 'tpu'"),
     ],
 )

@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from pydoc_data.topics import topics
 
 import numpy as np
 import pytest
@@ -11,16 +10,9 @@ import torch
 import transformers
 
 import foveal
-from checkpoints import edit_json, logits_of, random_model, random_tokens
+from checkpoints import edit_json, logits_of, mean_divergence, random_model, random_tokens, real_text
+from families import LLAMA3
 from oracle import relative_error
-
-LLAMA3 = {
-    "rope_type": "llama3",
-    "factor": 8.0,
-    "low_freq_factor": 1.0,
-    "high_freq_factor": 4.0,
-    "original_max_position_embeddings": 64,
-}
 
 
 @pytest.mark.parametrize(
@@ -84,15 +76,19 @@ for name in sys.argv[1:]: numpy.save(name, foveal.LLM(name).logits({tokens}))"""
 
 
 def test_default_model_on_real_text(default_model, record_property):
-    tokenizer = transformers.AutoTokenizer.from_pretrained(default_model)
-    tokens = tokenizer(topics["execmodel"]).input_ids[:800]
-    assert len(tokens) == 800
+    llm = foveal.LLM(default_model)
+    tokens = real_text(llm, 800)
     model = transformers.AutoModelForCausalLM.from_pretrained(default_model, dtype=torch.float32)
-    wanted = logits_of(model, tokens).log_softmax(-1)
-    got = torch.from_numpy(foveal.LLM(default_model).logits(tokens)).log_softmax(-1)
-    divergence = float((wanted.exp() * (wanted - got)).sum(-1).mean())
+    divergence = mean_divergence(logits_of(model, tokens), llm.logits(tokens))
     record_property("mean_kl", divergence)
     assert divergence < 2e-3
+
+
+@pytest.mark.parametrize(("quantize", "bound"), [("q8_0", 5e-3), ("q4_k", 0.1)])
+def test_default_model_quantized(quantize, bound, default_model):
+    exact, quantized = foveal.LLM(default_model), foveal.LLM(default_model, quantize=quantize)
+    tokens = real_text(exact, 400)
+    assert mean_divergence(exact.logits(tokens), quantized.logits(tokens)) < bound
 
 
 def test_default_model_chats(default_model):

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from foveal._decoding import TextStream
-from foveal._tokenizer import Tokenizer
+from foveal._tokenizer import load_tokenizer
 
 BOS, EOS = 256, 257
 LETTERS = "ab é🙂"
@@ -11,7 +11,7 @@ LETTERS = "ab é🙂"
 
 @pytest.fixture(scope="module")
 def tokenizer(tiny_model):
-    return Tokenizer(tiny_model)
+    return load_tokenizer(tiny_model)
 
 
 @given(
@@ -55,4 +55,4 @@ def test_template_arguments(tokenizer):
 def test_template_file_wins_and_is_sandboxed(folder):
     (folder / "chat_template.jinja").write_text("{{ messages.__class__.__mro__ }}")
     with pytest.raises(ValueError, match="unsafe"):
-        Tokenizer(folder).encode_chat([{"role": "user", "content": "hi"}], {})
+        load_tokenizer(folder).encode_chat([{"role": "user", "content": "hi"}], {})

@@ -5,7 +5,8 @@ import sys
 
 import typer
 
-from foveal._cli import bench, info, talk
+from foveal._cli import bench, info, passkey, perplexity, talk
+from foveal._cli.options import expand_groups
 
 app = typer.Typer(
     help="Run language models on exact attention at the hardware's limit.",
@@ -15,8 +16,15 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (talk.run, talk.chat, bench.bench, info.info):
-    app.command()(command)
+for command in (
+    talk.run,
+    talk.chat,
+    bench.bench,
+    perplexity.perplexity,
+    passkey.passkey,
+    info.info,
+):
+    app.command()(expand_groups(command))
 
 
 def main() -> None:

@@ -1,14 +1,17 @@
 """Text goes to standard output; progress and speed go to standard error."""
 
+import contextlib
 import sys
 import time
+from collections.abc import Callable, Iterator
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress
 
 import foveal
-from foveal._native import ModelInfo
+from foveal._engine import SharedEngine
+from foveal._native import ENDLESS, ModelInfo
 from foveal._reply import Reply
+from foveal._speed import step_bytes
 
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
@@ -17,25 +20,38 @@ def note(text: str) -> None:
     _console.print(text, style="dim")
 
 
+@contextlib.contextmanager
+def progress(label: str) -> Iterator[Callable[[int, int], None]]:
+    """A bar, on a terminal. Call what this gives with the work done and the work in all."""
+    if not _console.is_terminal:
+        yield lambda done, total: None
+        return
+    from rich.progress import Progress
+
+    with Progress(console=_console, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(label, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
 def describe(model: str, info: ModelInfo) -> None:
+    context = "no limit of length" if info.context == ENDLESS else f"context {info.context}"
     note(
-        f"{model}: {info.architecture}, {info.weight_dtype}, context {info.context},"
+        f"{model}: {info.architecture}, {info.weight_format}, {context},"
         f" {foveal.instruction_set()} on {foveal.threads()} threads"
     )
+    if info.experts_mapped:
+        note("the experts do not fit in memory, so they are read from the file, which is slower")
 
 
-def show(reply: Reply, info: ModelInfo) -> None:
+def show(reply: Reply, engine: SharedEngine) -> None:
     """Runs a reply to its end."""
     start = time.perf_counter()
     pieces = []
-    columns = ("prefill", BarColumn(), MofNCompleteColumn())
-    with Progress(
-        *columns, console=_console, transient=True, disable=not _console.is_terminal
-    ) as bar:
-        task = bar.add_task("", total=reply.prompt_tokens)
+    with progress("prefill") as update:
         while not reply.token_ids and not reply.finish_reason:
             pieces = reply.advance()
-            bar.update(task, completed=reply.prefilled)
+            update(reply.prefilled, reply.prompt_tokens)
+    prefill_steps = reply.steps
     prefilled = time.perf_counter()
     try:
         _write("".join(pieces))
@@ -47,18 +63,16 @@ def show(reply: Reply, info: ModelInfo) -> None:
     speeds = [
         f"prefill: {reply.prefilled} tokens, {reply.prefilled / (prefilled - start):.0f} tokens/s"
     ]
-    if (steps := len(reply.token_ids) - 1) > 0:
-        rate = steps / (time.perf_counter() - prefilled)
-        step_bytes = info.weight_bytes + info.kv_bytes * (reply.prompt_tokens + steps / 2)
+    if (tokens := len(reply.token_ids)) > 1:
+        seconds = time.perf_counter() - prefilled
+        each = step_bytes(engine.footprint, reply.prompt_tokens + tokens // 2)
         speeds.append(
-            f"decode: {steps + 1} tokens, {rate:.1f} tokens/s, {rate * step_bytes / 1e9:.1f} GB/s"
+            f"decode: {tokens} tokens, {(tokens - 1) / seconds:.1f} tokens/s,"
+            f" {(reply.steps - prefill_steps) * each / seconds / 1e9:.1f} GB/s"
         )
     note("; ".join(speeds))
-    if (
-        reply.finish_reason == "length"
-        and reply.prompt_tokens + len(reply.token_ids) == info.context
-    ):
-        note(f"the context of {info.context} tokens is full")
+    if reply.finish_reason == "length" and reply.prompt_tokens + tokens == engine.info.context:
+        note(f"the context of {engine.info.context} tokens is full")
 
 
 def _write(text: str) -> None:

@@ -1,17 +1,15 @@
 """`foveal run` and `foveal chat`."""
 
 import contextlib
-import json
 import sys
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 from typer import Option
 
 from foveal._cli import options
 from foveal._cli.display import describe, note, show
 from foveal._files import read_text
-from foveal._llm import GenerationOptions
 
 DEFAULT_PROMPT = "Explain in a few sentences why the sky is blue."
 
@@ -25,32 +23,18 @@ def run(
         Path | None, Option("--file", "-f", help="UTF-8 text; - is standard input.")
     ] = None,
     raw: Annotated[bool, Option("--raw", help="Continue the text, with no chat template.")] = False,
-    system: options.System = None,
-    template_arguments: options.TemplateArguments = None,
-    max_tokens: options.MaxTokens = None,
-    temperature: options.Temperature = None,
-    top_k: options.TopK = None,
-    top_p: options.Setting = None,
-    min_p: options.Setting = None,
-    repetition_penalty: options.Setting = None,
-    presence_penalty: options.Setting = None,
-    frequency_penalty: options.Setting = None,
-    seed: options.Seed = None,
-    stop: options.Stop = None,
-    device: options.Device = "auto",
-    kv_dtype: options.KvDtype = None,
-    context: options.Context = None,
-    cache_bytes: options.CacheBytes = None,
-    threads: options.Threads = None,
+    *,
+    replying: options.Replying,
+    loading: options.Loading,
 ) -> None:
     """Stream one reply to standard output."""
-    settings = _settings(locals())
+    settings, system = replying.options(), replying.system
     text = _prompt_text(prompt, file)
     if not (text if raw else text.strip()):
         raise ValueError("the prompt is empty")
-    if raw and (system is not None or template_arguments):
+    if raw and (system is not None or replying.template_arguments):
         raise ValueError("--raw uses no chat template, so it takes no --system or --template-arg")
-    llm = options.load(model, device, kv_dtype, context, cache_bytes, threads)
+    llm = loading.load(model)
     untemplated = not raw and llm._tokenizer is not None and llm._tokenizer.template is None
     if raw or (untemplated and system is None):
         reply = llm._start(text, settings)
@@ -59,32 +43,18 @@ def run(
     describe(model, llm._engine.info)
     if untemplated:
         note("this model has no chat template, so it continues the prompt")
-    show(reply, llm._engine.info)
+    show(reply, llm._engine)
 
 
 def chat(
     model: options.Model = options.DEFAULT_MODEL,
-    system: options.System = None,
-    template_arguments: options.TemplateArguments = None,
-    max_tokens: options.MaxTokens = None,
-    temperature: options.Temperature = None,
-    top_k: options.TopK = None,
-    top_p: options.Setting = None,
-    min_p: options.Setting = None,
-    repetition_penalty: options.Setting = None,
-    presence_penalty: options.Setting = None,
-    frequency_penalty: options.Setting = None,
-    seed: options.Seed = None,
-    stop: options.Stop = None,
-    device: options.Device = "auto",
-    kv_dtype: options.KvDtype = None,
-    context: options.Context = None,
-    cache_bytes: options.CacheBytes = None,
-    threads: options.Threads = None,
+    *,
+    replying: options.Replying,
+    loading: options.Loading,
 ) -> None:
     """Hold a conversation, one line for each turn."""
-    settings = _settings(locals())
-    llm = options.load(model, device, kv_dtype, context, cache_bytes, threads)
+    settings, system = replying.options(), replying.system
+    llm = loading.load(model)
     messages = _opening(system)
     llm._start([*messages, {"role": "user", "content": "?"}], settings).close()  # fail early
     describe(model, llm._engine.info)
@@ -102,7 +72,7 @@ def chat(
             try:
                 reply = llm._start([*messages, turn], settings)
                 with contextlib.suppress(*[KeyboardInterrupt] if interactive else []):
-                    show(reply, llm._engine.info)
+                    show(reply, llm._engine)
             except ValueError as error:
                 if not interactive:
                     raise
@@ -126,24 +96,5 @@ def _opening(system: str | None) -> list[dict[str, Any]]:
 def _prompt_text(prompt: str | None, file: Path | None) -> str:
     if file is None:
         return DEFAULT_PROMPT if prompt is None else prompt
-    text = read_text(None if file == Path("-") else file).rstrip("\n")  # editors add that
+    text = read_text(file).rstrip("\n")  # editors add that
     return f"{text}\n\n{prompt}" if prompt else text
-
-
-def _settings(flags: dict[str, Any]) -> GenerationOptions:
-    """The flags of a command that are options of the same name."""
-    settings = {name: flags.get(name) for name in GenerationOptions.__annotations__}
-    settings["template_arguments"] = dict(
-        map(_template_argument, flags["template_arguments"] or [])
-    )
-    return cast(GenerationOptions, settings)
-
-
-def _template_argument(text: str) -> tuple[str, Any]:
-    name, equals, value = (part.strip() for part in text.partition("="))
-    if not name or not equals:
-        raise ValueError(f"--template-arg is {text!r}, but must be NAME=VALUE")
-    try:
-        return name, json.loads(value.lower() if value.lower() in ("true", "false") else value)
-    except json.JSONDecodeError:
-        return name, value

@@ -20,11 +20,12 @@ double seconds_for(int64_t tasks, const Body& body) {
 
 double measure_peak(DType dtype) {
   const InstructionSet& instructions = active_instruction_set();
-  const auto& kernels = kernels_of<CeilingKernels>(
-      dtype == DType::kBfloat16 ? instructions.bfloat16 : instructions.float32);
+  const auto multiply = dtype == DType::kInt8
+                            ? byte_kernels_of<ByteCeilingKernels>(instructions.bytes).multiply
+                            : kernels_of<CeilingKernels>(instructions.for_floats(dtype)).multiply;
   std::atomic<int64_t> operations = 0;
   const double seconds = seconds_for(int64_t{200} * threads(), [&](int64_t) {
-    operations += static_cast<int64_t>(kernels.multiply(20'000));
+    operations += static_cast<int64_t>(multiply(20'000));
   });
   return static_cast<double>(operations) / seconds;
 }

@@ -16,4 +16,8 @@ struct CeilingKernels {
   void (*read)(std::span<const std::byte> memory);
 };
 
+struct ByteCeilingKernels {
+  double (*multiply)(int64_t rounds);
+};
+
 }  // namespace foveal::cpu

@@ -2,28 +2,15 @@
 
 #include <cstring>
 
-#include "backends/cpu/matmul/kernels.hpp"
-#include "backends/cpu/ops/kernels.hpp"
-#include "backends/cpu/parallel.hpp"
-#include "backends/cpu/target.hpp"
+#include "backends/cpu/cache/attention.hpp"
+#include "backends/cpu/experts.hpp"
 #include "core/os/machine.hpp"
 
 namespace foveal::cpu {
 namespace {
 
-float* floats_of(const Tensor& tensor, int64_t row) {
-  return static_cast<float*>(tensor.data) + row * tensor.strides[0];
-}
-
 int64_t index_at(const Tensor& indices, int64_t place) {
   return static_cast<const int64_t*>(indices.data)[place];
-}
-
-template <class Body>
-void for_each_row(const Tensor& tensor, const Body& body) {
-  parallel_ranges(tensor.shape[0], tensor.shape[1], [&](Range rows) {
-    for (int64_t row = rows.begin; row < rows.end; ++row) body(row);
-  });
 }
 
 class Backend final : public ModelBackend {
@@ -51,75 +38,95 @@ class Backend final : public ModelBackend {
     return {floats_of(tensor, 0), static_cast<size_t>(count_elements(tensor))};
   }
 
-  std::unique_ptr<Weights> pack(std::span<const Projection> parts, Fusion fusion) override {
-    auto weights = std::make_unique<PackedWeights>();
-    weights->dtype = parts[0].weight.dtype;
-    weights->fusion = fusion;
-    weights->inputs = parts[0].weight.shape[1];
-    int64_t columns = 0;
-    for (const Projection& part : parts) columns += part.weight.shape[0];
-    weights->outputs = fusion == Fusion::kStacked ? columns : columns / 2;
+  void begin_step() override {
+    if (threads() > 1) region_.emplace();
+  }
+  void end_step() noexcept override { region_.reset(); }
 
-    const auto& kernels = kernels_of<MatmulKernels>(
-        weights->dtype == DType::kBfloat16 ? instructions_.bfloat16 : instructions_.float32);
-    weights->kernels = &kernels;
-    weights->panels = ceil_div(columns, kernels.panel_columns);
-    weights->panel_bytes = kernels.panel_elements(weights->inputs) * size_of(weights->dtype);
-    weights->memory = os::Mapping::zeros(weights->panels * weights->panel_bytes);
-    if (std::ranges::any_of(parts, [](const Projection& part) { return part.bias.has_value(); })) {
-      weights->bias.resize(weights->panels * kernels.panel_columns);
+  WeightsSummary summarize(std::span<const Projection> parts, Gate gate) const override {
+    return cpu::summarize(parts, gate);
+  }
+
+  std::unique_ptr<Weights> pack(std::span<const Projection> parts, Gate gate,
+                                Residence residence) override {
+    return packer_.pack(parts, gate, residence);
+  }
+
+  void embed(const Weights& table, const Tensor& tokens, float scale, const Tensor& out) override {
+    const Panels& panels = static_cast<const PackedWeights&>(table).parts[0];
+    const auto unpack = [&](const Panel& panel, int64_t row) {
+      panels.kernels->unpack(panel, index_at(tokens, row) % kPanelColumns, scale,
+                             floats_of(out, row));
+    };
+    const auto panel_of = [&](int64_t row) { return index_at(tokens, row) / kPanelColumns; };
+    if (panels.data != nullptr) {
+      return parallel_each(out.shape[0], 8 * out.shape[1],
+                           [&](int64_t row) { unpack(panels.panel(panel_of(row), nullptr), row); });
     }
-    parallel_for(weights->panels, threads(),
-                 [&](int64_t panel, Worker) { kernels.pack(parts, *weights, panel); });
-    return weights;
+    std::byte* room = scratch_.reserve(panels.panel_bytes());
+    Panel panel{};
+    for (int64_t row = 0; row < out.shape[0]; ++row) {
+      if (row == 0 || panel_of(row) != panel_of(row - 1)) panel = panels.panel(panel_of(row), room);
+      unpack(panel, row);
+    }
   }
 
-  void embed(const Weights& table, const Tensor& tokens, const Tensor& out) override {
-    const auto& packed = static_cast<const PackedWeights&>(table);
-    for_each_row(out, [&](int64_t row) {
-      packed.kernels->embed(packed, index_at(tokens, row), floats_of(out, row));
+  void normalize(const Tensor& x, const std::optional<Tensor>& rows, const Norm& norm,
+                 const Tensor& out, bool add) override {
+    parallel_each(out.shape[0], out.shape[1], [&](int64_t row) {
+      tokens_.normalize(floats_of(x, rows ? index_at(*rows, row) : row), norm, floats_of(out, row),
+                        add);
     });
   }
 
-  void rms_norm(const Tensor& x, const std::optional<Tensor>& rows, const Tensor& gain,
-                float epsilon, const Tensor& out) override {
-    for_each_row(out, [&](int64_t row) {
-      tokens_.rms_norm(floats_of(x, rows ? index_at(*rows, row) : row), floats_of(gain, 0), epsilon,
-                       out.shape[1], floats_of(out, row));
-    });
+  void project(const Tensor& x, const Norm& norm, const Weights& weights, const Tensor& out,
+               bool add) override {
+    products_.clear();
+    products_.add(weights, {0, x.shape[0]}, floats_of(out, 0), out.strides[0], add);
+    products_.run(x.shape[0], [&](int64_t row) { return floats_of(x, row); }, norm);
   }
 
-  void project(const Tensor& x, const Weights& weights, const Tensor& out, bool add) override {
-    const auto& packed = static_cast<const PackedWeights&>(weights);
-    const MatmulKernels& kernels = *packed.kernels;
-    const Range rows{0, x.shape[0]};
-    const size_t left_bytes = rows.size() * kernels.left_row_bytes(weights.inputs);
-    if (left_.size() < left_bytes) left_ = os::Mapping::zeros(2 * left_bytes);
-    parallel_ranges(rows.size(), weights.inputs,
-                    [&](Range part) { kernels.prepare(x, part, left_.data()); });
-
-    // Long runs of panels stream best; rows are divided only to give every thread several tasks.
-    constexpr int64_t kTasksPerThread = 8;
-    constexpr int64_t kLeastTiles = 8;
-    const int64_t wanted = kTasksPerThread * threads();
-    const int64_t runs = std::min(packed.panels, wanted);
-    const int64_t blocks = std::clamp<int64_t>(rows.size() / (kLeastTiles * kernels.tile_rows), 1,
-                                               ceil_div(2 * wanted, runs));
-    const Product product{packed, left_.data(), out, add};
-    parallel_for(runs * blocks, threads(), [&](int64_t task, Worker) {
-      kernels.multiply(product, rows.part(task / runs, blocks),
-                       Range{0, packed.panels}.part(task % runs, runs));
-    });
+  void project_heads(const Tensor& x, std::span<const std::shared_ptr<Weights>> weights,
+                     const Tensor& out) override {
+    const int64_t tokens = x.shape[0];
+    products_.clear();
+    for (int64_t head = 0; head < std::ssize(weights); ++head) {
+      products_.add(*weights[head], Range{0, tokens}.shift(head * tokens), floats_of(out, 0, head),
+                    out.strides[0], false);
+    }
+    products_.run(tokens * std::ssize(weights),
+                  [&](int64_t row) { return floats_of(x, row % tokens, row / tokens); }, {});
   }
 
-  void split_heads(const HeadSplit& split) override {
-    for_each_row(split.projections, [&](int64_t token) { tokens_.split_heads(split, token); });
+  void add_experts(const Tensor& x, const Tensor& logits, const Experts& experts,
+                   const Tensor& out) override {
+    mixer_.add(x, logits, experts, out);
+  }
+
+  int64_t page_bytes(const CacheShape& shape) const override { return cache_page_bytes(shape); }
+  Tiling tiling(const CacheShape& shape) const override { return cache_tiling(shape); }
+
+  void store(const HeadParts& keys, const Tensor& values, const Tensor& slots,
+             const Cache& cache) override {
+    store_in_cache(keys, values, slots, cache);
+  }
+
+  void load_keys(const Cache& cache, const Tensor& slots, const Tensor& out) override {
+    load_from_cache(cache, slots, out);
+  }
+
+  void attend(const Plan& plan, const HeadParts& queries, const Cache& cache, const Array& sinks,
+              const Tensor& out) override {
+    attend_to_cache(plan, queries, cache, sinks, out, scratch_);
   }
 
  private:
-  const InstructionSet& instructions_ = active_instruction_set();
-  const TokenKernels& tokens_ = kernels_of<TokenKernels>(instructions_.float32);
-  os::Mapping left_;  // the input of a product, as its kernels take it
+  const TokenKernels& tokens_ = token_kernels();
+  WeightPacker packer_;
+  Products products_;
+  ExpertMixer mixer_{products_};
+  ScratchMemory scratch_;
+  std::optional<ParallelRegion> region_;
 };
 
 }  // namespace

@@ -4,10 +4,21 @@
 #include <cstdint>
 
 #ifdef __x86_64__
+#include <cpuid.h>
 #include <xmmintrin.h>
 #endif
 
 namespace foveal::cpu {
+
+#ifdef __x86_64__
+/// Older Clangs have no name for it in __builtin_cpu_supports.
+inline bool has_avx_vnni() {
+  unsigned features = 0;
+  unsigned unused = 0;
+  return __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) != 0 &&
+         (features & 0x10) != 0;
+}
+#endif
 
 /// Tells the core that it is in a spin loop.
 inline void pause() {

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "backends/cpu/processor.hpp"
 #include "backends/cpu/target.hpp"
 #include "core/error.hpp"
 #include "core/os/machine.hpp"
@@ -23,22 +24,27 @@ std::string_view environment(const char* name) {
 /// From worst to best.
 std::vector<InstructionSet> present_instruction_sets() {
   using enum Target;
-  std::vector<InstructionSet> present{{"portable", kPortable, kPortable}};
+  std::vector<InstructionSet> present{{"portable", kPortable, kPortable, kPortable}};
 #if defined(__x86_64__)
   // Every processor with AVX2 and FMA also has F16C and BMI2.
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return present;
-  present.push_back({"avx2", kAvx2, kAvx2});
+  present.push_back({"avx2", kAvx2, kAvx2, kAvx2});
+  if (has_avx_vnni()) present.push_back({"avx2_vnni", kAvx2, kAvx2, kAvx2Vnni});
   if (!__builtin_cpu_supports("avx512bw") || !__builtin_cpu_supports("avx512dq") ||
       !__builtin_cpu_supports("avx512vl")) {
     return present;
   }
-  present.push_back({"avx512", kAvx512, kAvx512});
+  present.push_back({"avx512", kAvx512, kAvx512, kAvx2});
+  if (!__builtin_cpu_supports("avx512vnni")) return present;
+  present.push_back({"avx512_vnni", kAvx512, kAvx512, kAvx512Vnni});
   if (__builtin_cpu_supports("avx512bf16")) {
-    present.push_back({"avx512_bf16", kAvx512, kAvx512Bf16});
+    present.push_back({"avx512_bf16", kAvx512, kAvx512Bf16, kAvx512Vnni});
   }
 #elif defined(__aarch64__)
-  present.push_back({"neon", kNeon, kNeon});
-  if (os::has_arm_bfloat16()) present.push_back({"neon_bf16", kNeon, kNeonBf16});
+  present.push_back({"neon", kNeon, kNeon, kNeon});
+  if (!os::has_arm_byte_dot()) return present;
+  present.push_back({"neon_dot", kNeon, kNeon, kNeonDot});
+  if (os::has_arm_bfloat16()) present.push_back({"neon_bf16", kNeon, kNeonBf16, kNeonDot});
 #endif
   return present;
 }

@@ -3,18 +3,29 @@
 
 #include <string_view>
 
-#include "foveal/export.h"
+#include "foveal/tensor.hpp"
 
 namespace foveal::cpu {
 
-enum class Target { kPortable, kAvx2, kAvx512, kAvx512Bf16, kNeon, kNeonBf16 };
+enum class Target {
+  kPortable,
+  kAvx2,
+  kAvx2Vnni,
+  kAvx512,
+  kAvx512Vnni,
+  kAvx512Bf16,
+  kNeon,
+  kNeonDot,
+  kNeonBf16
+};
 
 struct InstructionSet {
   std::string_view name;
-  Target float32;   // multiplies float32 operands, and so serves every type
+  Target float32;   // multiplies float32 operands, and so serves every floating-point type
   Target bfloat16;  // multiplies pairs of bfloat16; the same as float32 if there is no such dot
+  Target bytes;     // multiplies fours of 8-bit integers
 
-  bool has_bfloat16() const { return bfloat16 != float32; }
+  Target for_floats(DType dtype) const { return dtype == DType::kBfloat16 ? bfloat16 : float32; }
 };
 
 /// The best instruction set present, or the one that FOVEAL_ISA names.
@@ -34,6 +45,22 @@ const Table& kernels_of(Target target) {
 #elif defined(__aarch64__)
     case Target::kNeon: return compiled_kernels<Table, Target::kNeon>();
     case Target::kNeonBf16: return compiled_kernels<Table, Target::kNeonBf16>();
+#endif
+    default: return compiled_kernels<Table, Target::kPortable>();
+  }
+}
+
+/// Likewise, for the tables that are compiled for the targets of InstructionSet::bytes.
+template <class Table>
+const Table& byte_kernels_of(Target target) {
+  switch (target) {
+#if defined(__x86_64__)
+    case Target::kAvx2: return compiled_kernels<Table, Target::kAvx2>();
+    case Target::kAvx2Vnni: return compiled_kernels<Table, Target::kAvx2Vnni>();
+    case Target::kAvx512Vnni: return compiled_kernels<Table, Target::kAvx512Vnni>();
+#elif defined(__aarch64__)
+    case Target::kNeon: return compiled_kernels<Table, Target::kNeon>();
+    case Target::kNeonDot: return compiled_kernels<Table, Target::kNeonDot>();
 #endif
     default: return compiled_kernels<Table, Target::kPortable>();
   }

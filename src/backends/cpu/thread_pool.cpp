@@ -11,6 +11,7 @@
 #include "core/error.hpp"
 #include "core/interrupt.hpp"
 #include "core/os/machine.hpp"
+#include "core/scope_exit.hpp"
 
 namespace foveal::cpu {
 
@@ -57,18 +58,29 @@ bool wait_briefly(const Condition& ready) {
 /// Runs one job at a time. A job ends with its last task: it never waits for an idle worker.
 class Pool {
  public:
-  void run(Job& job, int threads) {
-    std::unique_lock turn(mutex_);
-    while (!turn_ended_.wait_for(turn, 50ms, [&] { return job_ == nullptr; })) {
-      turn.unlock();
+  /// Waits until no other thread is using the pool.
+  void enter() {
+    std::unique_lock lock(mutex_);
+    while (!turn_ended_.wait_for(lock, 50ms, [&] { return !taken_; })) {
+      lock.unlock();
       InterruptScope::throw_if_requested();
-      turn.lock();
+      lock.lock();
     }
+    taken_ = true;
+  }
+
+  void leave() {
+    const std::lock_guard lock(mutex_);
+    taken_ = false;
+    turn_ended_.notify_one();
+  }
+
+  /// Between enter() and leave(). It takes no lock unless a thread has gone to sleep.
+  void run(Job& job, int threads) {
     hire(threads - 1);
     job_ = &job;
     ticket_ = (static_cast<uint64_t>(threads) << kTaskBits) | job.tasks;
-    turn.unlock();
-    posted_.notify_all();
+    wake(posted_, sleeping_workers_);
 
     work(0);
     const auto finished = [&] { return job.unfinished == 0; };
@@ -76,12 +88,11 @@ class Pool {
       while (!finished()) {
         Worker(0, job).interrupted();
         std::unique_lock lock(mutex_);
+        ++sleeping_callers_;
         finished_.wait_for(lock, 50ms, finished);
+        --sleeping_callers_;
       }
     }
-    turn.lock();
-    job_ = nullptr;
-    turn_ended_.notify_one();
   }
 
  private:
@@ -90,6 +101,12 @@ class Pool {
   static int64_t tasks_for(uint64_t ticket, int index) {
     const bool invited = index < static_cast<int>(ticket >> kTaskBits);
     return invited ? static_cast<int64_t>(ticket % (uint64_t{1} << kTaskBits)) : 0;
+  }
+
+  void wake(std::condition_variable& condition, const std::atomic<int>& sleepers) {
+    if (sleepers == 0) return;
+    const std::lock_guard lock(mutex_);
+    condition.notify_all();
   }
 
   void hire(int workers) {
@@ -106,10 +123,7 @@ class Pool {
       if (!ticket_.compare_exchange_weak(ticket, ticket - 1)) continue;
       Job& job = *job_;  // holding a task keeps its job alive
       job.run(job.tasks - left, Worker(index, job));
-      if (job.unfinished.fetch_sub(1) == 1 && index != 0) {
-        const std::lock_guard lock(mutex_);
-        finished_.notify_one();
-      }
+      if (--job.unfinished == 0) wake(finished_, sleeping_callers_);
       ticket = ticket_;
     }
   }
@@ -120,7 +134,9 @@ class Pool {
     while (true) {
       if (!wait_briefly(has_work)) {
         std::unique_lock lock(mutex_);
+        ++sleeping_workers_;
         posted_.wait(lock, has_work);
+        --sleeping_workers_;
       }
       work(index);
     }
@@ -128,15 +144,18 @@ class Pool {
 
   std::mutex mutex_;
   std::condition_variable turn_ended_, posted_, finished_;
+  std::atomic<int> sleeping_workers_ = 0, sleeping_callers_ = 0;
+  bool taken_ = false;
   int workers_ = 0;
-  Job* job_ = nullptr;
   alignas(64) std::atomic<uint64_t> ticket_ = 0;  // threads invited, and tasks not yet claimed
+  Job* job_ = nullptr;
 };
 
 // Never destroyed, since its workers outlive static destructors. A forked child has none of
 // those workers, and so starts a pool of its own.
 std::atomic<Pool*> current_pool = nullptr;
 thread_local bool inside_job = false;
+thread_local int open_regions = 0;
 
 [[gnu::constructor]] void forget_pool_on_fork() {
   os::on_fork_in_child([] { current_pool = nullptr; });
@@ -151,6 +170,15 @@ Pool& pool() {
 
 }  // namespace
 
+ParallelRegion::ParallelRegion() {
+  if (open_regions == 0) pool().enter();
+  ++open_regions;
+}
+
+ParallelRegion::~ParallelRegion() {
+  if (--open_regions == 0) pool().leave();
+}
+
 void run_tasks(int64_t tasks, int threads, TaskFunction function, const void* context) {
   const KernelFloatMode mode;
   Job job{function, context, tasks, tasks};
@@ -158,10 +186,9 @@ void run_tasks(int64_t tasks, int threads, TaskFunction function, const void* co
   if (tasks <= 1 || threads <= 1 || inside_job) {
     for (int64_t task = 0; task < tasks; ++task) job.run(task, Worker(0, job));
   } else {
-    struct Inside {
-      Inside() { inside_job = true; }
-      ~Inside() { inside_job = false; }
-    } const inside;
+    const ParallelRegion region;
+    inside_job = true;
+    const ScopeExit leaving([] { inside_job = false; });
     pool().run(job, threads);
   }
   if (job.interrupted) InterruptScope::throw_if_requested();

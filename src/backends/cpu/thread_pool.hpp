@@ -15,11 +15,21 @@ class Worker {
   /// Below the job's thread count; 0 is the caller.
   int index() const { return index_; }
   /// Long tasks ask now and then, and return early if so.
-  bool interrupted() const;
+  FOVEAL_INTERNAL bool interrupted() const;
 
  private:
   int index_;
   Job& job_;
+};
+
+/// While one exists, the workers serve its thread alone, and go from one job to the next with no
+/// lock in between. It must end on the thread that made it.
+class FOVEAL_INTERNAL ParallelRegion {
+ public:
+  ParallelRegion();
+  ~ParallelRegion();
+  ParallelRegion(const ParallelRegion&) = delete;
+  ParallelRegion& operator=(const ParallelRegion&) = delete;
 };
 
 using TaskFunction = void (*)(const void* context, int64_t task, Worker worker);

@@ -1,6 +1,7 @@
 #include "core/os/machine.hpp"
 
 #include <pthread.h>
+#include <sys/resource.h>
 #include <unistd.h>
 #ifdef __linux__
 #include <sched.h>
@@ -151,6 +152,13 @@ int64_t available_memory(const fs::path& root) {
       }
     }
   }
+  for (const auto& [resource, entry] :
+       {std::pair{RLIMIT_DATA, "VmData:"}, std::pair{RLIMIT_AS, "VmSize:"}}) {
+    rlimit limit{};
+    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur > INT64_MAX) continue;
+    const int64_t used = 1024 * read_entry(root / "proc/self/status", entry).value_or(0);
+    bytes = std::min(bytes, static_cast<int64_t>(limit.rlim_cur) - used);
+  }
   return std::max<int64_t>(bytes, 0);
 }
 
@@ -159,6 +167,14 @@ int64_t core_cache_bytes() {
   if (const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) return bytes;
 #endif
   return int64_t{1} << 20;
+}
+
+bool has_arm_byte_dot() {
+#if defined(__linux__) && defined(__aarch64__)
+  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+#else
+  return system_setting("hw.optional.arm.FEAT_DotProd") != 0;
+#endif
 }
 
 bool has_arm_bfloat16() {

@@ -17,12 +17,13 @@ std::vector<int> allowed_cpus();
 /// /proc.
 int usable_cores(std::span<const int> cpus, const std::filesystem::path& root = "/");
 
-/// Bytes that can still be committed, within the cgroup's limit.
+/// Bytes that can still be committed, within the limits of the cgroup and the process.
 FOVEAL_INTERNAL int64_t available_memory(const std::filesystem::path& root = "/");
 
 /// Bytes of second-level cache for one core.
-int64_t core_cache_bytes();
+FOVEAL_INTERNAL int64_t core_cache_bytes();
 
+bool has_arm_byte_dot();
 bool has_arm_bfloat16();
 
 /// Registers a function to run in the child after each fork.

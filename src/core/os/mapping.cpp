@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <functional>
 #include <system_error>
 
 #include "core/arithmetic.hpp"
@@ -43,9 +44,17 @@ Mapping Mapping::file(const std::filesystem::path& path) {
 }
 
 void Mapping::release(std::span<const std::byte> part) const {
+  if (std::less()(part.data(), data()) || !std::less()(part.data(), data() + size())) return;
   const int64_t end = part.data() + part.size() - data();
   const int64_t begin = round_down(part.data() - data(), sysconf(_SC_PAGESIZE));
   madvise(data() + begin, end - begin, MADV_DONTNEED);
+}
+
+void Mapping::lock(std::span<const std::byte> part) {
+  if (mlock(part.data(), part.size()) == 0) return;
+  fail(ErrorCode::kOutOfMemory,
+       "cannot lock the weights in memory: ", std::generic_category().message(errno),
+       "; raise the limit that `ulimit -l` shows");
 }
 
 }  // namespace foveal::os

@@ -32,8 +32,10 @@ class FOVEAL_INTERNAL Mapping {
   size_t size() const { return bytes_.size(); }
   std::span<const std::byte> bytes() const { return bytes_; }
 
-  /// Takes a part of a file out of this process's resident memory. It stays readable.
+  /// Takes `part`, if it is of this file, out of the process's resident memory. It stays readable.
   void release(std::span<const std::byte> part) const;
+  /// Keeps a part from being swapped out, for as long as it is mapped.
+  static void lock(std::span<const std::byte> part);
 
  private:
   Mapping(void* data, size_t size) : bytes_(static_cast<std::byte*>(data), size) {}

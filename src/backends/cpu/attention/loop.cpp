@@ -5,41 +5,15 @@
 #include "backends/cpu/attention/kernels.hpp"
 #include "backends/cpu/attention/packed_products.hpp"
 #include "backends/cpu/attention/scores.hpp"
-#include "backends/cpu/attention/softmax.hpp"
+#include "backends/cpu/attention/states.hpp"
 
 namespace foveal::cpu::FOVEAL_NAMESPACE {
 namespace {
 
-/// Calls visit(index, query, query head) for some of a task's states.
-template <class Visitor>
-void for_each_state(const Plan& plan, const Task& task, Range states, const Visitor& visit) {
-  const int64_t group = plan.group_size();
-  for (int64_t index = states.begin; index < states.end;) {
-    const int64_t kv_head = task.heads.begin + index / task.rows.size();
-    const int64_t row = task.rows.begin + index % task.rows.size();
-    const int64_t end = std::min(states.end, index + task.rows.end - row);
-    for (int64_t query = row / group, member = row % group; index < end; ++index) {
-      visit(index, query, kv_head * group + member);
-      if (++member == group) {
-        member = 0;
-        ++query;
-      }
-    }
-  }
-}
-
-/// Joins a row's state to those of earlier passes, and after the last one writes its result.
 void conclude(const AttentionRun& run, const Softmax& softmax, const Request& request,
               int64_t query, int64_t head, float* state) {
-  if (run.plan.passes.size() > 1) {
-    const int64_t row = (request.first_token + query) * run.plan.heads.query_heads + head;
-    float* carried = run.carried_states + row * softmax.stride();
-    if (&run.pass == &run.plan.passes.front()) softmax.clear(carried, 1);
-    softmax.merge(carried, state);
-    if (&run.pass != &run.plan.passes.back()) return;
-    state = carried;
-  }
-  softmax.finish(state, run.problem, request.batch, head, request.first_query + query);
+  state = join_passes(run, softmax, request, query, head, state);
+  if (state) softmax.finish(state, run.problem, request.batch, head, request.first_query + query);
 }
 
 /// One thread's memory.
@@ -293,13 +267,8 @@ void attend(const AttentionRun& run, const Task& task, std::byte* memory, Worker
 void merge(const AttentionRun& run, const Task& task, Range states) {
   const Request& request = run.pass.requests[task.request];
   const Softmax softmax(run.plan.heads, ScoreTransform(run.plan, run.problem).unit());
-  const int64_t chunks = request.chunks(task.keys).size();
   for_each_state(run.plan, task, states, [&](int64_t index, int64_t query, int64_t head) {
-    float* total = run.split_states + (task.first_state + index) * softmax.stride();
-    for (int64_t chunk = 1; chunk < chunks; ++chunk) {
-      softmax.merge(total, total + chunk * task.states() * softmax.stride());
-    }
-    conclude(run, softmax, request, query, head, total);
+    conclude(run, softmax, request, query, head, join_chunks(run, softmax, task, index));
   });
 }
 

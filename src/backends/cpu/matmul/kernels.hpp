@@ -1,44 +1,46 @@
 // What each target compiles for matrix products.
 #pragma once
 
-#include <vector>
-
 #include "core/arithmetic.hpp"
-#include "core/model_backend.hpp"
-#include "core/os/mapping.hpp"
+#include "core/format.hpp"
 
 namespace foveal::cpu {
 
-struct MatmulKernels;
+inline constexpr int64_t kPanelColumns = 64;
 
-/// Panels of as many columns as one register tile has, each [step along the inputs][strip], in the
-/// checkpoint's type. A gated panel is half gates, then the half that they multiply.
-struct PackedWeights : Weights {
-  const MatmulKernels* kernels = nullptr;
-  int64_t panels = 0;
-  int64_t panel_bytes = 0;
-  os::Mapping memory;
-  std::vector<float> bias;  // [panel][column], or empty
+/// The weights of kPanelColumns outputs, as strips of one output for each lane. The same strip of
+/// the next panel follows each strip, so that a run of panels is a few long streams of memory.
+struct Panel {
+  Format format;
+  int64_t inputs;
+  std::byte* data;
+  int64_t strip_bytes;
+  int64_t stride;  // from strip to strip
+
+  std::byte* strip(int64_t index) const { return data + index * stride; }
 };
 
-struct Product {
-  const PackedWeights& weights;
-  const std::byte* left;  // from prepare()
-  const Tensor& out;
-  bool add;
+/// The input of a product, rounded to what the dot instruction takes.
+struct Left {
+  std::byte* data = nullptr;
+  int64_t rows = 0;
 };
 
 struct MatmulKernels {
+  int64_t lanes;
   int64_t tile_rows;
-  int64_t panel_columns;
-  int64_t (*panel_elements)(int64_t inputs);
-  void (*pack)(std::span<const Projection> parts, PackedWeights& weights, int64_t panel);
-  void (*embed)(const PackedWeights& table, int64_t token, float* out);
+  int64_t (*strip_bytes)(Format format, int64_t inputs);
+  /// From the first rows of `matrix`, quantizing them if the panel has another format.
+  void (*pack)(const StoredMatrix& matrix, const Panel& panel);
+  void (*unpack)(const Panel& panel, int64_t column, float scale, float* out);
 
   int64_t (*left_row_bytes)(int64_t inputs);
-  /// Rounds rows of x to what the dot instruction takes.
-  void (*prepare)(const Tensor& x, Range rows, std::byte* left);
-  void (*multiply)(const Product& product, Range rows, Range panels);
+  void (*prepare)(const float* x, int64_t inputs, Left left, int64_t row);
+  /// Gives sums [rows, kPanelColumns], in one order of arithmetic for any number of rows.
+  void (*multiply)(const Panel& panel, Left left, Range rows, float* sums);
 };
+
+struct FloatKernels : MatmulKernels {};
+struct BlockKernels : MatmulKernels {};
 
 }  // namespace foveal::cpu

@@ -1,10 +1,10 @@
 #include "backends/cpu/ops/kernels.hpp"
 
 #include <algorithm>
-#include <cmath>
 
-#include "backends/cpu/simd/convert.hpp"
-#include "backends/cpu/simd/shuffle.hpp"
+#include "backends/cpu/matmul/kernels.hpp"
+#include "backends/cpu/ops/normalize.hpp"
+#include "backends/cpu/simd/math.hpp"
 
 namespace foveal::cpu::FOVEAL_NAMESPACE {
 namespace {
@@ -19,57 +19,53 @@ void convert(Row from, int64_t size, Row to) {
   }
 }
 
-void rms_norm(const float* x, const float* gain, float epsilon, int64_t size, float* out) {
-  Float squares{};
-  for (int64_t index = 0; index < size; index += kLanes) {
-    const Float value = load(x + index, size - index);
-    squares = fma(value, value, squares);
-  }
-  const float factor = 1 / sqrtf(sum_lanes(squares) / static_cast<float>(size) + epsilon);
-  for (int64_t index = 0; index < size; index += kLanes) {
-    const int64_t left = size - index;
-    store(out + index, load(x + index, left) * factor * load(gain + index, left), left);
+template <class Join>
+void store_joined(PanelSums first, PanelSums second, int64_t rows, int64_t columns, Outputs out,
+                  const Join& join) {
+  constexpr int64_t kRowsAhead = 8;  // too far apart for the hardware to guess
+  for (int64_t row = 0; row < rows; ++row, out.data += out.stride) {
+    for_each_vector(columns, [&](int64_t column, auto... count) __attribute__((always_inline)) {
+      const auto biased = [&](PanelSums part) {
+        if (part.sums == nullptr) return Float{};
+        const Float sum = load(part.sums + row * kPanelColumns + column);
+        return part.bias == nullptr ? sum : sum + load(part.bias + column);
+      };
+      const Float value = join(biased(first), biased(second));
+      float* place = out.data + column;
+      if (row + kRowsAhead < rows) __builtin_prefetch(place + kRowsAhead * out.stride, 1);
+      store(place, out.add ? load(place, count...) + value : value, count...);
+    });
   }
 }
 
-void rotate(const float* head, const float* rotation, int64_t size, Row to) {
-  const int64_t pairs = size / 2;
-  with_storage(to.dtype, [&]<class T>(T) {
-    for (int64_t pair = 0; pair < pairs; pair += kLanes) {
-      const int64_t left = pairs - pair;
-      const Float cosine = load(rotation + pair, left);
-      const Float sine = load(rotation + pairs + pair, left);
-      const Float x = load(head + pair, left);
-      const Float y = load(head + pairs + pair, left);
-      store<T>(to.from(pair).data, fma(x, cosine, -y * sine), left);
-      store<T>(to.from(pairs + pair).data, fma(y, cosine, x * sine), left);
-    }
+void finish_panel(PanelSums first, PanelSums second, Gate gate, int64_t rows, int64_t columns,
+                  Outputs out) {
+  const auto with = [&](const auto& join) {
+    store_joined(first, second, rows, columns, out, join);
+  };
+  switch (gate.kind) {
+    case Gate::kNone: return with([](Float x, Float) { return x; });
+    case Gate::kSilu: return with([](Float x, Float y) { return swish(x, x) * y; });
+    case Gate::kGelu:  // (1 + tanh(u)) / 2 is sigmoid(2 u)
+      return with([](Float x, Float y) {
+        return swish(x, x * polynomial(x * x, 0.0713548163F, 1.59576912F)) * y;
+      });
+    case Gate::kClampedSilu:
+      return with([gate](Float x, Float y) {
+        x = min(splat(gate.limit), x);
+        return swish(x, x * gate.slope) * (clamp(y, -gate.limit, gate.limit) + 1);
+      });
+  }
+}
+
+void add_scaled(const float* x, float factor, int64_t size, float* out) {
+  for_each_vector(size, [&](int64_t index, auto... count) {
+    store(out + index, fma(load(x + index, count...), splat(factor), load(out + index, count...)),
+          count...);
   });
 }
 
-void split_heads(const HeadSplit& split, int64_t token) {
-  const int64_t query_heads = split.queries.shape[1];
-  const int64_t size = split.queries.shape[2];
-  const int64_t kv_heads = split.keys.shape[1];
-  const int64_t page_size = split.keys.shape[2];
-  const int64_t slot = static_cast<const int64_t*>(split.slots.data)[token];
-  const auto* rotation = static_cast<const float*>(split.rotations.data) + token * size;
-  const Row source = row_of(split.projections, token);
-  const auto* heads = reinterpret_cast<const float*>(source.data);
-  for (int64_t head = 0; head < query_heads; ++head) {
-    rotate(heads + head * size, rotation, size, row_of(split.queries, token * query_heads + head));
-  }
-  const Rows keys(split.keys);
-  const Rows values(split.values);
-  for (int64_t head = 0; head < kv_heads; ++head) {
-    rotate(heads + (query_heads + head) * size, rotation, size,
-           keys.at(slot / page_size, head, slot % page_size));
-    convert(source.from((query_heads + kv_heads + head) * size), size,
-            values.at(slot / page_size, head, slot % page_size));
-  }
-}
-
-constexpr TokenKernels kKernels{convert, rms_norm, split_heads};
+constexpr TokenKernels kKernels{convert, normalize, finish_panel, add_scaled};
 
 }  // namespace
 }  // namespace foveal::cpu::FOVEAL_NAMESPACE

@@ -1,15 +1,34 @@
-// What each target compiles for the small ops of models. Each does one token.
+// What each target compiles for the small ops of models.
 #pragma once
 
+#include "backends/cpu/target.hpp"
 #include "core/model_backend.hpp"
-#include "core/tensor.hpp"
 
 namespace foveal::cpu {
 
+struct PanelSums {
+  const float* sums = nullptr;  // [rows, kPanelColumns]
+  const float* bias = nullptr;
+};
+
+struct Outputs {
+  float* data;
+  int64_t stride;
+  bool add;
+};
+
 struct TokenKernels {
   void (*convert)(Row from, int64_t size, Row to);
-  void (*rms_norm)(const float* x, const float* gain, float epsilon, int64_t size, float* out);
-  void (*split_heads)(const HeadSplit& split, int64_t token);
+  void (*normalize)(const float* x, const Norm& norm, float* out, bool add);
+  /// Adds the biases, joins `first` to any `second`, and stores the result.
+  void (*finish_panel)(PanelSums first, PanelSums second, Gate gate, int64_t rows, int64_t columns,
+                       Outputs out);
+  /// out += factor * x
+  void (*add_scaled)(const float* x, float factor, int64_t size, float* out);
 };
+
+inline const TokenKernels& token_kernels() {
+  return kernels_of<TokenKernels>(active_instruction_set().float32);
+}
 
 }  // namespace foveal::cpu

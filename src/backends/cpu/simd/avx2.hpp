@@ -32,4 +32,28 @@ FOVEAL_INLINE Halves to_float16(Float value) {
   return bit_cast<Halves>(_mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
 }
 
+#ifdef FOVEAL_BYTE_DOT
+inline constexpr int kByteBias = 128;
+
+FOVEAL_INLINE Int dot_bytes(Int sum, Words a, Words b) {
+  return bit_cast<Int>(
+      _mm256_dpbusd_avx_epi32(bit_cast<__m256i>(sum), bit_cast<__m256i>(a), bit_cast<__m256i>(b)));
+}
+#else
+inline constexpr int kByteBias = 0;
+
+/// With the sign of a moved to b, no pair of products saturates.
+FOVEAL_INLINE Int dot_bytes(Int sum, Words a, Words b) {
+  const auto bytes = bit_cast<__m256i>(a);
+  const __m256i pairs =
+      _mm256_maddubs_epi16(_mm256_abs_epi8(bytes), _mm256_sign_epi8(bit_cast<__m256i>(b), bytes));
+  return sum + bit_cast<Int>(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+}
+#endif
+
+FOVEAL_INLINE Words look_up(const int8_t* table, Words bytes) {
+  return bit_cast<Words>(_mm256_shuffle_epi8(
+      _mm256_broadcastsi128_si256(load_whole<__m128i>(table)), bit_cast<__m256i>(bytes)));
+}
+
 }  // namespace foveal::cpu::FOVEAL_NAMESPACE

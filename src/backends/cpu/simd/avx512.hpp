@@ -11,6 +11,7 @@ inline constexpr int kTileStrips = 4;
 
 FOVEAL_INLINE Float fma(Float a, Float b, Float c) { return _mm512_fmadd_ps(a, b, c); }
 FOVEAL_INLINE Float max(Float a, Float b) { return _mm512_max_ps(a, b); }
+FOVEAL_INLINE Float min(Float a, Float b) { return _mm512_min_ps(a, b); }
 FOVEAL_INLINE bool any_greater(Float a, Float b) {
   return _mm512_cmp_ps_mask(a, b, _CMP_GT_OQ) != 0;
 }
@@ -64,6 +65,20 @@ FOVEAL_INLINE Float from_float16(Halves halves) {
 FOVEAL_INLINE Halves to_float16(Float value) {
   return bit_cast<Halves>(_mm512_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
 }
+
+#ifdef FOVEAL_BYTE_DOT
+inline constexpr int kByteBias = 128;
+
+FOVEAL_INLINE Int dot_bytes(Int sum, Words a, Words b) {
+  // With the intrinsic, GCC copies every sum to another register and back.
+  asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  return sum;
+}
+FOVEAL_INLINE Words look_up(const int8_t* table, Words bytes) {
+  return bit_cast<Words>(_mm512_shuffle_epi8(_mm512_broadcast_i32x4(load_whole<__m128i>(table)),
+                                             bit_cast<__m512i>(bytes)));
+}
+#endif
 
 #ifdef FOVEAL_BFLOAT16_DOT
 FOVEAL_INLINE Float dot_bfloat16(Float sum, Float a, Float b) {

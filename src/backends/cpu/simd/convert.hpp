@@ -77,6 +77,14 @@ FOVEAL_INLINE void store(void* destination, Float value, int64_t count) {
   store_prefix(destination, encode<T>(value), count * kSize<T>);
 }
 
+/// Calls visit(index) for each whole vector of `size` values, and visit(index, count) for the rest.
+template <class Visitor>
+FOVEAL_INLINE void for_each_vector(int64_t size, const Visitor& visit) {
+  int64_t index = 0;
+  for (; index + kLanes <= size; index += kLanes) visit(index);
+  if (index < size) visit(index, size - index);
+}
+
 /// Fills `values` up to a whole number of vectors, with zeros after the first `count`.
 template <class T>
 void read_row(Row row, int64_t count, float* values) {

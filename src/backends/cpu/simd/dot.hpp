@@ -104,6 +104,22 @@ void to_elements(const void* values, int64_t count, Element* elements) {
 template <int kValue>
 using Constant = std::integral_constant<int, kValue>;
 
+/// Calls visit(Constant<0>), and so on. Arrays that only constants index stay in registers.
+template <int kCount, class Visitor>
+FOVEAL_INLINE void unroll(const Visitor& visit) {
+  [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) __attribute__((always_inline)) {
+    (visit(Constant<kIndex>{}), ...);
+  }(std::make_integer_sequence<int, kCount>());
+}
+
+/// Calls visit(row, strip), with constants, for each sum of a tile.
+template <int kRows, int kStrips, class Visitor>
+FOVEAL_INLINE void for_each_sum(const Visitor& visit) {
+  unroll<kRows * kStrips>([&]<int kIndex>(Constant<kIndex>) __attribute__((always_inline)) {
+    visit(Constant<kIndex / kStrips>{}, Constant<kIndex % kStrips>{});
+  });
+}
+
 template <int kRows, int kStrips>
 using Sums = std::array<std::array<Float, kStrips>, kRows>;
 
@@ -113,15 +129,16 @@ template <int kRows, int kStrips>
 class Accumulator {
  public:
   FOVEAL_INLINE Accumulator() {
-    for_each([&](auto row, auto strip)
-                 __attribute__((always_inline)) { sums_[row()][strip()] = Float{}; });
+    for_each_sum<kRows, kStrips>([&](auto row, auto strip) __attribute__((always_inline)) {
+      sums_[row()][strip()] = Float{};
+    });
   }
 
   /// sums[row][strip] += left(row) . right[strip]
   template <class Left>
   FOVEAL_INLINE void add(const Left& left, const std::array<Operand, kStrips>& right) {
     Operand factor;
-    for_each([&](auto row, auto strip) __attribute__((always_inline)) {
+    for_each_sum<kRows, kStrips>([&](auto row, auto strip) __attribute__((always_inline)) {
       if constexpr (strip() == 0) factor = kStrips > 1 ? in_register(left(row())) : left(row());
       sums_[row()][strip()] = dot(sums_[row()][strip()], factor, right[strip()]);
     });
@@ -129,22 +146,13 @@ class Accumulator {
 
   FOVEAL_INLINE Sums<kRows, kStrips> sums() const {
     Sums<kRows, kStrips> copy;
-    for_each([&](auto row, auto strip)
-                 __attribute__((always_inline)) { copy[row()][strip()] = sums_[row()][strip()]; });
+    for_each_sum<kRows, kStrips>([&](auto row, auto strip) __attribute__((always_inline)) {
+      copy[row()][strip()] = sums_[row()][strip()];
+    });
     return copy;
   }
 
  private:
-  template <class Visitor, int... kIndex>
-  FOVEAL_INLINE static void for_each(const Visitor& visit,
-                                     std::integer_sequence<int, kIndex...> /*indices*/) {
-    (visit(Constant<kIndex / kStrips>{}, Constant<kIndex % kStrips>{}), ...);
-  }
-  template <class Visitor>
-  FOVEAL_INLINE static void for_each(const Visitor& visit) {
-    for_each(visit, std::make_integer_sequence<int, kRows * kStrips>());
-  }
-
   Float sums_[kRows][kStrips];
 };
 

@@ -55,9 +55,23 @@ FOVEAL_INLINE Float soft_cap(Float x, float cap, float inverse_cap) {
   return ratio > kSmall ? (x < 0 ? -far : far) : near;
 }
 
-FOVEAL_INLINE Float silu(Float x) {
-  const Float decay = exp2(abs(x) * -kLog2E);
-  return (x < 0 ? x * decay : x) / (1 + decay);
+/// x * sigmoid(argument)
+FOVEAL_INLINE Float swish(Float x, Float argument) {
+  const Float decay = exp2(abs(argument) * -kLog2E);
+  return (argument < 0 ? x * decay : x) / (1 + decay);
+}
+
+FOVEAL_INLINE Float clamp(Float x, float least, float most) {
+  return min(splat(most), max(splat(least), x));
+}
+
+/// To the nearest integer, for sizes below 2^22.
+FOVEAL_INLINE Float nearest(Float x) { return (x + 0x1.8p23F) - 0x1.8p23F; }
+FOVEAL_INLINE Int to_nearest_int(Float x) { return bit_cast<Int>(x + 0x1.8p23F) - 0x4b400000; }
+
+template <class Integers>
+FOVEAL_INLINE Float to_float(Integers x) {
+  return __builtin_convertvector(bit_cast<Int>(x), Float);
 }
 
 }  // namespace foveal::cpu::FOVEAL_NAMESPACE

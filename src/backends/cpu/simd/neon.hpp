@@ -26,6 +26,22 @@ FOVEAL_INLINE Float from_float16(Halves halves) {
 }
 FOVEAL_INLINE Halves to_float16(Float value) { return vreinterpret_u16_f16(vcvt_f16_f32(value)); }
 
+inline constexpr int kByteBias = 0;
+
+FOVEAL_INLINE Int dot_bytes(Int sum, Words a, Words b) {
+  const int8x16_t left = vreinterpretq_s8_u32(a);
+  const int8x16_t right = vreinterpretq_s8_u32(b);
+#ifdef FOVEAL_BYTE_DOT
+  return vdotq_s32(sum, left, right);
+#else
+  return vpadalq_s16(
+      sum, vpaddq_s16(vmull_s8(vget_low_s8(left), vget_low_s8(right)), vmull_high_s8(left, right)));
+#endif
+}
+FOVEAL_INLINE Words look_up(const int8_t* table, Words bytes) {
+  return vreinterpretq_u32_s8(vqtbl1q_s8(vld1q_s8(table), vreinterpretq_u8_u32(bytes)));
+}
+
 #ifdef FOVEAL_BFLOAT16_DOT
 FOVEAL_INLINE Float dot_bfloat16(Float sum, Float a, Float b) {
   return vbfdotq_f32(sum, vreinterpretq_bf16_f32(a), vreinterpretq_bf16_f32(b));

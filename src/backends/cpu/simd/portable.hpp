@@ -39,4 +39,18 @@ FOVEAL_INLINE Halves to_float16(Float value) {
   return __builtin_convertvector(narrow_float<5, 10>(value, 65536), Halves);  // 65536 is infinity
 }
 
+inline constexpr int kByteBias = 0;
+
+FOVEAL_INLINE Int dot_bytes(Int sum, Words a, Words b) {
+  using Shorts = int16_t __attribute__((vector_size(sizeof(Words))));
+  const auto odd = [](Words bytes) { return bit_cast<Shorts>(bytes) >> 8; };
+  const auto pairs = bit_cast<Words>(odd(a) * odd(b) + odd(a << 8) * odd(b << 8));
+  return sum + (bit_cast<Int>(pairs) >> 16) + (bit_cast<Int>(pairs << 16) >> 16);
+}
+FOVEAL_INLINE Words look_up(const int8_t* table, Words bytes) {
+  auto found = bit_cast<Quads>(bytes);
+  for (int index = 0; index < 4 * kLanes; ++index) found[index] = table[found[index]];
+  return bit_cast<Words>(found);
+}
+
 }  // namespace foveal::cpu::FOVEAL_NAMESPACE

@@ -12,16 +12,14 @@
 
 namespace foveal::cpu::FOVEAL_NAMESPACE {
 
-inline constexpr Target kTarget = Target::FOVEAL_TARGET;
-inline constexpr int kLanes = kTarget == Target::kAvx512 || kTarget == Target::kAvx512Bf16 ? 16
-                              : kTarget == Target::kAvx2                                   ? 8
-                                                                                           : 4;
+inline constexpr int kLanes = FOVEAL_LANES;
 
 using Float = float __attribute__((vector_size(4 * kLanes)));
 using Int = int32_t __attribute__((vector_size(4 * kLanes)));
 using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
 using Halves = uint16_t __attribute__((vector_size(2 * kLanes)));
 using Bytes = uint8_t __attribute__((vector_size(kLanes)));
+using Quads = int8_t __attribute__((vector_size(4 * kLanes)));  // four bytes in each lane
 
 using std::bit_cast;
 

@@ -1,0 +1,145 @@
+#include "foveal/engine.h"
+
+#include <set>
+
+#include "c/status.hpp"
+#include "c/structs.hpp"
+#include "foveal/engine.hpp"
+
+struct foveal_engine {
+  foveal::Engine engine;
+};
+
+namespace {
+
+namespace c = foveal::c;
+using c::guarded;
+
+static_assert(FOVEAL_Q4_K == static_cast<int>(foveal::Quantization::kQ4_K));
+static_assert(FOVEAL_FINISH_CANCELLED == static_cast<int>(foveal::Finish::kCancelled));
+
+std::optional<int64_t> unless_zero(int64_t value) {
+  return value == 0 ? std::nullopt : std::optional(value);
+}
+
+std::vector<int64_t> list(std::string_view name, const int64_t* values, size_t count) {
+  if (count == 0) return {};
+  return {&c::present(name, values), values + count};
+}
+
+foveal::EngineOptions options_of(const foveal_engine_options* given) {
+  foveal::EngineOptions options;
+  if (given == nullptr) return options;
+  options.quantize = static_cast<foveal::Quantization>(c::sized("options", given).quantize);
+  if (given->kv_dtype != nullptr) options.kv_dtype = static_cast<foveal::DType>(*given->kv_dtype);
+  options.context = unless_zero(given->context);
+  options.cache_bytes = unless_zero(given->cache_bytes);
+  options.ring = unless_zero(given->ring);
+  if (given->keep != nullptr) options.keep = *given->keep;
+  options.deterministic = given->deterministic;
+  options.lock = given->lock;
+  return options;
+}
+
+foveal::Sampling sampling_of(const foveal_sampling& given) {
+  return {.repetition_penalty = given.repetition_penalty == 0 ? 1 : given.repetition_penalty,
+          .presence_penalty = given.presence_penalty,
+          .frequency_penalty = given.frequency_penalty,
+          .temperature = given.temperature,
+          .top_k = given.top_k,
+          .top_p = given.top_p == 0 ? 1 : given.top_p,
+          .min_p = given.min_p};
+}
+
+foveal::Generation generation_of(const foveal::ModelInfo& model, const foveal_generation* pointer) {
+  const foveal_generation& given = c::sized("generation", pointer);
+  foveal::Generation generation{
+      list("prompt", given.prompt, given.prompt_count),
+      given.sampling ? sampling_of(c::sized("sampling", given.sampling)) : model.sampling,
+      unless_zero(given.max_tokens),
+      given.end_tokens ? list("end_tokens", given.end_tokens, given.end_token_count)
+                       : model.end_tokens};
+  if (given.seed != nullptr) generation.sampling.seed = *given.seed;
+  return generation;
+}
+
+bool tell(foveal_callback callback, const foveal::Progress& progress, void* user) {
+  const foveal_progress copy{sizeof(copy), progress.id, progress.prefilled,
+                             progress.token.value_or(-1), static_cast<int32_t>(progress.finish)};
+  return callback(&copy, user);
+}
+
+}  // namespace
+
+foveal_status foveal_engine_create(const char* model, const foveal_engine_options* options,
+                                   foveal_engine** engine) {
+  return guarded([&] {
+    c::present("engine", engine) = nullptr;
+    *engine = new foveal_engine{foveal::Engine(&c::present("model", model), options_of(options))};
+  });
+}
+
+void foveal_engine_destroy(foveal_engine* engine) { delete engine; }
+
+foveal_status foveal_engine_info(const foveal_engine* engine, foveal_model_info* info) {
+  return guarded([&] {
+    const foveal::ModelInfo& model = c::present("engine", engine).engine.info();
+    *info = {c::sized("info", info).size,
+             model.architecture.c_str(),
+             model.parameters,
+             model.vocabulary,
+             model.context,
+             model.end_tokens.data(),
+             model.end_tokens.size()};
+  });
+}
+
+foveal_status foveal_engine_generate(foveal_engine* engine, const foveal_generation* generation,
+                                     foveal_callback callback, void* user, int32_t* finish) {
+  return guarded([&] {
+    foveal::Engine& own = c::present("engine", engine).engine;
+    c::present("callback", callback);
+    const foveal::Finish reason = own.generate(
+        generation_of(own.info(), generation),
+        [&](const foveal::Progress& progress) { return tell(callback, progress, user); });
+    if (finish != nullptr) *finish = static_cast<int32_t>(reason);
+  });
+}
+
+foveal_status foveal_engine_submit(foveal_engine* engine, const foveal_generation* generation,
+                                   int64_t* id) {
+  return guarded([&] {
+    foveal::Engine& own = c::present("engine", engine).engine;
+    int64_t& result = c::present("id", id);
+    result = own.submit(generation_of(own.info(), generation));
+  });
+}
+
+foveal_status foveal_engine_step(foveal_engine* engine, foveal_callback callback, void* user,
+                                 bool* idle) {
+  return guarded([&] {
+    foveal::Engine& own = c::present("engine", engine).engine;
+    c::present("callback", callback);
+    const std::vector<foveal::Progress> report = own.step();
+    if (idle != nullptr) *idle = report.empty();
+    std::set<int64_t> cancelled;
+    for (const foveal::Progress& progress : report) {
+      if (cancelled.contains(progress.id) || tell(callback, progress, user)) continue;
+      cancelled.insert(progress.id);
+      own.cancel(progress.id);
+    }
+  });
+}
+
+foveal_status foveal_engine_cancel(foveal_engine* engine, int64_t id) {
+  return guarded([&] { c::present("engine", engine).engine.cancel(id); });
+}
+
+foveal_status foveal_engine_logits(foveal_engine* engine, const int64_t* tokens, size_t count,
+                                   float* logits) {
+  return guarded([&] {
+    float* out = &c::present("logits", logits);
+    std::ranges::copy(c::present("engine", engine).engine.logits(list("tokens", tokens, count)),
+                      out);
+  });
+}

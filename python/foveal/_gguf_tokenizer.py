@@ -1,0 +1,177 @@
+"""The vocabulary in a GGUF file, as the tokenizer.json and the settings that it was made from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+Json = dict[str, Any]
+
+_NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED, _UNUSED = 1, 2, 3, 4, 5
+_SPACE = "\N{LOWER ONE EIGHTH BLOCK}"
+
+
+@dataclass(frozen=True)
+class _ByteLevel:
+    """What a file leaves to the name of its pre-tokenizer."""
+
+    splits: tuple[str, ...]
+    whole_words: bool = False  # a word that is a token needs no merges
+    normalizer: str | None = None
+    adds_bos: bool = False
+
+
+_CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+_LEAD = r"[^\r\n\p{L}\p{N}]?"
+_UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
+_LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
+_GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+_EAST_ASIAN = "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+"
+_CASED = (  # DeepSeek's list of letters is these, with a few gaps
+    r"[\p{Lu}\p{Ll}\p{Lt}&&[^"
+    "\u0560-\u0588\u10c7-\u10ff\u1c80-\u1c8a\u2d00-\u2d2d\ua790-\ua7fa\uab30-\uab68"
+    "\U00010570-\U000105bc\U00016e40-\U0001df2a]]"
+)
+
+
+def _words(digits: str) -> str:
+    return rf"{_CONTRACTION}|{_LEAD}\p{{L}}+|{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{_SPACES}"
+
+
+def _cased_words(ending: str, digits: str) -> str:
+    return (
+        rf"{_LEAD}{_UPPER}*{_LOWER}+{ending}|{_LEAD}{_UPPER}+{_LOWER}*{ending}|{digits}"
+        rf"| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{_SPACES}"
+    )
+
+
+_LLAMA3 = _ByteLevel((_words(r"\p{N}{1,3}"),), whole_words=True, adds_bos=True)
+_QWEN2 = _ByteLevel((_words(r"\p{N}"),), normalizer="NFC")
+_PRE_TOKENIZERS = {
+    "deepseek-coder": _ByteLevel((r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", _EAST_ASIAN, r"\p{N}")),
+    "deepseek-llm": _ByteLevel(
+        (
+            r"[\r\n]",
+            rf"\s?{_CASED}+",
+            "\\s?[!-/:-~\uff01-\uff0f\uff1a-\uff5e\u2018-\u201f\u3000-\u3002]+",
+            r"\s+$",
+            _EAST_ASIAN,
+            r"\p{N}",
+        )
+    ),
+    "deepseek-r1-qwen": _QWEN2,
+    "deepseek-v3": _ByteLevel(
+        (
+            r"\p{N}{1,3}",
+            "[\u4e00-\u9fa5\u3040-\u30ff]+",
+            r"[!-/:-@\[-`{-~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+"
+            rf"| ?[\p{{P}}\p{{S}}]+[\r\n]*|{_SPACES}",
+        )
+    ),
+    "gpt-2": _ByteLevel((_GPT2,)),
+    "gpt-4o": _ByteLevel((_cased_words(f"{_CONTRACTION}?", r"\p{N}{1,3}"),), whole_words=True),
+    "llama-bpe": _LLAMA3,
+    "llama-v3": _LLAMA3,
+    "llama3": _LLAMA3,
+    "qwen2": _QWEN2,
+    "smollm": _ByteLevel((r"\p{N}", _GPT2)),
+    "tekken": _ByteLevel((_cased_words("", r"\p{N}"),), whole_words=True, adds_bos=True),
+}
+
+
+def translate(metadata: Mapping[str, Any]) -> tuple[Json, Json] | None:
+    """None if the file has no vocabulary."""
+    fields = {key.removeprefix("tokenizer.ggml."): value for key, value in metadata.items()}
+    kind = fields.get("model", "none")
+    if kind in ("none", "no_vocab"):
+        return None
+    if kind not in ("gpt2", "llama"):
+        raise ValueError(f"the tokenizer {kind!r} is not supported; foveal reads gpt2 and llama")
+    tokens: list[str] = fields["tokens"]
+    types: list[int] = fields.get("token_type", [_NORMAL] * len(tokens))
+    vocabulary: dict[str, int] = {}
+    for index, (token, token_type) in enumerate(zip(tokens, types, strict=True)):
+        if token_type != _UNUSED:
+            vocabulary.setdefault(token, index)
+
+    definition, adds_bos = (
+        _byte_level(fields) if kind == "gpt2" else _sentence_piece(fields, vocabulary, types)
+    )
+    definition["model"] |= {"type": "BPE", "vocab": vocabulary}
+    plain = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+    definition["added_tokens"] = [
+        {"id": index, "content": token, "special": types[index] != _USER_DEFINED, **plain}
+        for token, index in vocabulary.items()
+        if types[index] in (_UNKNOWN, _CONTROL, _USER_DEFINED)
+    ]
+    settings = {"chat_template": metadata.get("tokenizer.chat_template")}
+    for ours, theirs in (("bos", "bos"), ("eos", "eos"), ("pad", "padding"), ("unk", "unknown")):
+        if 0 <= (index := fields.get(f"{theirs}_token_id", -1)) < len(tokens):
+            settings[f"{ours}_token"] = tokens[index]
+    if fields.get("add_bos_token", adds_bos) and "bos_token" in settings:
+        definition["post_processor"] = _opening_with(fields["bos_token_id"])
+    return definition, settings
+
+
+def _byte_level(fields: Json) -> tuple[Json, bool]:
+    name = fields.get("pre", "default")
+    if name not in _PRE_TOKENIZERS:
+        known = ", ".join(_PRE_TOKENIZERS)
+        raise ValueError(f"the pre-tokenizer {name!r} is not supported; foveal has {known}")
+    scheme = _PRE_TOKENIZERS[name]
+    splits = [
+        {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+        for pattern in scheme.splits
+    ]
+    to_bytes = {"type": "ByteLevel"} | dict.fromkeys(
+        ("add_prefix_space", "trim_offsets", "use_regex"), False
+    )
+    definition = {
+        "normalizer": scheme.normalizer and {"type": scheme.normalizer},
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*splits, to_bytes]},
+        "decoder": to_bytes,
+        "model": {"merges": fields["merges"], "ignore_merges": scheme.whole_words},
+    }
+    return definition, scheme.adds_bos
+
+
+def _sentence_piece(
+    fields: Json, vocabulary: dict[str, int], types: list[int]
+) -> tuple[Json, bool]:
+    """It joins the pair whose token scores best, and the leftmost of those, which is the longest."""
+    scores = fields["scores"]
+    ranked = sorted(
+        (-scores[index], -cut, index, token[:cut], token[cut:])
+        for token, index in vocabulary.items()
+        if types[index] == _NORMAL
+        for cut in range(1, len(token))
+        if token[:cut] in vocabulary and token[cut:] in vocabulary
+    )
+    normalizers: list[Json] = [{"type": "Replace", "pattern": {"String": " "}, "content": _SPACE}]
+    decoders: list[Json] = [
+        {"type": "Replace", "pattern": {"String": _SPACE}, "content": " "},
+        {"type": "ByteFallback"},
+        {"type": "Fuse"},
+    ]
+    if fields.get("add_space_prefix", True):
+        normalizers.insert(0, {"type": "Prepend", "prepend": _SPACE})
+        decoders.append({"type": "Strip", "content": " ", "start": 1, "stop": 0})
+    definition = {
+        "normalizer": {"type": "Sequence", "normalizers": normalizers},
+        "decoder": {"type": "Sequence", "decoders": decoders},
+        "model": {"merges": [merge[3:] for merge in ranked], "byte_fallback": True},
+    }
+    return definition, True
+
+
+def _opening_with(token: int) -> Json:
+    template = [
+        {"SpecialToken": {"id": "bos", "type_id": 0}},
+        {"Sequence": {"id": "A", "type_id": 0}},
+    ]
+    return {
+        "type": "TemplateProcessing",
+        "single": template,
+        "pair": [*template, {"Sequence": {"id": "B", "type_id": 0}}],
+        "special_tokens": {"bos": {"id": "bos", "ids": [token], "tokens": ["bos"]}},
+    }

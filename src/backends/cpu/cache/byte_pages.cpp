@@ -1,0 +1,202 @@
+// Pages of 8-bit integers, with a scale for each token. A Hadamard rotation first spreads each
+// vector's outliers over its features: queries turn with the keys, and outputs are turned back.
+// Queries and weights are rounded too, so that both products are integer dots.
+#include "backends/cpu/cache/loop.hpp"
+#include "backends/cpu/simd/bytes.hpp"
+
+namespace foveal::cpu::FOVEAL_NAMESPACE {
+namespace {
+
+/// Its own inverse. It works in blocks of the largest power of two that divides `size`.
+void hadamard(float* x, int64_t size) {
+  const int64_t block = size & -size;
+  const float factor = 1 / sqrtf(static_cast<float>(block));
+  for (int64_t index = 0; index < size; index += kLanes) {
+    Float value = load(x + index) * factor;
+    unroll<std::countr_zero<unsigned>(kLanes)>([&](auto round) __attribute__((always_inline)) {
+      constexpr int kDistance = 1 << round();
+      if (kDistance >= block) return;
+      const Int second = (to_nearest_int(lane_numbers()) & kDistance) != 0;
+      value = shuffle<Swap<kDistance>>(value, value) + (second != 0 ? -value : value);
+    });
+    store(x + index, value);
+  }
+  for (int64_t distance = kLanes; distance < block; distance *= 2) {
+    for (int64_t index = 0; index < size; index += kLanes) {
+      if ((index & distance) != 0) continue;
+      const Float first = load(x + index);
+      const Float second = load(x + index + distance);
+      store(x + index, first + second);
+      store(x + index + distance, first - second);
+    }
+  }
+}
+
+struct Rounding {
+  float scale;
+  float sum;  // of the levels
+};
+
+/// Rotates x, and calls put(index, levels) for each vector of it.
+template <class Put>
+FOVEAL_INLINE Rounding round_head(HeadBuffer& x, int64_t size, const Put& put) {
+  hadamard(x.data(), size);
+  Float sizes{};
+  for (int64_t index = 0; index < size; index += kLanes) sizes = max(sizes, abs(load(&x[index])));
+  const float largest = max_lanes(sizes);
+  const Float factor = stretch(splat(largest), 127);
+  Float sums{};
+  for (int64_t index = 0; index < size; index += kLanes) {
+    const Float levels = load(&x[index]) * factor;
+    sums += nearest(levels);
+    put(index, to_nearest_int(levels));
+  }
+  const float sum = sum_lanes(sums);
+  return {largest / 127 + sum * 0, sum};  // NaN if any feature is not finite
+}
+
+struct BytePages : PageLayout<uint32_t, 4> {
+  /// A query is the scale and the start of the sums for each part, then the cells of each.
+  using Query = uint32_t;
+  static constexpr int64_t kQueryHeader = 4;
+
+  explicit BytePages(const CacheShape& shape) : PageLayout(shape, true) {}
+
+  int64_t query_stride() const { return kQueryHeader + steps[0] + steps[1] + kLanes / 4; }
+
+  void put_query(HeadBuffer& x, int part, uint32_t* query) const {
+    uint32_t* cells = query + kQueryHeader + part * steps[0];
+    const Rounding rounding = round_head(
+        x, sizes[part], [&](int64_t index, Int levels) { store_bytes(cells + index / 4, levels); });
+    const float sum = std::isnan(rounding.sum) ? 0 : rounding.sum;
+    query[2 * part] = bit_cast<uint32_t>(rounding.scale);
+    query[2 * part + 1] = -kByteBias * static_cast<int32_t>(sum);
+  }
+
+  void put_key(HeadBuffer& x, std::byte* page, int part, int64_t place) const {
+    uint32_t cells[kMaxHeadSize / 4];
+    key_scales(page, part)[place] = round_head(x, sizes[part], [&](int64_t index, Int levels) {
+                                      store_bytes(cells + index / 4, levels + kByteBias);
+                                    }).scale;
+    const Matrix<uint32_t> out = keys(page, part).from(0, place);
+    for (int64_t step = 0; step < steps[part]; ++step) *out[step] = cells[step];
+  }
+
+  void get_key(std::byte* page, int part, int64_t place, HeadBuffer& out) const {
+    uint32_t cells[kMaxHeadSize / 4] = {};
+    const Matrix<uint32_t> column = keys(page, part).from(0, place);
+    for (int64_t step = 0; step < steps[part]; ++step) cells[step] = *column[step];
+    for (int64_t index = 0; index < sizes[part]; index += kLanes) {
+      const Int levels = signed_byte(load_bytes(cells + index / 4) - kByteBias, 0);
+      store(&out[index], to_float(levels) * key_scales(page, part)[place]);
+    }
+    hadamard(out.data(), sizes[part]);
+  }
+
+  void put_value(HeadBuffer& x, std::byte* page, int64_t place) const {
+    value_scales(page)[place] = round_head(x, value_size, [&](int64_t feature, Int levels) {
+                                  insert_elements<4>(panel(values(page), feature)[place / 4],
+                                                     bit_cast<Words>(levels & 0xff), place % 4);
+                                }).scale;
+  }
+
+  void transpose(std::byte* page, uint32_t* out, Prefetcher& prefetcher) const {
+    transpose_keys(*this, page, out, prefetcher, [](const uint32_t* cells) {
+      return add_to_bytes(load_whole<Words>(cells), -kByteBias);
+    });
+  }
+
+  void restore_values(float* state) const { hadamard(state, value_size); }
+
+  template <int kRows>
+  FOVEAL_INLINE void score(Matrix<uint32_t> queries, std::byte* page, Matrix<float> scores,
+                           Prefetcher& prefetcher) const {
+    for (int part = 0; part < parts; ++part) {
+      for (int64_t token = 0; token < kPageSize; token += kTileStrips * kLanes) {
+        ByteAccumulator<kRows, kTileStrips> dots(
+            [&](int row) { return bit_cast<Int>(splat_word(queries[row] + 2 * part + 1)); });
+        multiply<true>(dots, queries.from(0, kQueryHeader + part * steps[0]),
+                       keys(page, part).from(0, token), steps[part], prefetcher);
+        const float* scales = key_scales(page, part) + token;
+        dots.for_each([&](auto row, auto strip, Float dot) __attribute__((always_inline)) {
+          float* place = scores[row()] + token + strip() * kLanes;
+          const Float score =
+              dot * load(scales + strip() * kLanes) * bit_cast<float>(queries[row()][2 * part]);
+          store(place, part == 0 ? score : score + load(place));
+        });
+      }
+    }
+  }
+
+  template <int kRows>
+  FOVEAL_INLINE void accumulate(Matrix<float> weights, std::byte* page, uint32_t* transposed,
+                                Range seen, Matrix<float> states, Prefetcher& prefetcher) const {
+    uint32_t cells[kRows][kPageSize / 4];
+    float scales[kRows];
+    for (int row = 0; row < kRows; ++row) {
+      scales[row] = round_weights(weights[row], value_scales(page), cells[row]);
+    }
+    const Range some{seen.begin / 4, ceil_div(seen.end, 4)};
+    uint32_t* right = latent ? transposed : values(page);
+    for_each_tile_of_strips(value_strips, [&](int64_t feature, auto strips) {
+      ByteAccumulator<kRows, strips()> dots([](int) { return Int{}; });
+      multiply<false>(dots, {cells[0] + some.begin, kPageSize / 4},
+                      panel(right, feature).from(some.begin), some.size(), prefetcher);
+      dots.for_each([&](auto row, auto strip, Float dot) __attribute__((always_inline)) {
+        float* place = states[row()] + feature + strip() * kLanes;
+        store(place, fma(dot, splat(scales[row()]), load(place)));
+      });
+    });
+  }
+
+ private:
+  /// Folds the values' scales in, apart from those of hidden keys, which may be stale.
+  FOVEAL_INLINE static float round_weights(const float* weights, const float* scales,
+                                           uint32_t* cells) {
+    constexpr float kLevels = 127 + kByteBias;
+    Float sizes{};
+    Float poison{};
+    const auto scaled = generate<kPageSize / kLanes>([&](int index) {
+      const Float weight = load(weights + index * kLanes);
+      const Float product = weight > 0 ? weight * load(scales + index * kLanes) : Float{};
+      sizes = max(sizes, product);
+      poison = fma(product, Float{}, poison);
+      return product;
+    });
+    const float largest = max_lanes(poison == 0 ? sizes : splat(kInfinity));
+    const Float factor = stretch(splat(largest), kLevels);
+    FOVEAL_UNROLL
+    for (int index = 0; index < kPageSize / kLanes; ++index) {
+      store_bytes(cells + index * kLanes / 4, to_nearest_int(scaled[index] * factor));
+    }
+    return largest * (1 / kLevels);
+  }
+
+  template <bool kRightBiased, int kRows, int kStrips>
+  FOVEAL_INLINE static void multiply(ByteAccumulator<kRows, kStrips>& dots, Matrix<uint32_t> left,
+                                     Matrix<uint32_t> right, int64_t count,
+                                     Prefetcher& prefetcher) {
+    Prefetcher ahead = prefetcher;
+    int64_t step = 0;
+    do {
+      ahead.step();
+      dots.template add<kRightBiased>([&](int row) { return splat_word(left[row] + step); },
+                                      generate<kStrips>([&](int strip) {
+                                        return load_whole<Words>(right[step] + strip * kLanes);
+                                      }));
+    } while (++step < count);
+    prefetcher = ahead;
+  }
+};
+
+constexpr ByteCacheKernels kKernels{CacheLoop<BytePages>::kernels()};
+
+}  // namespace
+}  // namespace foveal::cpu::FOVEAL_NAMESPACE
+
+namespace foveal::cpu {
+template <>
+const ByteCacheKernels& compiled_kernels<ByteCacheKernels, Target::FOVEAL_TARGET>() {
+  return FOVEAL_NAMESPACE::kKernels;
+}
+}  // namespace foveal::cpu

@@ -1,0 +1,156 @@
+// How a strip holds a block of any format, with one output in each lane:
+//
+//   scale, offset           float16, or for MXFP4 the byte of a power of two
+//   multiples of those      a byte each for every group, if there are several; Q2_K's share one
+//   codes                   for every 32 inputs, a plane of low bits and one of any others
+//
+// A plane of n bits is n vectors. Each holds 8 / n steps of four inputs, from its low bits up.
+#pragma once
+
+#include "backends/cpu/simd/bytes.hpp"
+#include "core/format.hpp"
+
+namespace foveal::cpu::FOVEAL_NAMESPACE {
+
+/// Inputs that share the scale of their activations, and their steps.
+inline constexpr int kUnit = 32;
+inline constexpr int kUnitSteps = kUnit / 4;
+
+/// A block between a checkpoint or the quantizer, and a strip.
+struct LooseBlock {
+  Words scale{}, offset{};  // as bits
+  std::array<Int, 16> scale_multiples{}, offset_multiples{};
+  std::array<Words, 64> codes;  // of a step, one in each byte
+};
+
+struct BlockLayout : FormatTraits {
+  constexpr explicit BlockLayout(Format format)
+      : FormatTraits(traits_of(format)),
+        power_scale(format == Format::kMxfp4),
+        shared_multiples(format == Format::kQ2_K),
+        groups(block / group),
+        low_bits(static_cast<int>(std::bit_floor<unsigned>(bits))),
+        offset_at(power_scale ? kLanes : 2 * kLanes),
+        scale_multiples_at(offset_at + (offsets ? 2 * kLanes : 0)),
+        offset_multiples_at(scale_multiples_at + (groups > 1 ? groups * kLanes : 0)),
+        codes_at(offset_multiples_at +
+                 (groups > 1 && offsets && !shared_multiples ? groups * kLanes : 0)),
+        bytes(codes_at + block / kUnit * bits * int{sizeof(Words)}) {}
+
+  bool power_scale;
+  bool shared_multiples;
+  int groups;
+  int low_bits;
+  int offset_at, scale_multiples_at, offset_multiples_at, codes_at, bytes;
+};
+
+inline void write_block(const BlockLayout& layout, const LooseBlock& block, std::byte* out) {
+  const auto store_halves = [](std::byte* place, Words bits) {
+    const auto halves = __builtin_convertvector(bits, Halves);
+    std::memcpy(place, &halves, sizeof(halves));
+  };
+  if (layout.power_scale) {
+    store_bytes(out, bit_cast<Int>(block.scale));
+  } else {
+    store_halves(out, block.scale);
+  }
+  if (layout.offsets) store_halves(out + layout.offset_at, block.offset);
+  for (int group = 0; layout.groups > 1 && group < layout.groups; ++group) {
+    const Int scale = block.scale_multiples[group];
+    const Int offset = block.offset_multiples[group];
+    store_bytes(out + layout.scale_multiples_at + group * kLanes,
+                layout.shared_multiples ? scale | offset << 4 : scale + (layout.offsets ? 0 : 128));
+    if (layout.offsets && !layout.shared_multiples) {
+      store_bytes(out + layout.offset_multiples_at + group * kLanes, offset);
+    }
+  }
+
+  out += layout.codes_at;
+  const auto write_plane = [&](const Words* steps, int first_bit, int width) {
+    for (int vector = 0; vector < width; ++vector, out += sizeof(Words)) {
+      Words bits{};
+      for (int bit = 0; bit < 8; bit += width) {
+        bits |= (*steps++ >> first_bit & kEachByte * ((1U << width) - 1)) << bit;
+      }
+      store(out, bit_cast<Float>(width == 8 ? add_to_bytes(bits, kByteBias - 128) : bits));
+    }
+  };
+  for (int step = 0; step < layout.block / 4; step += kUnitSteps) {
+    write_plane(&block.codes[step], 0, layout.low_bits);
+    write_plane(&block.codes[step], layout.low_bits, layout.bits - layout.low_bits);
+  }
+}
+
+/// Unit `unit` of the block at `data`.
+template <Format kFormat>
+struct PackedUnit {
+  static constexpr BlockLayout kLayout{kFormat};
+  static constexpr int kGroups = kUnit / kLayout.group;
+  static constexpr bool kOffsets = kLayout.offsets;
+
+  const std::byte* data;
+  int64_t unit;
+
+  static PackedUnit at(const std::byte* strip, uint64_t unit) {
+    constexpr int kUnits = kLayout.block / kUnit;
+    return {strip + unit / kUnits * kLayout.bytes, static_cast<int64_t>(unit % kUnits)};
+  }
+
+  FOVEAL_INLINE Float scale(int group) const {
+    if constexpr (kLayout.power_scale) {
+      // Halved, since the table is doubled. The two smallest would be subnormal, and count as 0.
+      const Words exponent = load_bytes(data);
+      return exponent > 1 ? bit_cast<Float>((exponent - 1) << 23) : Float{};
+    } else if constexpr (kLayout.groups == 1) {
+      return load<Float16>(data);
+    } else {
+      const Words bits = multiples(kLayout.scale_multiples_at, group);
+      return load<Float16>(data) * to_float(kLayout.shared_multiples ? bits & 15
+                                            : kOffsets               ? bits
+                                                                     : bits - 128);
+    }
+  }
+
+  FOVEAL_INLINE Float offset(int group) const {
+    const Float own = load<Float16>(data + kLayout.offset_at);
+    if constexpr (kLayout.groups == 1) return own;
+    return own * to_float(kLayout.shared_multiples
+                              ? multiples(kLayout.scale_multiples_at, group) >> 4
+                              : multiples(kLayout.offset_multiples_at, group));
+  }
+
+  /// What the codes of a step stand for, plus kByteBias.
+  FOVEAL_INLINE Words levels(int step) const {
+    constexpr int kHighBits = kLayout.bits - kLayout.low_bits;
+    Words codes = plane<0, kLayout.low_bits>(step);
+    if constexpr (kHighBits > 0) codes |= plane<kLayout.low_bits, kHighBits>(step);
+    if constexpr (kLayout.bits == 8) return codes;
+    if constexpr (kTabled) return look_up(kLevels.data(), codes);
+    return add_to_bytes(codes, kByteBias - kLayout.zero);
+  }
+
+ private:
+  static constexpr bool kTabled = kLayout.bits == 4 && kLayout.zero == 0 && !kOffsets;
+  static constexpr std::array<int8_t, 16> kLevels = [] {
+    std::array<int8_t, 16> biased{};
+    for (int code = 0; kTabled && code < 16; ++code) {
+      biased[code] = static_cast<int8_t>(kLayout.table[code] + kByteBias);
+    }
+    return biased;
+  }();
+
+  FOVEAL_INLINE Words multiples(int place, int group) const {
+    return load_bytes(data + place + (unit * kGroups + group) * kLanes);
+  }
+
+  template <int kFirstBit, int kWidth>
+  FOVEAL_INLINE Words plane(int step) const {
+    const int64_t vector = unit * kLayout.bits + kFirstBit + step * kWidth / 8;
+    const auto bits = load_whole<Words>(data + kLayout.codes_at + vector * kSize<Words>);
+    const int shift = step * kWidth % 8 - kFirstBit;
+    constexpr uint32_t kMask = kEachByte * ((1U << kWidth) - 1) << kFirstBit;
+    return (shift >= 0 ? bits >> shift : bits << -shift) & kMask;
+  }
+};
+
+}  // namespace foveal::cpu::FOVEAL_NAMESPACE

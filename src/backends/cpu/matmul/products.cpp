@@ -1,0 +1,94 @@
+#include "backends/cpu/matmul/products.hpp"
+
+#include "core/os/machine.hpp"
+
+namespace foveal::cpu {
+
+void Products::clear() {
+  jobs_.clear();
+  kinds_.clear();
+  units_ = 0;
+  mapped_panel_bytes_ = 0;
+}
+
+void Products::add(const Weights& weights, Range rows, float* out, int64_t stride,
+                   bool accumulate) {
+  static const int64_t cache_bytes = os::core_cache_bytes();
+  const auto& packed = static_cast<const PackedWeights&>(weights);
+  inputs_ = weights.inputs;
+  for (const Panels& part : packed.parts) {
+    if (std::ranges::count(kinds_, part.kernels, &Input::kernels) == 0) {
+      kinds_.push_back({part.kernels, {}});
+    }
+    if (part.data == nullptr) {
+      mapped_panel_bytes_ = std::max(mapped_panel_bytes_, part.panel_bytes());
+    }
+  }
+  const bool gated = packed.gate.kind != Gate::kNone;
+  for (const Panels& part : std::span(packed.parts).first(gated ? 1 : packed.parts.size())) {
+    // A block of rows stays in the core's cache while the panels stream past it.
+    const int64_t fitting = cache_bytes / 2 / part.kernels->left_row_bytes(inputs_);
+    const int64_t blocks = ceil_div(rows.size(), std::clamp<int64_t>(fitting, 96, kMostBlockRows));
+    jobs_.push_back({&part, gated ? &packed.parts[1] : nullptr, packed.gate, rows, blocks,
+                     Outputs{out, stride, accumulate}, units_});
+    units_ += blocks * part.count();
+    out += part.outputs();
+  }
+}
+
+Products::ThreadMemory Products::divide(Arena& arena) const {
+  constexpr int64_t kSums = kMostBlockRows * kPanelColumns;
+  return {{arena.take<float>(kSums), arena.take<float>(kSums)},
+          arena.take<float>(inputs_),
+          arena.take<std::byte>(mapped_panel_bytes_)};
+}
+
+Products::ThreadMemory Products::memory_of(Worker worker) const {
+  Arena arena(thread_memory_ + worker.index() * thread_bytes_);
+  return divide(arena);
+}
+
+void Products::reserve(int64_t rows, int workers) {
+  Arena one_thread;
+  divide(one_thread);
+  thread_bytes_ = round_up(one_thread.used(), int64_t{64} << 10);  // seldom changes, so stays warm
+  int64_t bytes = workers * thread_bytes_;
+  for (const Input& kind : kinds_) bytes += rows * kind.kernels->left_row_bytes(inputs_);
+  Arena arena(scratch_.reserve(bytes));
+  thread_memory_ = arena.take<std::byte>(workers * thread_bytes_);
+  for (Input& kind : kinds_) {
+    kind.left = {arena.take<std::byte>(rows * kind.kernels->left_row_bytes(inputs_)), rows};
+  }
+}
+
+void Products::prepare(const float* x, const Norm& norm, int64_t row, Worker worker) const {
+  if (norm) {
+    float* normed = memory_of(worker).normed;
+    tokens_.normalize(x, norm, normed, false);
+    x = normed;
+  }
+  for (const Input& kind : kinds_) kind.kernels->prepare(x, inputs_, kind.left, row);
+}
+
+void Products::multiply(int64_t unit, Worker worker) const {
+  const Job& job = *std::prev(std::ranges::upper_bound(jobs_, unit, {}, &Job::first_unit));
+  const int64_t panels = job.first->count();
+  const int64_t index = (unit - job.first_unit) % panels;
+  const int64_t column = index * kPanelColumns;
+  const Range rows = job.rows.part((unit - job.first_unit) / panels, job.blocks);
+  const ThreadMemory memory = memory_of(worker);
+  const auto sum = [&](const Panels* part, float* sums) -> PanelSums {
+    if (part == nullptr) return {};
+    const Left left = std::ranges::find(kinds_, part->kernels, &Input::kernels)->left;
+    part->kernels->multiply(part->panel(index, memory.panel), left, rows, sums);
+    return {sums, part->bias.empty() ? nullptr : &part->bias[column]};
+  };
+  const PanelSums first = sum(job.first, memory.sums[0]);
+  const PanelSums second = sum(job.second, memory.sums[1]);
+  Outputs out = job.out;
+  out.data += (rows.begin - job.rows.begin) * out.stride + column;
+  tokens_.finish_panel(first, second, job.gate, rows.size(),
+                       std::min(kPanelColumns, job.first->outputs() - column), out);
+}
+
+}  // namespace foveal::cpu

@@ -1,0 +1,35 @@
+#include "backends/cpu/ceilings.hpp"
+#include "backends/cpu/simd/bytes.hpp"
+
+namespace foveal::cpu::FOVEAL_NAMESPACE {
+namespace {
+
+double multiply_bytes(int64_t rounds) {
+  constexpr int kChains = 12;  // enough to hide the latency of the dot
+  const volatile int32_t unknown = 1;
+  const Words factor = Words{} + static_cast<uint32_t>(unknown - 1);
+  Int sums[kChains];
+  unroll<kChains>([&](auto chain) { sums[chain()] = Int{} + int32_t{unknown}; });
+  for (int64_t round = 0; round < rounds; ++round) {
+    unroll<kChains>([&](auto chain) __attribute__((always_inline)) {
+      sums[chain()] = dot_bytes(sums[chain()], factor, bit_cast<Words>(sums[chain()]));
+    });
+  }
+  unroll<kChains>([&](auto chain) {
+    const Int unused = sums[chain()];
+    asm volatile("" : : "m"(unused));
+  });
+  return 2.0 * kChains * sizeof(Words) * static_cast<double>(rounds);
+}
+
+constexpr ByteCeilingKernels kKernels{multiply_bytes};
+
+}  // namespace
+}  // namespace foveal::cpu::FOVEAL_NAMESPACE
+
+namespace foveal::cpu {
+template <>
+const ByteCeilingKernels& compiled_kernels<ByteCeilingKernels, Target::FOVEAL_TARGET>() {
+  return FOVEAL_NAMESPACE::kKernels;
+}
+}  // namespace foveal::cpu

@@ -1,0 +1,110 @@
+#include "model/forward.hpp"
+
+#include <cmath>
+
+namespace foveal {
+namespace {
+
+/// Of `rows` through each of `copies` such weights.
+OpRecord product_work(std::string_view name, const Weights& weights, double rows, double copies) {
+  const DType dtype = is_plain(weights.format) ? dtype_of(weights.format) : DType::kInt8;
+  return {name, dtype, 2 * rows * copies * static_cast<double>(weights.parameters),
+          copies * static_cast<double>(weights.bytes)};
+}
+
+OpRecord attention_work(const Plan& plan, const Cache& cache, int64_t page_bytes) {
+  OpRecord work{"attention", cache.dtype};
+  const int64_t key_operations =
+      2 * plan.heads.query_heads * (plan.key_size() + plan.heads.value_size);
+  for (const Pass& pass : plan.passes) {
+    for (const Request& request : pass.requests) {
+      work.bytes += static_cast<double>(request.keys.size() * page_bytes) / kPageSize;
+      for (int64_t query = 0; query < request.queries; ++query) {
+        work.operations +=
+            static_cast<double>(plan.visible_keys(request, query).size() * key_operations);
+      }
+    }
+  }
+  return work;
+}
+
+}  // namespace
+
+Tensor heads_of(const Tensor& x, int64_t heads, int64_t size, int64_t first) {
+  Tensor view = insert_axis(slice(x, 1, {first, first + size}), 1);
+  view.shape[1] = heads;
+  view.strides[1] = size;
+  return view;
+}
+
+Tensor upload(ModelBackend& backend, std::span<const int64_t> values, const Tensor& array) {
+  const Tensor part = slice(array, 0, {0, std::ssize(values)});
+  backend.write(Tensor::of(values), part);
+  return part;
+}
+
+Tensor Forward::take(int64_t rows, int64_t features) {
+  Tensor taken = insert_axis(slice(memory_, 0, {used_, used_ + features}), 0);
+  taken.shape[0] = rows;
+  taken.strides[0] = row_floats(features);
+  used_ += rows * row_floats(features);
+  return taken;
+}
+
+Tensor Forward::normalize(const Tensor& x, const Norm& norm) {
+  const Tensor out = take(x.shape[0], x.shape[1]);
+  timed("norm", [&] { backend.normalize(x, {}, norm, out, false); });
+  return out;
+}
+
+Tensor Forward::project(std::string_view name, const Tensor& x, const Norm& norm,
+                        const Weights& weights) {
+  const Tensor out = take(x.shape[0], weights.outputs);
+  project_into(name, x, norm, weights, out);
+  return out;
+}
+
+void Forward::project_into(std::string_view name, const Tensor& x, const Norm& norm,
+                           const Weights& weights, const Tensor& out, bool add) {
+  record(profile_, product_work(name, weights, static_cast<double>(x.shape[0]), 1),
+         [&] { backend.project(x, norm, weights, out, add); });
+}
+
+void Forward::project_heads(std::string_view name, const Tensor& x,
+                            std::span<const std::shared_ptr<Weights>> weights, const Tensor& out) {
+  record(profile_,
+         product_work(name, *weights[0], static_cast<double>(x.shape[0]),
+                      static_cast<double>(weights.size())),
+         [&] { backend.project_heads(x, weights, out); });
+}
+
+void Forward::add_to_residual(std::string_view name, const Tensor& x, const Weights& weights,
+                              const Norm& norm) {
+  if (!norm) return project_into(name, x, {}, weights, residual, true);
+  const Tensor result = project(name, x, {}, weights);
+  timed("norm", [&] { backend.normalize(result, {}, norm, residual, true); });
+}
+
+void Forward::add_experts(const Tensor& x, const Tensor& logits, const Experts& experts) {
+  const auto count = static_cast<double>(experts.down.size());
+  const auto chosen = static_cast<double>(experts.routing.chosen);
+  const auto tokens = static_cast<double>(x.shape[0]);
+  const double used = count * (1 - std::pow(1 - chosen / count, tokens));  // if chosen at random
+  OpRecord work = product_work("experts", *experts.gate_and_up[0], tokens * chosen / used, used);
+  work.operations *= 1.5;
+  work.bytes += used * static_cast<double>(experts.down[0]->bytes);
+  record(profile_, work, [&] { backend.add_experts(x, logits, experts, residual); });
+}
+
+void Forward::store(const HeadParts& keys, const Tensor& values, const Tensor& slots,
+                    const Cache& cache) {
+  timed("store keys", [&] { backend.store(keys, values, slots, cache); });
+}
+
+void Forward::attend(const Plan& plan, const HeadParts& queries, const Cache& cache,
+                     const Array& sinks, const Tensor& out) {
+  record(profile_, profile_ ? attention_work(plan, cache, backend.page_bytes(cache)) : OpRecord{},
+         [&] { backend.attend(plan, queries, cache, sinks, out); });
+}
+
+}  // namespace foveal

@@ -1,0 +1,76 @@
+"""A small random model of each family, with nothing at its default."""
+
+from checkpoints import random_model
+
+# Multiples of 32, for the block formats.
+SIZES = {"hidden_size": 96, "intermediate_size": 160, "num_hidden_layers": 3}
+YARN = {"rope_type": "yarn", "factor": 8.0, "original_max_position_embeddings": 128}
+LLAMA3 = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+GEMMA = {"head_dim": 32, "query_pre_attn_scalar": 32, "sliding_window": 50}
+DEEPSEEK = {
+    "num_key_value_heads": 6,
+    "kv_lora_rank": 64,
+    "q_lora_rank": 32,
+    "qk_nope_head_dim": 32,
+    "qk_rope_head_dim": 8,
+    "v_head_dim": 16,
+    "moe_intermediate_size": 32,
+    "first_k_dense_replace": 1,
+    "n_routed_experts": 12,
+    "n_shared_experts": 2,
+    "num_experts_per_tok": 3,
+    "n_group": 4,
+    "topk_group": 2,
+    "routed_scaling_factor": 1.5,
+    "rope_parameters": YARN | {"rope_theta": 1e4, "mscale": 0.707, "mscale_all_dim": 0.707},
+}
+FAMILIES = {
+    "llama2": ("llama", {}),
+    "llama3": ("llama", {"rope_parameters": LLAMA3 | {"rope_theta": 5e5}}),
+    "mistral": ("mistral", {"sliding_window": 50}),
+    "qwen2": ("qwen2", {"rope_parameters": YARN | {"rope_theta": 1e6}}),
+    "qwen3": ("qwen3", {"head_dim": 32, "tie_word_embeddings": True}),
+    "qwen3_moe": (
+        "qwen3_moe",
+        {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 32, "norm_topk_prob": True},
+    ),
+    "gemma2": ("gemma2", GEMMA | {"attn_logit_softcapping": 3.0, "final_logit_softcapping": 5.0}),
+    "gemma3": (
+        "gemma3_text",
+        GEMMA
+        | {
+            "num_hidden_layers": 6,
+            "rope_parameters": {
+                "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 1e6},
+                "sliding_attention": {"rope_type": "default", "rope_theta": 1e4},
+            },
+        },
+    ),
+    "gpt_oss": (
+        "gpt_oss",
+        {
+            "head_dim": 16,
+            "sliding_window": 50,
+            "num_local_experts": 5,
+            "num_experts_per_tok": 2,
+            "rope_parameters": YARN | {"rope_theta": 150000.0, "truncate": False},
+        },
+    ),
+    "deepseek_v2_lite": (
+        "deepseek_v2",
+        DEEPSEEK | {"q_lora_rank": None, "topk_method": "greedy", "n_group": 1, "topk_group": 1},
+    ),
+    "deepseek_v2": ("deepseek_v2", DEEPSEEK | {"topk_method": "group_limited_greedy"}),
+    "deepseek_v3": ("deepseek_v3", DEEPSEEK),
+}
+
+
+def family_model(name, **changes):
+    kind, settings = FAMILIES[name]
+    return random_model(kind, **SIZES | settings | changes)

@@ -1,0 +1,116 @@
+"""Writes GGUF files as llama.cpp's converter does, with the names and the writer of its package."""
+
+import re
+
+import gguf
+import numpy as np
+import torch
+
+ARCHITECTURES = {
+    "llama": "LLAMA",
+    "mistral": "LLAMA",
+    "qwen2": "QWEN2",
+    "qwen3": "QWEN3",
+    "qwen3_moe": "QWEN3MOE",
+    "gemma2": "GEMMA2",
+    "gemma3_text": "GEMMA3",
+    "gpt_oss": "GPT_OSS",
+    "deepseek_v2": "DEEPSEEK2",
+    "deepseek_v3": "DEEPSEEK2",
+}
+SETTINGS = {
+    "hidden_size": "embedding_length",
+    "num_hidden_layers": "block_count",
+    "max_position_embeddings": "context_length",
+    "intermediate_size": "feed_forward_length",
+    "num_attention_heads": "head_count",
+    "num_key_value_heads": "head_count_kv",
+    "head_dim": "key_length",
+    "rms_norm_eps": "layer_norm_rms_eps",
+    "sliding_window": "sliding_window",
+    "attn_logit_softcapping": "attn_logit_softcapping",
+    "final_logit_softcapping": "final_logit_softcapping",
+    "num_local_experts": "expert_count",
+    "num_experts_per_tok": "expert_used_count",
+    "moe_intermediate_size": "expert_feed_forward_length",
+    "n_shared_experts": "expert_shared_count",
+    "first_k_dense_replace": "leading_dense_block_count",
+    "kv_lora_rank": "kv_lora_rank",
+    "q_lora_rank": "q_lora_rank",
+    "qk_rope_head_dim": "rope_dimension_count",
+    "v_head_dim": "value_length_mla",
+    "n_group": "expert_group_count",
+    "topk_group": "expert_group_used_count",
+    "routed_scaling_factor": "expert_weights_scale",
+    "norm_topk_prob": "expert_weights_norm",
+}
+
+
+def _add_settings(writer, model):
+    config = model.config
+    for theirs, ours in SETTINGS.items():
+        if (value := getattr(config, theirs, None)) is not None:
+            getattr(writer, f"add_{ours}")(value)
+    if config.model_type == "gpt_oss":
+        writer.add_expert_feed_forward_length(config.intermediate_size)
+    if config.model_type.startswith("deepseek"):
+        writer.add_key_length_mla(config.qk_nope_head_dim + config.qk_rope_head_dim)
+    rotary = config.rope_parameters.get("full_attention", config.rope_parameters)
+    writer.add_rope_freq_base(rotary["rope_theta"])
+    if rotary["rope_type"] == "llama3":
+        scaled = model.model.rotary_emb.inv_freq
+        plain = rotary["rope_theta"] ** -(torch.arange(len(scaled)) / len(scaled))
+        writer.add_tensor("rope_freqs.weight", (plain / scaled).numpy())
+    elif rotary["rope_type"] != "default":
+        writer.add_rope_scaling_type(gguf.RopeScalingType(rotary["rope_type"]))
+        writer.add_rope_scaling_factor(rotary["factor"])
+        writer.add_rope_scaling_orig_ctx_len(rotary.get("original_max_position_embeddings", 1))
+        if "mscale_all_dim" in rotary:
+            writer.add_rope_scaling_yarn_log_mul(0.1 * rotary["mscale_all_dim"])
+
+
+def _converted(config, name, tensor):
+    """Gives what becomes of one tensor, still under the names of transformers."""
+    kind = config.model_type
+    if name == "lm_head.weight" and config.tie_word_embeddings:
+        return
+    if kind in ("llama", "mistral") and re.search("[qk]_proj", name):
+        halves = tensor.reshape(-1, 2, config.head_dim // 2, tensor.shape[1])
+        yield name, halves.transpose(1, 2).reshape(tensor.shape)
+    elif kind.startswith("gemma") and "norm" in name:
+        yield name, tensor + 1
+    elif "kv_b_proj" in name:
+        heads = tensor.reshape(config.num_attention_heads, -1, tensor.shape[1])
+        yield name.replace("kv_b", "k_b"), heads[:, : config.qk_nope_head_dim].transpose(1, 2)
+        yield name.replace("kv_b", "v_b"), heads[:, config.qk_nope_head_dim :]
+    elif found := re.fullmatch(r"(.*\.experts\.)(gate_up|down)_proj(_bias)?", name):
+        if kind == "gpt_oss" and not found[3]:
+            tensor = tensor.transpose(1, 2)
+        parts = {"down": tensor}
+        if found[2] == "gate_up":
+            pair = (tensor[:, ::2], tensor[:, 1::2]) if kind == "gpt_oss" else tensor.chunk(2, 1)
+            parts = dict(zip(("gate", "up"), pair, strict=True))
+        for part, values in parts.items():
+            yield f"{found[1]}{part}_proj.{'bias' if found[3] else 'weight'}", values
+    else:
+        yield name.replace("correction_bias", "correction.bias").replace("sinks", "sinks.weight"), tensor
+
+
+def write_gguf(model, path, encode=lambda name, values: None, extra=lambda writer: None, **options):
+    """encode(name, values) may give the bytes of a tensor and their type."""
+    architecture = gguf.MODEL_ARCH[ARCHITECTURES[model.config.model_type]]
+    writer = gguf.GGUFWriter(path, gguf.MODEL_ARCH_NAMES[architecture], **options)
+    _add_settings(writer, model)
+    extra(writer)
+    names = gguf.get_tensor_name_map(architecture, model.config.num_hidden_layers)
+    for item in model.state_dict().items():
+        for original, tensor in _converted(model.config, *item):
+            name = names.get_name(original, (".weight", ".bias"))
+            values = np.ascontiguousarray(tensor.numpy())
+            values, kind = encode(name, values) or (values, None)
+            writer.add_tensor(name, values, raw_dtype=kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path

@@ -1,0 +1,85 @@
+"""What the cache promises: the same bits, a ring, eight bits, reuse, and guesses that change nothing."""
+
+import numpy as np
+import pytest
+import torch
+
+import foveal
+from checkpoints import fed_logits, mean_divergence, random_tokens, real_text
+from families import family_model
+from oracle import relative_error
+
+TOKENS = random_tokens(700)
+
+
+@pytest.mark.parametrize("name", ["llama2", "gemma2", "gpt_oss", "deepseek_v3"])
+@pytest.mark.parametrize(
+    "options", [{}, {"quantize": "q4_k"}, {"kv_dtype": "int8"}, {"ring": 200}], ids=str
+)
+def test_same_bits_whatever_the_chunks_threads_and_batch(name, options, tmp_path):
+    family_model(name).bfloat16().save_pretrained(tmp_path)
+    llm = foveal.LLM(tmp_path, deterministic=True, **options)
+    wanted = llm.logits(TOKENS)
+    foveal.set_threads(3)
+    assert np.array_equal(fed_logits(llm, TOKENS, [1, 2, 70, 5, 500, 119, 1, 1, 1]), wanted)
+    with llm._engine.tapes(3) as (engine, tapes):
+        together = engine.feed(tapes, TOKENS[100:140] + TOKENS[:40] + TOKENS[200:240], 40)
+    assert np.array_equal(together[40:80], wanted[:40])
+
+
+@pytest.mark.parametrize("name", ["llama2", "gemma2", "deepseek_v3"])
+def test_cache_hits_and_guesses_leave_replies_unchanged(name, tmp_path):
+    family_model(name).save_pretrained(tmp_path)
+    llm = foveal.LLM(tmp_path, deterministic=True)
+    prompt = TOKENS[:600]
+    for _ in range(3):  # each turn begins with the pages of the one before
+        reply = llm._start(prompt, {"max_tokens": 100, "end_tokens": []})
+        assert list(reply.pieces())
+        cold = llm.logits(prompt + reply.token_ids[:-1])[len(prompt) - 1 :]
+        assert reply.token_ids == cold.argmax(-1).tolist()
+        prompt += reply.token_ids
+    assert reply.steps <= 100  # and so at most one for the prompt
+
+
+@pytest.mark.parametrize("name", ["llama3", "deepseek_v3"])
+@pytest.mark.parametrize("keep", [0, 4, 70])
+def test_one_layer_with_a_ring_sees_the_kept_and_the_latest_tokens(name, keep, tmp_path):
+    """With one layer, a key depends on its token alone, so recomputing the window is exact."""
+    model = family_model(name, num_hidden_layers=1)
+    model.save_pretrained(tmp_path)
+    tokens = random_tokens(3000)
+    ring = 100
+    llm = foveal.LLM(tmp_path, ring=ring, keep=keep, cache_bytes=1 << 17)
+    got = fed_logits(llm, tokens, [2990, *[1] * 10])
+    for end in (3, 99, 100, 101, 165, 1500, 2999, 3000):
+        window = tokens[:end] if end <= ring else tokens[:keep] + tokens[end - ring + keep : end]
+        with torch.no_grad():
+            assert relative_error(got[end - 1], model(torch.tensor([window])).logits[0, -1]) < 2e-4
+    assert len(llm.generate(tokens, max_tokens=50, end_tokens=[]).token_ids) == 50
+
+
+def test_window_layers_keep_only_their_window(tmp_path):
+    family_model("mistral").save_pretrained(tmp_path)
+    two_pages = 2 * 64 * 3 * 2 * 2 * 16 * 4
+    llm = foveal.LLM(tmp_path, cache_bytes=two_pages)
+    assert llm.context == 1024
+    assert np.array_equal(llm.logits(TOKENS), foveal.LLM(tmp_path).logits(TOKENS))
+
+
+def test_eight_bit_cache_on_the_default_model(default_model, record_property):
+    usual, narrow = foveal.LLM(default_model), foveal.LLM(default_model, kv_dtype="int8")
+    tokens = real_text(usual, 800)
+    divergence = mean_divergence(usual.logits(tokens), narrow.logits(tokens))
+    record_property("mean_kl", divergence)
+    assert divergence < 2e-3
+    sizes = [llm._engine.footprint.cache_bytes(1024) for llm in (narrow, usual)]
+    assert sizes[0] < 0.55 * sizes[1]
+
+
+def test_copying_from_the_prompt_takes_few_steps(default_model):
+    llm = foveal.LLM(default_model)
+    passage = real_text(llm, 60)
+    reply = llm._start(passage * 2 + passage[:5], {"max_tokens": 40})
+    assert list(reply.pieces())
+    assert reply.token_ids == passage[5:45]
+    assert reply.steps < 10
