@@ -7,8 +7,9 @@ NATIVE := $(shell find include src bindings cmake -type f) CMakeLists.txt
 FORMATTED = $(shell find include src bindings tests examples -name '*.[ch]' -o -name '*.[ch]pp')
 CXX_TEST_PACKAGES := libgtest-dev nlohmann-json3-dev
 STUB := python/foveal/_native.pyi
+FUZZ_SECONDS ?= 600
 
-.PHONY: run test test-cpp test-python test-sanitize test-arm test-wheel lint format bench
+.PHONY: run test test-cpp test-python test-sanitize test-arm test-wheel fuzz lint format bench bench-engine
 
 run: .venv/installed
 	foveal run $(ARGS)
@@ -33,6 +34,15 @@ test-arm: .venv/group-build
 test-wheel: .venv/group-build
 	tests/wheel.sh
 
+fuzz: .venv/group-build .venv/group-test
+	tools/require $(CXX_TEST_PACKAGES) clang-19 libclang-rt-19-dev
+	cmake --preset sanitize && cmake --build --preset sanitize --target fuzz_gguf fuzz_safetensors
+	PYTHONPATH=tests/python python tests/fuzz/seeds.py build/corpus
+	for reader in gguf safetensors; do \
+	  build/sanitize/tests/fuzz/fuzz_$$reader build/corpus/$$reader -artifact_prefix=build/ \
+	    -max_total_time=$(FUZZ_SECONDS) -timeout=5 -malloc_limit_mb=256 || exit; \
+	done
+
 lint: .venv/installed .venv/group-test .venv/group-bench .venv/group-lint
 	tools/require $(CXX_TEST_PACKAGES)
 	clang-format --dry-run --Werror $(FORMATTED)
@@ -51,6 +61,10 @@ format: .venv/installed .venv/group-lint
 # make bench ARGS="prefill decode --ggml .../libggml-cpu.so --ik .../libggml.so"
 bench: .venv/installed .venv/group-bench
 	python -m bench.peers $(ARGS)
+
+# make bench-engine ARGS="model.gguf --llama .../bin --ik .../bin"
+bench-engine: .venv/installed .venv/group-bench
+	python -m bench.engine $(ARGS)
 
 define build_and_test
 cmake --preset $(1) && cmake --build --preset $(1) && ctest --preset $(1) --parallel 2

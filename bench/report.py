@@ -12,7 +12,13 @@ import foveal
 from bench.timing import Timing
 from bench.workloads import Workload
 
-_COLORS = {"foveal": "#c2410c", "PyTorch": "#475569", "ik_llama.cpp": "#94a3b8", "ggml": "#cbd5e1"}
+COLORS = {
+    "foveal": "#c2410c",
+    "PyTorch": "#475569",
+    "ik_llama.cpp": "#94a3b8",
+    "ggml": "#cbd5e1",
+    "llama.cpp": "#475569",
+}
 
 
 @dataclass(frozen=True)
@@ -45,11 +51,15 @@ def _against(value: float | None, target: float | None, style: str) -> str:
     return f"{style.format(value)} ({style.format(target)}{'' if value >= target else ', missed'})"
 
 
+def markdown(lines: list[list[str]]) -> str:
+    rule = ["---", *["---:"] * (len(lines[0]) - 1)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (lines[0], rule, *lines[1:]))
+
+
 def table(rows: list[Row]) -> str:
-    names = [name for name in _COLORS if any(name in row.best() for row in rows)]
+    names = [name for name in COLORS if any(name in row.best() for row in rows)]
     lines = [
-        ["Workload", *names, "Limit", "Over the best peer (target)", "Share of limit (target)"],
-        ["---", *["---:"] * (len(names) + 3)],
+        ["Workload", *names, "Limit", "Over the best peer (target)", "Share of limit (target)"]
     ]
     for row in rows:
         times = [f"{1e3 * row.best()[name]:.1f}" if name in row.best() else "" for name in names]
@@ -65,7 +75,7 @@ def table(rows: list[Row]) -> str:
         for name, seconds in sorted(row.best().items())
         if name.startswith("foveal, ")
     ]
-    return "\n".join([*(f"| {' | '.join(cells)} |" for cells in lines), "", *paged])
+    return "\n".join([markdown(lines), "", *paged])
 
 
 def chart(rows: list[Row], title: str, path: Path) -> None:
@@ -73,13 +83,13 @@ def chart(rows: list[Row], title: str, path: Path) -> None:
 
     figure = Figure(figsize=(9, 3.6), layout="constrained")
     axes = figure.subplots()
-    names = [name for name in _COLORS if any(name in row.best() for row in rows)]
+    names = [name for name in COLORS if any(name in row.best() for row in rows)]
     width = 0.84 / len(names)
     for slot, name in enumerate(names):
         present = {place: row for place, row in enumerate(rows) if name in row.best()}
         places = [place + (slot - (len(names) - 1) / 2) * width for place in present]
         shares = [100 * row.share(name) for row in present.values()]
-        bars = axes.bar(places, shares, width, color=_COLORS[name], label=name)
+        bars = axes.bar(places, shares, width, color=COLORS[name], label=name)
         axes.bar_label(bars, fmt="%.0f", fontsize=8)
     axes.set_xticks(range(len(rows)), [row.workload.name for row in rows], fontsize=9)
     axes.set_ylabel("% of the hardware's limit")
@@ -90,24 +100,24 @@ def chart(rows: list[Row], title: str, path: Path) -> None:
     figure.savefig(path, dpi=130)
 
 
-def _processor() -> str:
+def machine() -> str:
     description = Path("/proc/cpuinfo")
     found = description.exists() and re.search(r"model name\s*: (.*)", description.read_text())
-    return found[1] if found else platform.machine()
+    processor = found[1] if found else platform.machine()
+    return f"{processor}, {foveal.instruction_set()}, {foveal.threads()} threads"
 
 
 def write(rows: list[Row], folder: Path) -> str:
     """Returns the table."""
-    machine = f"{_processor()}, {foveal.instruction_set()}, {foveal.threads()} threads"
     record = {
-        "machine": machine,
+        "machine": machine(),
         "versions": {"foveal": foveal.__version__, "torch": torch.__version__},
         "workloads": {row.workload.name: asdict(row.timing) for row in rows},
     }
-    text = f"Milliseconds on {machine}\n\n{table(rows)}\n"
+    text = f"Milliseconds on {machine()}\n\n{table(rows)}\n"
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "attention.json").write_text(json.dumps(record, indent=2))
     (folder / "attention.md").write_text(text, encoding="utf-8")
     headline = [row for row in rows if row.workload.target_speedup] or rows
-    chart(headline, f"Attention on {machine}", folder / "attention.png")
+    chart(headline, f"Attention on {machine()}", folder / "attention.png")
     return text

@@ -35,6 +35,8 @@ target_include_directories(foveal_tests PRIVATE .)
 target_link_libraries(foveal_tests PRIVATE GTest::gtest
   "$<LINK_LIBRARY:WHOLE_ARCHIVE,foveal_attention_code,foveal_engine_code>")
 
+add_subdirectory(fuzz)
+
 # One suite, once for each instruction set. One that the processor lacks counts as skipped.
 foreach(name IN LISTS FOVEAL_INSTRUCTION_SETS)
   set(filter "*")

@@ -138,7 +138,7 @@ def _byte_level(fields: Json) -> tuple[Json, bool]:
 def _sentence_piece(
     fields: Json, vocabulary: dict[str, int], types: list[int]
 ) -> tuple[Json, bool]:
-    """It joins the pair whose token scores best, and the leftmost of those, which is the longest."""
+    """It joins the pair whose token scores best; of those, the leftmost, which is the longest."""
     scores = fields["scores"]
     ranked = sorted(
         (-scores[index], -cut, index, token[:cut], token[cut:])

@@ -41,8 +41,11 @@ class SpeedTest:
         self._peak = functools.cache(_ceilings.peak)
         weights = self._engine.info.weight_format
         self.peak = self._peak(weights if weights in _PLAIN else "int8")
-        self.bandwidth = _ceilings.bandwidth()
+        self.measure_bandwidth()
         self._run([min(llm.context, 64)], 0, 1)  # commits memory, and starts the threads
+
+    def measure_bandwidth(self) -> None:
+        self.bandwidth = _ceilings.bandwidth()
 
     def prefill(self, tokens: int, batch: int = 1) -> Speed:
         footprint = self._engine.footprint

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <tuple>
 
 #include "core/error.hpp"
 
@@ -25,12 +26,13 @@ int64_t default_chunk_size(int64_t rows) {
 /// is then left. So most stay whole and efficient, and the last are small enough to even out.
 class PassPlanner {
  public:
-  PassPlanner(const Plan& plan, Pass& pass, const Tiling& tiling, bool split_kv)
+  PassPlanner(Plan& plan, Pass& pass, const Tiling& tiling, bool split_kv)
       : plan_(plan), pass_(pass), tiling_(tiling), split_kv_(split_kv) {}
 
   /// Returns the number of states that split tasks leave.
   int64_t run(bool heads_adjacent, double coarseness) {
-    std::vector<Task> wholes = whole_tasks(heads_adjacent);
+    std::vector<Task>& wholes = plan_.uncut_tasks;
+    list_whole_tasks(heads_adjacent, wholes);
     double left = 0;
     for (const Task& task : wholes) left += cost(task);
     total_cost_ = left;
@@ -60,7 +62,11 @@ class PassPlanner {
   }
 
   void sort(std::vector<Task>& tasks) const {
-    std::ranges::stable_sort(tasks, std::greater(), [&](const Task& task) { return cost(task); });
+    // A total order, since a stable sort would allocate.
+    std::ranges::sort(tasks, {}, [&](const Task& task) {
+      return std::tuple(-cost(task), task.request, task.rows.begin, task.heads.begin,
+                        task.keys.begin);
+    });
   }
 
   /// Part `index` of `count` of a task's rows, over just the keys that those rows see.
@@ -78,8 +84,8 @@ class PassPlanner {
     return task;
   }
 
-  std::vector<Task> whole_tasks(bool heads_adjacent) const {
-    std::vector<Task> tasks;
+  void list_whole_tasks(bool heads_adjacent, std::vector<Task>& tasks) const {
+    tasks.clear();
     const Range heads{0, plan_.heads.kv_heads};
     for (int64_t request = 0; request < std::ssize(pass_.requests); ++request) {
       const int64_t rows = pass_.requests[request].queries * plan_.group_size();
@@ -96,7 +102,6 @@ class PassPlanner {
         }
       }
     }
-    return tasks;
   }
 
   /// Cuts where it is cheapest: keys, then rows while many stay together, then heads, then rows.
@@ -138,7 +143,7 @@ class PassPlanner {
     }
   }
 
-  const Plan& plan_;
+  Plan& plan_;
   Pass& pass_;
   const Tiling& tiling_;
   bool split_kv_;

@@ -80,6 +80,8 @@ struct Plan {
   std::vector<int64_t> pages;
   int64_t page_size = 0;
   std::vector<Pass> passes;
+  std::vector<Task>
+      uncut_tasks;  // the planner's scratch, kept so that planning again allocates nothing
 
   int threads = 1;
   int64_t most_task_heads = 0;

@@ -54,6 +54,7 @@ def _add_settings(writer, model):
     if config.model_type == "gpt_oss":
         writer.add_expert_feed_forward_length(config.intermediate_size)
     if config.model_type.startswith("deepseek"):
+        writer.add_expert_count(config.n_routed_experts)
         writer.add_key_length_mla(config.qk_nope_head_dim + config.qk_rope_head_dim)
     rotary = config.rope_parameters.get("full_attention", config.rope_parameters)
     writer.add_rope_freq_base(rotary["rope_theta"])
@@ -93,7 +94,10 @@ def _converted(config, name, tensor):
         for part, values in parts.items():
             yield f"{found[1]}{part}_proj.{'bias' if found[3] else 'weight'}", values
     else:
-        yield name.replace("correction_bias", "correction.bias").replace("sinks", "sinks.weight"), tensor
+        yield (
+            name.replace("correction_bias", "correction.bias").replace("sinks", "sinks.weight"),
+            tensor,
+        )
 
 
 def write_gguf(model, path, encode=lambda name, values: None, extra=lambda writer: None, **options):

@@ -1,4 +1,4 @@
-"""What the cache promises: the same bits, a ring, eight bits, reuse, and guesses that change nothing."""
+"""What the cache promises: the same bits, a ring, eight bits, reuse, and exact guesses."""
 
 import numpy as np
 import pytest

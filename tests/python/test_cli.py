@@ -84,13 +84,17 @@ def test_bench(tiny_model):
 
 def test_bench_profile_names_the_ops(tiny_model):
     result = foveal("bench", tiny_model, "--prompt", 8, "--generate", 2, "--repeat", 1, "--profile")
-    assert all(result.stdout.count(f"  {op} ") >= 2 for op in ("attention", "gate and up", "logits"))
+    assert all(
+        result.stdout.count(f"  {op} ") >= 2 for op in ("attention", "gate and up", "logits")
+    )
 
 
 def test_perplexity_and_divergence(tiny_model, llm):
     text = "Some text, in more than one step and more than one window. " * 7
     flags = ("--window", 300, "--reference", tiny_model, "--kv-dtype", "int8", "--json")
-    facts = json.loads(foveal("perplexity", tiny_model, "-f", "-", *flags, stdin=text.encode()).stdout)
+    facts = json.loads(
+        foveal("perplexity", tiny_model, "-f", "-", *flags, stdin=text.encode()).stdout
+    )
     opening, *tokens = llm._tokenizer.encode(text)
     windows = [[opening, *tokens[:298]], [opening, *tokens[299:-1]]]
     exact, narrow = (
@@ -100,7 +104,7 @@ def test_perplexity_and_divergence(tiny_model, llm):
     assert facts["tokens"] == len(tokens)
     for name, logits in (("perplexity", narrow), ("reference_perplexity", exact)):
         wanted = torch.nn.functional.cross_entropy(logits, torch.tensor(tokens)).exp()
-        assert facts[name] == pytest.approx(wanted, rel=1e-4)
+        assert facts[name] == pytest.approx(float(wanted), rel=1e-4)
     assert facts["mean_kl"] == pytest.approx(mean_divergence(exact, narrow), rel=1e-2)
 
 

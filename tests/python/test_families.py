@@ -35,7 +35,8 @@ def test_prefilled_and_decoded_past_the_window(name, changes, tmp_path):
     decoded = fed_logits(llm, TOKENS, [20, *[1] * 280])
     assert relative_error(decoded[20:], wanted[20:]) < 2e-4
     assert llm._engine.info.parameters == sum(
-        tensor.numel() for tensor in safetensors.torch.load_file(tmp_path / "model.safetensors").values()
+        tensor.numel()
+        for tensor in safetensors.torch.load_file(tmp_path / "model.safetensors").values()
     )
 
 
@@ -48,7 +49,9 @@ def twins(folder, encode, **settings):
     logits = []
     for kind, tensors in (("decoded", decoded), ("stored", stored)):
         copy = shutil.copytree(folder, folder.with_name(kind))
-        safetensors.torch.save_file({n: t.contiguous() for n, t in tensors.items()}, copy / "model.safetensors")
+        safetensors.torch.save_file(
+            {n: t.contiguous() for n, t in tensors.items()}, copy / "model.safetensors"
+        )
         if kind == "stored":
             edit_json(copy / "config.json", quantization_config=settings)
         logits.append(foveal.LLM(copy, kv_dtype="float32").logits(TOKENS))
@@ -65,8 +68,12 @@ def test_float8_matches_its_decoded_twin(dtype, tmp_path):
         narrow = (tensor / spread).to(dtype)
         return {name: narrow, f"{name}_scale_inv": scales}, narrow.float() * spread
 
-    family_model("deepseek_v3", hidden_size=144, kv_lora_rank=160).save_pretrained(tmp_path / "model")
-    wanted, got = twins(tmp_path / "model", encode, quant_method="fp8", weight_block_size=[128, 128])
+    family_model("deepseek_v3", hidden_size=144, kv_lora_rank=160).save_pretrained(
+        tmp_path / "model"
+    )
+    wanted, got = twins(
+        tmp_path / "model", encode, quant_method="fp8", weight_block_size=[128, 128]
+    )
     assert relative_error(got, wanted) < 2e-4
 
 
@@ -89,7 +96,9 @@ def test_mxfp4_matches_its_decoded_twin(tmp_path):
 def test_text_of_a_gemma3_that_also_sees(tmp_path):
     model = family_model("gemma3")
     tensors = {f"language_model.{name}": t.clone() for name, t in model.state_dict().items()}
-    safetensors.torch.save_file(tensors | {"vision_tower.weight": torch.ones(3)}, tmp_path / "model.safetensors")
+    safetensors.torch.save_file(
+        tensors | {"vision_tower.weight": torch.ones(3)}, tmp_path / "model.safetensors"
+    )
     (tmp_path / "config.json").write_text("{}")
     edit_json(tmp_path / "config.json", model_type="gemma3", text_config=model.config.to_dict())
     assert relative_error(foveal.LLM(tmp_path).logits(TOKENS), logits_of(model, TOKENS)) < 2e-4
@@ -98,7 +107,14 @@ def test_text_of_a_gemma3_that_also_sees(tmp_path):
 @pytest.mark.parametrize(("quantize", "bound"), [("q8_0", 0.04), ("q4_k", 0.35)])
 @pytest.mark.parametrize("name", ["llama2", "deepseek_v3", "gpt_oss"])
 def test_quantizing_on_load(name, quantize, bound, tmp_path):
-    family_model(name, hidden_size=256 + 32 * (name == "deepseek_v3"), num_attention_heads=8, num_key_value_heads=8, num_hidden_layers=2, spread=0.06).save_pretrained(tmp_path)
+    family_model(
+        name,
+        hidden_size=256 + 32 * (name == "deepseek_v3"),
+        num_attention_heads=8,
+        num_key_value_heads=8,
+        num_hidden_layers=2,
+        spread=0.06,
+    ).save_pretrained(tmp_path)
     exact, reports = foveal.LLM(tmp_path), []
     llm = foveal.LLM(tmp_path, quantize=quantize, progress=lambda *report: reports.append(report))
     pairs = zip(llm.logits(TOKENS), exact.logits(TOKENS), strict=True)

@@ -25,9 +25,13 @@ def test_family_matches_its_original(name, tmp_path):
 @pytest.mark.parametrize("kind", [Type[name] for name in ["F16", "BF16", *BLOCKS.split()]], ids=str)
 def test_each_type_decodes_as_the_gguf_package_does(kind, tmp_path):
     """Random bytes are the embedding of a model whose logits are that, normalized."""
-    model = random_model(hidden_size=512, vocab_size=512, num_attention_heads=8, num_hidden_layers=1)
+    model = random_model(
+        hidden_size=512, vocab_size=512, num_attention_heads=8, num_hidden_layers=1
+    )
     block, block_bytes = gguf.GGML_QUANT_SIZES[kind]
-    stored = np.random.default_rng(0).integers(256, size=(512 * 512 // block, block_bytes), dtype=np.uint8)
+    stored = np.random.default_rng(0).integers(
+        256, size=(512 * 512 // block, block_bytes), dtype=np.uint8
+    )
     stored[:, 1::2] &= 0xBF  # any float16 among them is finite
     if kind == Type.MXFP4:
         stored[:, 0] = stored[:, 0] % 8 + 123
@@ -50,7 +54,9 @@ def test_each_type_decodes_as_the_gguf_package_does(kind, tmp_path):
 def test_mixed_quantized_types_match_their_decoded_twin(name, tmp_path):
     def quantized(name, values):
         kind = Type.Q5_1 if "_up" in name or "_k" in name else Type.Q8_0
-        return (gguf.quantize(values, kind), kind) if values.ndim > 1 and "inp" not in name else None
+        return (
+            (gguf.quantize(values, kind), kind) if values.ndim > 1 and "inp" not in name else None
+        )
 
     def decoded(name, values):
         return (stored := quantized(name, values)) and (gguf.dequantize(*stored), None)
@@ -81,7 +87,7 @@ def test_other_type_is_refused_by_name(tmp_path):
     def encode(name, values):
         return (np.zeros((72, 66), np.uint8), Type.IQ2_XXS) if "down" in name else None
 
-    with pytest.raises(ValueError, match="ffn_down.weight: has type IQ2_XXS"):
+    with pytest.raises(ValueError, match=r"ffn_down\.weight: has type IQ2_XXS"):
         foveal.LLM(write_gguf(random_model(), tmp_path / "model.gguf", encode))
 
 

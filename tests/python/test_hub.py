@@ -37,7 +37,9 @@ class Hub(http.server.BaseHTTPRequestHandler):
         files = [{"rfilename": path.name} for path in self.server.folder.iterdir()]
         self.send_response(200)
         self.end_headers()
-        self.wfile.write(json.dumps({"id": "our/model", "sha": "a" * 40, "siblings": files}).encode())
+        self.wfile.write(
+            json.dumps({"id": "our/model", "sha": "a" * 40, "siblings": files}).encode()
+        )
 
     def log_message(self, *arguments):
         pass

@@ -32,7 +32,9 @@ foveal.set_threads(2)
 llm = foveal.LLM(".")
 numpy.save("logits", llm.logits({TOKENS}))
 print(llm._engine.info.experts_mapped)"""
-    return subprocess.run([sys.executable, "-c", script], cwd=folder, capture_output=True, text=True)
+    return subprocess.run(
+        [sys.executable, "-c", script], cwd=folder, capture_output=True, text=True
+    )
 
 
 def test_experts_are_read_from_the_file(mostly_experts):

@@ -10,7 +10,14 @@ import torch
 import transformers
 
 import foveal
-from checkpoints import edit_json, logits_of, mean_divergence, random_model, random_tokens, real_text
+from checkpoints import (
+    edit_json,
+    logits_of,
+    mean_divergence,
+    random_model,
+    random_tokens,
+    real_text,
+)
 from families import LLAMA3
 from oracle import relative_error
 

@@ -48,9 +48,7 @@ def bench(
         ]
         print(json.dumps(rows, indent=2))
         return
-    print(
-        f"{'test':8}{'tokens':>8}{'depth':>8}{'batch':>8}{'tokens/s':>11}{'GB/s':>8}{'of limit':>10}"
-    )
+    print("test      tokens   depth   batch   tokens/s    GB/s  of limit")
     for speed in speeds:
         _print(speed)
 

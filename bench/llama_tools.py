@@ -1,0 +1,52 @@
+"""llama.cpp and ik_llama.cpp, through their own benchmark programs."""
+
+import json
+import re
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import foveal
+
+
+@dataclass(frozen=True)
+class Test:
+    """Reads a prompt; then, if `generate`, only the decoding after it is timed."""
+
+    prompt: int
+    generate: int = 0
+    batch: int = 1
+
+    def __str__(self) -> str:
+        name = f"decode at {self.prompt:,}" if self.generate else f"prefill {self.prompt:,}"
+        return name if self.batch == 1 else f"{name}, {self.batch} sequences"
+
+
+@dataclass(frozen=True)
+class LlamaTools:
+    programs: Path
+    is_ik: bool
+
+    def tokens_per_second(self, model: Path, cache: str, test: Test) -> float:
+        shared = ["-m", model, "-t", foveal.threads(), "-ctk", cache, "-ctv", cache]
+        if test.batch > 1:
+            return self._batched(shared, test)
+        flags = [*shared, "-fa", 1, "-r", 1, "-o", "json", *(["-rtr", 1] if self.is_ik else [])]
+        if not test.generate:
+            flags += ["-p", test.prompt, "-n", 0]
+        elif self.is_ik and test.prompt:
+            flags += ["-p", 0, "-n", 0, "-gp", f"{test.prompt},{test.generate}"]
+        else:
+            flags += ["-p", 0, "-n", test.generate, *(["-d", test.prompt] if test.prompt else [])]
+        return float(json.loads(self._run("llama-bench", flags))[0]["avg_ts"])
+
+    def _batched(self, shared: list[object], test: Test) -> float:
+        context = test.batch * (test.prompt + 256)
+        flags = [*shared, "-c", context, "-fa", "on", *(["-rtr"] if self.is_ik else [])]
+        flags += ["-npp", test.prompt, "-ntg", test.generate, "-npl", test.batch]
+        rows = re.findall(r"^\|[ \d.|]+$", self._run("llama-batched-bench", flags), re.MULTILINE)
+        return float(rows[-1].split("|")[8])  # S_TG t/s
+
+    def _run(self, program: str, flags: list[object]) -> str:
+        command = [str(word) for word in (self.programs / program, *flags)]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
