@@ -19,7 +19,7 @@ function(foveal_add_library name)
     INSTALL_RPATH $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
   if(NOT APPLE)
     target_link_options(${library} PRIVATE
-      LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+      LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:--no-undefined)
   endif()
   install(TARGETS ${library} EXPORT foveal)
 endfunction()

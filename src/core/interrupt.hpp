@@ -2,6 +2,8 @@
 
 #include <chrono>
 
+#include "foveal/export.h"
+
 namespace foveal {
 
 /// While one exists, long calls made by its thread ask `requested` about every 50 ms, and throw
@@ -15,7 +17,7 @@ class InterruptScope {
 
   /// Has the calling thread been asked to stop?
   static bool poll() noexcept;
-  static void throw_if_requested();
+  FOVEAL_INTERNAL static void throw_if_requested();
 
  private:
   bool (*requested_)() noexcept;
