@@ -2,6 +2,9 @@
 
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
+# With one compiler and ccache, the Python module and the C++ tests compile their kernels once.
+export CXX
+export CMAKE_CXX_COMPILER_LAUNCHER ?= $(shell command -v ccache)
 
 NATIVE := $(shell find include src bindings cmake -type f) CMakeLists.txt
 FORMATTED = $(shell find include src bindings tests examples -name '*.[ch]' -o -name '*.[ch]pp')

@@ -125,17 +125,20 @@ class Blocks : public testing::TestWithParam<int> {
   std::mt19937 random{1};
 };
 
+/// The first row of each side is extreme, which would overflow a 16-bit sum of too many products.
 TEST_P(Blocks, ProductsAreExactForAnyNumberOfRows) {
   const int64_t row_bytes = kDepth / traits.block * traits.block_bytes;
   std::vector<std::byte> bytes(kOutputs * row_bytes);
   for (size_t index = 0; index < bytes.size(); ++index) {
     // Scales are finite, wherever they lie.
     const bool exponent = format == Format::kMxfp4 && index % 17 == 0;
-    bytes[index] = static_cast<std::byte>(exponent ? 120 + random() % 8
-                                                   : random() & (index % 2 ? 0xbf : 0xff));
+    const auto bits = static_cast<int64_t>(index) < row_bytes ? 0xff : random();
+    bytes[index] =
+        static_cast<std::byte>(exponent ? 120 + random() % 8 : bits & (index % 2 ? 0xbf : 0xff));
   }
   for (int64_t index = 0; index < kRows * kDepth; ++index) {  // which eight bits hold exactly
-    const auto level = static_cast<double>(index % 32 == 5 ? 0 : random() % 255) - 127;
+    const auto level =
+        static_cast<double>(index % 32 == 5 || index < kDepth ? 0 : random() % 255) - 127;
     x.set({index / kDepth, index % kDepth}, std::ldexp(level, static_cast<int>(index / 32 % 3)));
   }
   const Projection stored{{format, kOutputs, kDepth, bytes.data(), row_bytes}, format};

@@ -34,7 +34,7 @@ std::vector<InstructionSet> present_instruction_sets() {
       !__builtin_cpu_supports("avx512vl")) {
     return present;
   }
-  present.push_back({"avx512", kAvx512, kAvx512, kAvx2});
+  present.push_back({"avx512", kAvx512, kAvx512, kAvx512});
   if (!__builtin_cpu_supports("avx512vnni")) return present;
   present.push_back({"avx512_vnni", kAvx512, kAvx512, kAvx512Vnni});
   if (__builtin_cpu_supports("avx512bf16")) {

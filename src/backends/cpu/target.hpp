@@ -57,6 +57,7 @@ const Table& byte_kernels_of(Target target) {
 #if defined(__x86_64__)
     case Target::kAvx2: return compiled_kernels<Table, Target::kAvx2>();
     case Target::kAvx2Vnni: return compiled_kernels<Table, Target::kAvx2Vnni>();
+    case Target::kAvx512: return compiled_kernels<Table, Target::kAvx512>();
     case Target::kAvx512Vnni: return compiled_kernels<Table, Target::kAvx512Vnni>();
 #elif defined(__aarch64__)
     case Target::kNeon: return compiled_kernels<Table, Target::kNeon>();

@@ -180,10 +180,14 @@ struct BytePages : PageLayout<uint32_t, 4> {
     int64_t step = 0;
     do {
       ahead.step();
-      dots.template add<kRightBiased>([&](int row) { return splat_word(left[row] + step); },
-                                      generate<kStrips>([&](int strip) {
-                                        return load_whole<Words>(right[step] + strip * kLanes);
-                                      }));
+      const auto factor = [&](int row) { return splat_word(left[row] + step); };
+      const auto strips = generate<kStrips>(
+          [&](int strip) { return load_whole<Words>(right[step] + strip * kLanes); });
+      if constexpr (kRightBiased) {
+        dots.add(factor, strips);
+      } else {
+        dots.add_unsigned(factor, strips);
+      }
     } while (++step < count);
     prefetcher = ahead;
   }

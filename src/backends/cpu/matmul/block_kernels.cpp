@@ -119,31 +119,30 @@ void prepare(const float* x, int64_t inputs, Left left, int64_t row) {
 }
 
 /// A PackedUnit, widened.
-template <int kGroupCount, bool kHasOffsets>
+template <UnitKind kUnitKind>
 struct WideUnit {
-  static constexpr int kGroups = kGroupCount;
-  static constexpr bool kOffsets = kHasOffsets;
+  static constexpr UnitKind kKind = kUnitKind;
 
   FOVEAL_INLINE Words levels(int step) const { return steps[step]; }
   FOVEAL_INLINE Float scale(int group) const { return factors[group]; }
-  FOVEAL_INLINE Float offset(int group) const { return factors[kGroups + group]; }
+  FOVEAL_INLINE Float offset(int group) const { return factors[kKind.groups + group]; }
 
   template <class Packed>
   FOVEAL_INLINE void assign(Packed packed) {
     FOVEAL_UNROLL
     for (int step = 0; step < kUnitSteps; ++step) steps[step] = packed.levels(step);
     FOVEAL_UNROLL
-    for (int group = 0; group < kGroups; ++group) {
+    for (int group = 0; group < kKind.groups; ++group) {
       factors[group] = packed.scale(group);
-      if constexpr (kOffsets) factors[kGroups + group] = packed.offset(group);
+      if constexpr (kKind.offsets) factors[kKind.groups + group] = packed.offset(group);
     }
   }
 
   Words steps[kUnitSteps];
-  Float factors[kOffsets ? 2 * kGroups : kGroups];
+  Float factors[kKind.offsets ? 2 * kKind.groups : kKind.groups];
 };
 template <class Packed>
-using Widened = WideUnit<Packed::kGroups, Packed::kOffsets>;
+using Widened = WideUnit<Packed::kKind>;
 
 void unpack(const Panel& panel, int64_t column, float scale, float* out) {
   const int64_t lane = column % kLanes;
@@ -152,10 +151,10 @@ void unpack(const Panel& panel, int64_t column, float scale, float* out) {
     for (int64_t first = 0; first < panel.inputs; first += kUnit) {
       unit.assign(Packed::at(panel.strip(column / kLanes), first / kUnit));
       _Pragma("GCC unroll 1") for (int input = 0; input < kUnit; ++input) {
-        const int group = input * Packed::kGroups / kUnit;
-        const auto level =
-            static_cast<int8_t>((unit.steps[input / 4][lane] >> 8 * (input % 4)) - kByteBias);
-        const float offset = Packed::kOffsets ? unit.offset(group)[lane] : 0;
+        const int group = input * Packed::kKind.groups / kUnit;
+        const auto level = static_cast<int8_t>((unit.steps[input / 4][lane] >> 8 * (input % 4)) -
+                                               Packed::kKind.bias);
+        const float offset = Packed::kKind.offsets ? unit.offset(group)[lane] : 0;
         out[first + input] = (unit.scale(group)[lane] * static_cast<float>(level) + offset) * scale;
       }
     }
@@ -166,30 +165,42 @@ void unpack(const Panel& panel, int64_t column, float scale, float* out) {
 template <int kRowCount, int kStripCount, class Unit>
 FOVEAL_INLINE void add_unit(Float (&sums)[kRowCount][kStripCount], const Activations* left,
                             int64_t unit, const Unit* strips) {
-  constexpr int kSteps = kUnitSteps / Unit::kGroups;
-  unroll<Unit::kGroups>([&](auto group) __attribute__((always_inline)) {
+  constexpr UnitKind kKind = Unit::kKind;
+  constexpr int kSteps = kUnitSteps / kKind.groups;
+  const auto factor = [&](int row, int step) {
+    return splat_word(&left[row].levels[unit][4 * step]);
+  };
+  const auto levels = [&](int step) __attribute__((always_inline)) {
+    return generate<kStripCount>(
+        [&](int strip) __attribute__((always_inline)) { return strips[strip].levels(step); });
+  };
+  unroll<kKind.groups>([&](auto group) __attribute__((always_inline)) {
     const auto start = [&](int row) __attribute__((always_inline)) {
       const Int whole = Int{} + left[row].start[unit];
-      if constexpr (Unit::kGroups == 1) return whole;
+      if constexpr (kKind.groups == 1) return whole;
       const Int first = Int{} + left[row].first_half_start[unit];
       return group() == 0 ? first : whole - first;
     };
-    ByteAccumulator<kRowCount, kStripCount> dots(
-        [&](int row) __attribute__((always_inline)) { return kByteBias ? start(row) : Int{}; });
-    unroll<kSteps>([&](auto index) __attribute__((always_inline)) {
-      const int step = group() * kSteps + index();
-      dots.add([&](int row) { return splat_word(&left[row].levels[unit][4 * step]); },
-               generate<kStripCount>([&](int strip) __attribute__((always_inline)) {
-                 return strips[strip].levels(step);
-               }));
+    ByteAccumulator<kRowCount, kStripCount> dots([&](int row) __attribute__((always_inline)) {
+      if constexpr (kKind.bias == 0) return Int{};
+      return start(row) >> std::countr_zero<unsigned>(128 / std::max(kKind.bias, 1));
+    });
+    constexpr int kAtOnce = std::max(kKind.pair_steps, 1);
+    unroll<kSteps / kAtOnce>([&](auto index) __attribute__((always_inline)) {
+      const int step = group() * kSteps + index() * kAtOnce;
+      if constexpr (kKind.pair_steps > 0) {
+        dots.template add_in_pairs<kAtOnce>(step, factor, levels);
+      } else {
+        dots.add([&](int row) { return factor(row, step); }, levels(step));
+      }
     });
     dots.for_each([&](auto row, auto strip, Float dot) __attribute__((always_inline)) {
       const float scale = left[row()].scale[unit];
       Float& sum = sums[row()][strip()];
       sum = fma(dot, strips[strip()].scale(group()) * scale, sum);
-      if constexpr (Unit::kOffsets) {
-        const Float total = Unit::kGroups == 1 ? splat(left[row()].sum[unit])
-                                               : to_float(start(row())) * (scale / -128);
+      if constexpr (kKind.offsets) {
+        const Float total = kKind.groups == 1 ? splat(left[row()].sum[unit])
+                                              : to_float(start(row())) * (scale / -128);
         sum = fma(strips[strip()].offset(group()), total, sum);
       }
     });

@@ -7,6 +7,8 @@
 // A plane of n bits is n vectors. Each holds 8 / n steps of four inputs, from its low bits up.
 #pragma once
 
+#include <algorithm>
+
 #include "backends/cpu/simd/bytes.hpp"
 #include "core/format.hpp"
 
@@ -81,12 +83,28 @@ inline void write_block(const BlockLayout& layout, const LooseBlock& block, std:
   }
 }
 
+/// What the arithmetic on a unit depends on. Formats that agree in it share their kernels.
+struct UnitKind {
+  int groups;
+  bool offsets;
+  int bias;        // added to every level
+  int pair_steps;  // see steps_in_pairs()
+};
+
+constexpr UnitKind kind_of(const BlockLayout& layout) {
+  const int zero = layout.power_scale ? 16 : layout.zero;  // MXFP4's levels reach 12 either way
+  const int largest = layout.power_scale        ? 31
+                      : layout.table != nullptr ? 255
+                                                : (1 << layout.bits) - 1;
+  const int pair_steps = std::min(steps_in_pairs(largest), layout.group / 4);
+  return {kUnit / layout.group, layout.offsets, pair_steps > 0 ? zero : kByteBias, pair_steps};
+}
+
 /// Unit `unit` of the block at `data`.
 template <Format kFormat>
 struct PackedUnit {
   static constexpr BlockLayout kLayout{kFormat};
-  static constexpr int kGroups = kUnit / kLayout.group;
-  static constexpr bool kOffsets = kLayout.offsets;
+  static constexpr UnitKind kKind = kind_of(kLayout);
 
   const std::byte* data;
   int64_t unit;
@@ -106,7 +124,7 @@ struct PackedUnit {
     } else {
       const Words bits = multiples(kLayout.scale_multiples_at, group);
       return load<Float16>(data) * to_float(kLayout.shared_multiples ? bits & 15
-                                            : kOffsets               ? bits
+                                            : kKind.offsets          ? bits
                                                                      : bits - 128);
     }
   }
@@ -119,28 +137,28 @@ struct PackedUnit {
                               : multiples(kLayout.offset_multiples_at, group));
   }
 
-  /// What the codes of a step stand for, plus kByteBias.
+  /// What the codes of a step stand for, plus the bias.
   FOVEAL_INLINE Words levels(int step) const {
     constexpr int kHighBits = kLayout.bits - kLayout.low_bits;
     Words codes = plane<0, kLayout.low_bits>(step);
     if constexpr (kHighBits > 0) codes |= plane<kLayout.low_bits, kHighBits>(step);
     if constexpr (kLayout.bits == 8) return codes;
     if constexpr (kTabled) return look_up(kLevels.data(), codes);
-    return add_to_bytes(codes, kByteBias - kLayout.zero);
+    return add_to_bytes(codes, kKind.bias - kLayout.zero);
   }
 
  private:
-  static constexpr bool kTabled = kLayout.bits == 4 && kLayout.zero == 0 && !kOffsets;
+  static constexpr bool kTabled = kLayout.bits == 4 && kLayout.zero == 0 && !kKind.offsets;
   static constexpr std::array<int8_t, 16> kLevels = [] {
     std::array<int8_t, 16> biased{};
     for (int code = 0; kTabled && code < 16; ++code) {
-      biased[code] = static_cast<int8_t>(kLayout.table[code] + kByteBias);
+      biased[code] = static_cast<int8_t>(kLayout.table[code] + kKind.bias);
     }
     return biased;
   }();
 
   FOVEAL_INLINE Words multiples(int place, int group) const {
-    return load_bytes(data + place + (unit * kGroups + group) * kLanes);
+    return load_bytes(data + place + (unit * kKind.groups + group) * kLanes);
   }
 
   template <int kFirstBit, int kWidth>

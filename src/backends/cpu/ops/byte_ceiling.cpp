@@ -12,7 +12,12 @@ double multiply_bytes(int64_t rounds) {
   unroll<kChains>([&](auto chain) { sums[chain()] = Int{} + int32_t{unknown}; });
   for (int64_t round = 0; round < rounds; ++round) {
     unroll<kChains>([&](auto chain) __attribute__((always_inline)) {
-      sums[chain()] = dot_bytes(sums[chain()], factor, bit_cast<Words>(sums[chain()]));
+      Int& sum = sums[chain()];
+#ifdef FOVEAL_BYTE_PAIRS
+      sum = bit_cast<Int>(bit_cast<Pairs>(sum) + multiply_pairs(factor, bit_cast<Words>(sum)));
+#else
+      sum = dot_bytes(sum, factor, bit_cast<Words>(sum));
+#endif
     });
   }
   unroll<kChains>([&](auto chain) {

@@ -40,14 +40,22 @@ FOVEAL_INLINE Int dot_bytes(Int sum, Words a, Words b) {
       _mm256_dpbusd_avx_epi32(bit_cast<__m256i>(sum), bit_cast<__m256i>(a), bit_cast<__m256i>(b)));
 }
 #else
+#define FOVEAL_BYTE_PAIRS
 inline constexpr int kByteBias = 0;
+
+FOVEAL_INLINE Pairs multiply_pairs(Words a, Words b) {
+  return bit_cast<Pairs>(_mm256_maddubs_epi16(bit_cast<__m256i>(a), bit_cast<__m256i>(b)));
+}
+FOVEAL_INLINE Int sum_pairs(Pairs pairs) {
+  return bit_cast<Int>(_mm256_madd_epi16(bit_cast<__m256i>(pairs), _mm256_set1_epi16(1)));
+}
 
 /// With the sign of a moved to b, no pair of products saturates.
 FOVEAL_INLINE Int dot_bytes(Int sum, Words a, Words b) {
   const auto bytes = bit_cast<__m256i>(a);
-  const __m256i pairs =
-      _mm256_maddubs_epi16(_mm256_abs_epi8(bytes), _mm256_sign_epi8(bit_cast<__m256i>(b), bytes));
-  return sum + bit_cast<Int>(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+  const auto turned = bit_cast<Words>(_mm256_sign_epi8(bit_cast<__m256i>(b), bytes));
+  const auto sizes = bit_cast<Words>(_mm256_abs_epi8(bytes));
+  return in_register(sum + sum_pairs(multiply_pairs(sizes, turned)));
 }
 #endif
 

@@ -74,11 +74,32 @@ FOVEAL_INLINE Int dot_bytes(Int sum, Words a, Words b) {
   asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
   return sum;
 }
+#else
+#define FOVEAL_BYTE_PAIRS
+inline constexpr int kByteBias = 0;
+
+FOVEAL_INLINE Pairs multiply_pairs(Words a, Words b) {
+  return bit_cast<Pairs>(_mm512_maddubs_epi16(bit_cast<__m512i>(a), bit_cast<__m512i>(b)));
+}
+FOVEAL_INLINE Int sum_pairs(Pairs pairs) {
+  return bit_cast<Int>(_mm512_madd_epi16(bit_cast<__m512i>(pairs), _mm512_set1_epi16(1)));
+}
+
+/// With the sign of a moved to b, no pair of products saturates.
+FOVEAL_INLINE Int dot_bytes(Int sum, Words a, Words b) {
+  const auto bytes = bit_cast<__m512i>(a);
+  const auto other = bit_cast<__m512i>(b);
+  const auto turned =
+      bit_cast<Words>(_mm512_mask_sub_epi8(other, _mm512_movepi8_mask(bytes), __m512i{}, other));
+  const auto sizes = bit_cast<Words>(_mm512_abs_epi8(bytes));
+  return in_register(sum + sum_pairs(multiply_pairs(sizes, turned)));
+}
+#endif
+
 FOVEAL_INLINE Words look_up(const int8_t* table, Words bytes) {
   return bit_cast<Words>(_mm512_shuffle_epi8(_mm512_broadcast_i32x4(load_whole<__m128i>(table)),
                                              bit_cast<__m512i>(bytes)));
 }
-#endif
 
 #ifdef FOVEAL_BFLOAT16_DOT
 FOVEAL_INLINE Float dot_bfloat16(Float sum, Float a, Float b) {

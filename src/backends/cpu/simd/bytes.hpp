@@ -38,6 +38,16 @@ FOVEAL_INLINE Float stretch(Float largest, float levels) {
   return largest > 1e-30F ? levels / largest : Float{};
 }
 
+/// Without a dot instruction, x86 sums products in 16 bits twice as fast as in 32. This is how many
+/// steps of unsigned bytes up to `largest` fit such a sum, or 0 if there is nothing to gain.
+constexpr int steps_in_pairs([[maybe_unused]] int largest) {
+#ifdef FOVEAL_BYTE_PAIRS
+  return static_cast<int>(std::bit_floor<unsigned>(INT16_MAX / (2 * 127 * largest)));
+#else
+  return 0;
+#endif
+}
+
 template <int kRows, int kStrips>
 class ByteAccumulator {
  public:
@@ -49,17 +59,46 @@ class ByteAccumulator {
     });
   }
 
-  /// sums[row][strip] += left(row) . right[strip]. The bias is on the right, or else on the left.
-  template <bool kRightBiased = true, class Left>
+  /// sums[row][strip] += left(row) . right[strip], where the right has the bias.
+  template <class Left>
   FOVEAL_INLINE void add(const Left& left, const std::array<Words, kStrips>& right) {
-    Words factor;
+    for_each_product(left, right,
+                     [&](auto row, auto strip, Words a, Words b) __attribute__((always_inline)) {
+                       sums_[row()][strip()] = dot_bytes(sums_[row()][strip()], b, a);
+                     });
+  }
+
+  /// Likewise, for a left from 0 to 127 plus the bias, and a signed right.
+  template <class Left>
+  FOVEAL_INLINE void add_unsigned(const Left& left, const std::array<Words, kStrips>& right) {
+    for_each_product(left, right,
+                     [&](auto row, auto strip, Words a, Words b) __attribute__((always_inline)) {
+                       Int& sum = sums_[row()][strip()];
+#ifdef FOVEAL_BYTE_PAIRS
+                       sum = in_register(sum + sum_pairs(multiply_pairs(a, b)));
+#else
+      sum = dot_bytes(sum, a, b);
+#endif
+                     });
+  }
+
+#ifdef FOVEAL_BYTE_PAIRS
+  /// Adds left(row, step) . right(step)[strip] for as many steps as steps_in_pairs() allows.
+  template <int kSteps, class Left, class Right>
+  FOVEAL_INLINE void add_in_pairs(int first, const Left& left, const Right& right) {
+    Pairs pairs[kRows][kStrips];
+    unroll<kSteps>([&](auto step) __attribute__((always_inline)) {
+      for_each_product([&](int row) { return left(row, first + step()); }, right(first + step()),
+                       [&](auto row, auto strip, Words a, Words b) __attribute__((always_inline)) {
+                         Pairs& sum = pairs[row()][strip()];
+                         sum = in_register((step() == 0 ? Pairs{} : sum) + multiply_pairs(b, a));
+                       });
+    });
     for_each_sum<kRows, kStrips>([&](auto row, auto strip) __attribute__((always_inline)) {
-      if constexpr (strip() == 0) factor = left(row());
-      Int& sum = sums_[row()][strip()];
-      sum = kRightBiased ? dot_bytes(sum, right[strip()], factor)
-                         : dot_bytes(sum, factor, right[strip()]);
+      sums_[row()][strip()] += sum_pairs(pairs[row()][strip()]);
     });
   }
+#endif
 
   /// Calls visit(row, strip, sum), with constants.
   template <class Visitor>
@@ -70,6 +109,17 @@ class ByteAccumulator {
   }
 
  private:
+  template <class Left, class Visitor>
+  FOVEAL_INLINE static void for_each_product(const Left& left,
+                                             const std::array<Words, kStrips>& right,
+                                             const Visitor& visit) {
+    Words factor;
+    for_each_sum<kRows, kStrips>([&](auto row, auto strip) __attribute__((always_inline)) {
+      if constexpr (strip() == 0) factor = left(row());
+      visit(row, strip, factor, right[strip()]);
+    });
+  }
+
   Int sums_[kRows][kStrips];
 };
 

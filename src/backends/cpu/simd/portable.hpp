@@ -42,8 +42,7 @@ FOVEAL_INLINE Halves to_float16(Float value) {
 inline constexpr int kByteBias = 0;
 
 FOVEAL_INLINE Int dot_bytes(Int sum, Words a, Words b) {
-  using Shorts = int16_t __attribute__((vector_size(sizeof(Words))));
-  const auto odd = [](Words bytes) { return bit_cast<Shorts>(bytes) >> 8; };
+  const auto odd = [](Words bytes) { return bit_cast<Pairs>(bytes) >> 8; };
   const auto pairs = bit_cast<Words>(odd(a) * odd(b) + odd(a << 8) * odd(b << 8));
   return sum + (bit_cast<Int>(pairs) >> 16) + (bit_cast<Int>(pairs << 16) >> 16);
 }

@@ -5,9 +5,9 @@
 //   load_prefix, store_prefix   touch only the first bytes; loads fill the rest with zeros
 //   widen, from_float16, to_float16
 //   dot_bfloat16, pack_bfloat16 with FOVEAL_BFLOAT16_DOT
-//   dot_bytes, kByteBias        sum + a . b over the four bytes of each lane. b is from -127 to
-//   127,
-//                               and a from -128 to 127 plus the bias, which is 0 or 128
+//   dot_bytes, kByteBias        sum + a . b over the four bytes of each lane, for b within 127 of
+//                               zero, and a signed byte a plus the bias, which is 0 or 128
+//   multiply_pairs, sum_pairs   with FOVEAL_BYTE_PAIRS: the two halves of that, for an unsigned a
 //   look_up                     table[byte], for each byte from 0 to 15
 #pragma once
 

@@ -20,6 +20,7 @@ using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
 using Halves = uint16_t __attribute__((vector_size(2 * kLanes)));
 using Bytes = uint8_t __attribute__((vector_size(kLanes)));
 using Quads = int8_t __attribute__((vector_size(4 * kLanes)));  // four bytes in each lane
+using Pairs = int16_t __attribute__((vector_size(4 * kLanes)));
 
 using std::bit_cast;
 
@@ -30,8 +31,10 @@ FOVEAL_INLINE Vector load_whole(const void* source) {
   return vector;
 }
 
-/// Stops GCC from loading a value again for each instruction that uses it.
-FOVEAL_INLINE Float in_register(Float value) {
+/// Stops GCC from loading a value again for each instruction that uses it, and from reordering a
+/// chain of integer sums into one that needs more registers.
+template <class Vector>
+FOVEAL_INLINE Vector in_register(Vector value) {
 #if defined(__x86_64__) && !defined(__clang__)
   asm("" : "+v"(value));
 #endif

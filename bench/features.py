@@ -1,0 +1,74 @@
+"""What the engine's features gain and cost on the default model: python -m bench.features"""
+
+import argparse
+import random
+import statistics
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from pydoc_data.topics import topics
+
+import foveal
+from foveal._cli.options import DEFAULT_MODEL
+
+_ROUNDS = 5
+
+
+def seconds(action: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+def prefix() -> Iterator[str]:
+    llm = foveal.LLM(DEFAULT_MODEL)
+    tokens = random.Random(0).choices(range(1000, 40_000), k=4000)
+    first, *later = (
+        seconds(lambda: llm.generate([*tokens, 1000 + ending], max_tokens=1))  # noqa: B023
+        for ending in range(1 + _ROUNDS)
+    )
+    again = statistics.median(later)
+    yield f"4,000 tokens: {first:.2f} s, then {again:.3f} s, {first / again:.0f} times sooner"
+
+
+def speculation() -> Iterator[str]:
+    llm = foveal.LLM(DEFAULT_MODEL)
+    passage = " ".join(topics["assert"].split())
+    prompts: dict[str, str | list[dict[str, str]]] = {
+        "copying": f"Text: {passage}\n\nThe same text again: {passage[:40]}",
+        "writing": [{"role": "user", "content": "Why is the sky blue?"}],
+    }
+    for task, prompt in prompts.items():
+        ratios = []
+        for _ in range(3 * _ROUNDS):
+            times = []
+            for wanted in (False, True):
+                with llm._engine.tapes(0) as (engine, _):
+                    engine.speculate(wanted)
+                stream = iter(llm.stream(prompt, max_tokens=128, temperature=0))
+                next(stream)
+                times.append(seconds(lambda: list(stream)))  # noqa: B023
+            ratios.append(times[0] / times[1])
+        yield f"{task}: {statistics.median(ratios):.2f} times as fast with guesses"
+
+
+def first_token() -> Iterator[str]:
+    command = ["foveal", "run", "--max-tokens", "1"]
+    times = [
+        seconds(lambda: subprocess.run(command, capture_output=True, check=True))
+        for _ in range(_ROUNDS)
+    ]
+    yield f"{statistics.median(times):.2f} s for the whole command, with one token"
+
+
+def main() -> None:
+    known = {each.__name__: each for each in (prefix, speculation, first_token)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("features", nargs="*", help=f"default: {' '.join(known)}")
+    for name in parser.parse_args().features or known:
+        for line in known[name]():
+            print(f"{name}: {line}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
