@@ -92,6 +92,7 @@ def main() -> None:
     parser.add_argument("--depths", nargs="*", type=int, default=[0, 4096])
     parser.add_argument("--batches", nargs="*", type=int, default=[], help="at a depth of 256")
     parser.add_argument("--int8", action="store_true", help="8-bit caches instead of 16-bit ones")
+    parser.add_argument("--caches", nargs="+", default=["f16", "bf16"], help="for peers to try")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--output", type=Path, default=Path("build/bench"))
     flags = parser.parse_args()
@@ -102,7 +103,7 @@ def main() -> None:
     peers = [
         (name, LlamaTools(programs, name != "llama.cpp"), cache)
         for name, programs in {"llama.cpp": flags.llama, "ik_llama.cpp": flags.ik}.items()
-        for cache in (["q8_0"] if flags.int8 else ["f16", "bf16"])
+        for cache in (["q8_0"] if flags.int8 else flags.caches)
         if programs
     ]
     flags.output.mkdir(parents=True, exist_ok=True)

@@ -57,6 +57,13 @@ function(foveal_add_kernels owner)
     target_compile_options(${objects} PRIVATE ${options} -ffp-contract=off -fno-math-errno -Wno-psabi
       # GCC 12 takes the deliberately undefined values in its own intrinsics for mistakes.
       $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-uninitialized>)
+    if(CMAKE_BUILD_TYPE STREQUAL "Sanitize")
+      # Checks on pointers pin every variable of an unrolled tile in memory, and one file then takes
+      # over ten minutes to compile. Each access is still checked for its address.
+      target_compile_options(${objects} PRIVATE
+        -fno-sanitize=alignment,null,object-size,pointer-overflow,vptr
+        -fno-sanitize-address-use-after-scope -fsanitize-address-outline-instrumentation)
+    endif()
     target_sources(${owner} PRIVATE $<TARGET_OBJECTS:${objects}>)
   endforeach()
 endfunction()

@@ -1,6 +1,7 @@
 // A file is a header, typed metadata, a description of each tensor, and then aligned data.
 #include "formats/gguf.hpp"
 
+#include <algorithm>
 #include <cstring>
 #include <nlohmann/json.hpp>
 
@@ -77,7 +78,8 @@ class Reader {
     const int64_t alignment = config.integer("general.alignment", 1, 1 << 30, 32);
 
     std::vector<Placed> placed;
-    for (uint64_t index = 0; index < tensor_count; ++index) placed.push_back(describe_tensor());
+    // The count is only a claim, so room is made for each tensor as it is read.
+    while (placed.size() < tensor_count) placed.push_back(describe_tensor());
     const auto data = file_.subspan(std::min<size_t>(round_up(place_, alignment), file_.size()));
     for (auto& [name, tensor, offset, bytes] : placed) {
       if (offset > data.size() || bytes > data.size() - offset) {
@@ -121,7 +123,7 @@ class Reader {
   template <class T>
   T number() {
     T value;
-    std::memcpy(&value, text(sizeof(T)).data(), sizeof(T));
+    std::ranges::copy(text(sizeof(T)), reinterpret_cast<char*>(&value));
     return value;
   }
 

@@ -144,7 +144,8 @@ void Builder::load_experts(int64_t layer, int64_t inner, Gate gate, Mixture& mix
                       .part(module == "up_proj" ? outputs : 0, outputs));
       }
       if (!loader.has(stack + ".weight")) {
-        return loader.linear(prefix + std::to_string(expert) + "." + module, outputs, inputs);
+        const std::string own = prefix + std::to_string(expert) + ".";
+        return loader.linear(own + module, outputs, inputs);
       }
       std::optional<Row> bias;
       if (loader.has(stack + ".bias")) bias = loader.row(stack + ".bias", {count, outputs}, expert);

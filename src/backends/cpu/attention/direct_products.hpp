@@ -85,7 +85,7 @@ class DirectProducts {
                                                    Prefetcher& ahead) {
     const auto rows = generate<4>([&](int key) { return keys[key]; });
     Accumulator<kRowCount, 4> total;
-    const auto add_columns = [&](int64_t column, auto... count) __attribute__((always_inline)) {
+    const auto add_columns = [&](int64_t column, auto... count) FOVEAL_INLINED {
       ahead.step(4 * kLoadElements<T>);
       const auto loaded = generate<4>(
           [&](int key) { return load_operands<T>(rows[key] + column * kSize<T>, count...); });
@@ -133,7 +133,7 @@ class DirectProducts {
     constexpr int kLoadStrips = kLoadElements<T> / kLanes;
     constexpr int kStrips = kLoads * kLoadStrips;
     Prefetcher ahead = prefetcher;
-    const auto load_step = [&](int64_t step) __attribute__((always_inline)) {
+    const auto load_step = [&](int64_t step) FOVEAL_INLINED {
       ahead.step(kPack * kStrips * kLanes);
       const auto loaded = generate<kLoads>([&](int part) {
         return load_value_step<T>(values, span.begin + step * kPack,

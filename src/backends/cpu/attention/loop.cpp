@@ -205,12 +205,12 @@ class Loop {
         if (softmax.empty(states[row])) return false;
       }
       auto sums = generate<Products::kRows>([](int) { return Float{}; });
-      products_.visit_scores(
-          scratch_.operands.queries().from(group.rows.begin), span, prefetcher_,
-          [&](int row, int64_t place, const auto& scores) __attribute__((always_inline)) {
-            sums[row] = softmax.exponentiate(scores, softmax.reference(states[row]), sums[row],
-                                             weights[row] + place);
-          });
+      products_.visit_scores(scratch_.operands.queries().from(group.rows.begin), span, prefetcher_,
+                             [&](int row, int64_t place, const auto& scores) FOVEAL_INLINED {
+                               sums[row] =
+                                   softmax.exponentiate(scores, softmax.reference(states[row]),
+                                                        sums[row], weights[row] + place);
+                             });
       if (std::ranges::any_of(sums, Softmax::too_heavy)) return false;
       for (int row = 0; row < Products::kRows; ++row) softmax.add(states[row], sums[row]);
       return true;

@@ -13,7 +13,7 @@ void hadamard(float* x, int64_t size) {
   const float factor = 1 / sqrtf(static_cast<float>(block));
   for (int64_t index = 0; index < size; index += kLanes) {
     Float value = load(x + index) * factor;
-    unroll<std::countr_zero<unsigned>(kLanes)>([&](auto round) __attribute__((always_inline)) {
+    unroll<std::countr_zero<unsigned>(kLanes)>([&](auto round) FOVEAL_INLINED {
       constexpr int kDistance = 1 << round();
       if (kDistance >= block) return;
       const Int second = (to_nearest_int(lane_numbers()) & kDistance) != 0;
@@ -118,7 +118,7 @@ struct BytePages : PageLayout<uint32_t, 4> {
         multiply<true>(dots, queries.from(0, kQueryHeader + part * steps[0]),
                        keys(page, part).from(0, token), steps[part], prefetcher);
         const float* scales = key_scales(page, part) + token;
-        dots.for_each([&](auto row, auto strip, Float dot) __attribute__((always_inline)) {
+        dots.for_each([&](auto row, auto strip, Float dot) FOVEAL_INLINED {
           float* place = scores[row()] + token + strip() * kLanes;
           const Float score =
               dot * load(scales + strip() * kLanes) * bit_cast<float>(queries[row()][2 * part]);
@@ -142,7 +142,7 @@ struct BytePages : PageLayout<uint32_t, 4> {
       ByteAccumulator<kRows, strips()> dots([](int) { return Int{}; });
       multiply<false>(dots, {cells[0] + some.begin, kPageSize / 4},
                       panel(right, feature).from(some.begin), some.size(), prefetcher);
-      dots.for_each([&](auto row, auto strip, Float dot) __attribute__((always_inline)) {
+      dots.for_each([&](auto row, auto strip, Float dot) FOVEAL_INLINED {
         float* place = states[row()] + feature + strip() * kLanes;
         store(place, fma(dot, splat(scales[row()]), load(place)));
       });

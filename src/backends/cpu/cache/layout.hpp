@@ -105,13 +105,13 @@ void transpose_keys(const Layout& layout, std::byte* page, uint32_t* values, Pre
     const Matrix<uint32_t> out = layout.panel(values, strip * kLanes);
     for (int64_t token = 0; token < kPageSize; token += kLanes) {
       ahead.step(kCount / 4 + 1);
-      auto square = generate<kCount>([&](int index) __attribute__((always_inline)) {
+      auto square = generate<kCount>([&](int index) FOVEAL_INLINED {
         const int64_t step = std::min(strip * kCount + index, layout.steps[0] - 1);
         const auto cells = bit_cast<Quads>(load(keys[step] + token));
         return bit_cast<Float>(shuffle<TransposeCells<kPack>>(cells, cells));
       });
-      unroll<std::countr_zero<unsigned>(kCount)>([&](auto) __attribute__((always_inline)) {
-        square = generate<kCount>([&](int index) __attribute__((always_inline)) {
+      unroll<std::countr_zero<unsigned>(kCount)>([&](auto) FOVEAL_INLINED {
+        square = generate<kCount>([&](int index) FOVEAL_INLINED {
           const Float* pair = &square[2 * index % kCount];
           return 2 * index < kCount ? shuffle<Unzip<0, kPack>>(pair[0], pair[1])
                                     : shuffle<Unzip<1, kPack>>(pair[0], pair[1]);

@@ -67,7 +67,7 @@ int64_t left_row_bytes(int64_t inputs) {
 /// Lane i of the result combines the lanes of vectors[i].
 template <class Combine>
 FOVEAL_INLINE Float combine_each(std::array<Float, kLanes> vectors, Combine combine) {
-  unroll<std::countr_zero<unsigned>(kLanes)>([&](auto round) __attribute__((always_inline)) {
+  unroll<std::countr_zero<unsigned>(kLanes)>([&](auto round) FOVEAL_INLINED {
     constexpr int kPairs = kLanes >> (round() + 1);
     FOVEAL_UNROLL
     for (int pair = 0; pair < kPairs; ++pair) {
@@ -170,23 +170,23 @@ FOVEAL_INLINE void add_unit(Float (&sums)[kRowCount][kStripCount], const Activat
   const auto factor = [&](int row, int step) {
     return splat_word(&left[row].levels[unit][4 * step]);
   };
-  const auto levels = [&](int step) __attribute__((always_inline)) {
-    return generate<kStripCount>(
-        [&](int strip) __attribute__((always_inline)) { return strips[strip].levels(step); });
+  const auto levels = [&](int step) FOVEAL_INLINED {
+    return generate<kStripCount>([&](int strip)
+                                     FOVEAL_INLINED { return strips[strip].levels(step); });
   };
-  unroll<kKind.groups>([&](auto group) __attribute__((always_inline)) {
-    const auto start = [&](int row) __attribute__((always_inline)) {
+  unroll<kKind.groups>([&](auto group) FOVEAL_INLINED {
+    const auto start = [&](int row) FOVEAL_INLINED {
       const Int whole = Int{} + left[row].start[unit];
       if constexpr (kKind.groups == 1) return whole;
       const Int first = Int{} + left[row].first_half_start[unit];
       return group() == 0 ? first : whole - first;
     };
-    ByteAccumulator<kRowCount, kStripCount> dots([&](int row) __attribute__((always_inline)) {
+    ByteAccumulator<kRowCount, kStripCount> dots([&](int row) FOVEAL_INLINED {
       if constexpr (kKind.bias == 0) return Int{};
       return start(row) >> std::countr_zero<unsigned>(128 / std::max(kKind.bias, 1));
     });
     constexpr int kAtOnce = std::max(kKind.pair_steps, 1);
-    unroll<kSteps / kAtOnce>([&](auto index) __attribute__((always_inline)) {
+    unroll<kSteps / kAtOnce>([&](auto index) FOVEAL_INLINED {
       const int step = group() * kSteps + index() * kAtOnce;
       if constexpr (kKind.pair_steps > 0) {
         dots.template add_in_pairs<kAtOnce>(step, factor, levels);
@@ -194,7 +194,7 @@ FOVEAL_INLINE void add_unit(Float (&sums)[kRowCount][kStripCount], const Activat
         dots.add([&](int row) { return factor(row, step); }, levels(step));
       }
     });
-    dots.for_each([&](auto row, auto strip, Float dot) __attribute__((always_inline)) {
+    dots.for_each([&](auto row, auto strip, Float dot) FOVEAL_INLINED {
       const float scale = left[row()].scale[unit];
       Float& sum = sums[row()][strip()];
       sum = fma(dot, strips[strip()].scale(group()) * scale, sum);
@@ -217,7 +217,7 @@ template <class Packed>
   auto wanted = reinterpret_cast<uintptr_t>(first) + kNear;
   Float sums[1][kTileStrips] = {};
   for (int64_t unit = 0; unit < panel.inputs / kUnit; ++unit, wanted += kUnitBytes) {
-    const auto strips = generate<kTileStrips>([&](int strip) __attribute__((always_inline)) {
+    const auto strips = generate<kTileStrips>([&](int strip) FOVEAL_INLINED {
       FOVEAL_UNROLL
       for (int64_t line = 0; line < kUnitBytes; line += kCacheLine) {
         __builtin_prefetch(reinterpret_cast<const void*>(wanted + strip * stride + line));
@@ -253,14 +253,14 @@ template <int kRowCount, class Wide>
                                      bool add, float* out, Lookahead& lookahead) {
   Lookahead ahead = lookahead;
   Float sums[kRowCount][kStrips];
-  for_each_sum<kRowCount, kStrips>([&](auto row, auto strip) __attribute__((always_inline)) {
+  for_each_sum<kRowCount, kStrips>([&](auto row, auto strip) FOVEAL_INLINED {
     sums[row()][strip()] = add ? load(out + row() * kPanelColumns + strip() * kLanes) : Float{};
   });
   for (int64_t unit = 0; unit < units; ++unit) {
     ahead.step();
     add_unit(sums, left, unit, weights + unit * kStrips);
   }
-  for_each_sum<kRowCount, kStrips>([&](auto row, auto strip) __attribute__((always_inline)) {
+  for_each_sum<kRowCount, kStrips>([&](auto row, auto strip) FOVEAL_INLINED {
     store(out + row() * kPanelColumns + strip() * kLanes, sums[row()][strip()]);
   });
   lookahead.wanted = ahead.wanted;

@@ -130,7 +130,7 @@ template <class T, int kRows>
       return operands;
     });
     if constexpr (kScaled<T>) {
-      for_each_sum<kRows, kTileStrips>([&](auto row, auto strip) __attribute__((always_inline)) {
+      for_each_sum<kRows, kTileStrips>([&](auto row, auto strip) FOVEAL_INLINED {
         sums[row()][strip()] *= load(scales_of(panel, first_strip + strip(), input));
       });
     }

@@ -11,7 +11,7 @@ double multiply_bytes(int64_t rounds) {
   Int sums[kChains];
   unroll<kChains>([&](auto chain) { sums[chain()] = Int{} + int32_t{unknown}; });
   for (int64_t round = 0; round < rounds; ++round) {
-    unroll<kChains>([&](auto chain) __attribute__((always_inline)) {
+    unroll<kChains>([&](auto chain) FOVEAL_INLINED {
       Int& sum = sums[chain()];
 #ifdef FOVEAL_BYTE_PAIRS
       sum = bit_cast<Int>(bit_cast<Pairs>(sum) + multiply_pairs(factor, bit_cast<Words>(sum)));

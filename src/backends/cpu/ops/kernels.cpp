@@ -24,7 +24,7 @@ void store_joined(PanelSums first, PanelSums second, int64_t rows, int64_t colum
                   const Join& join) {
   constexpr int64_t kRowsAhead = 8;  // too far apart for the hardware to guess
   for (int64_t row = 0; row < rows; ++row, out.data += out.stride) {
-    for_each_vector(columns, [&](int64_t column, auto... count) __attribute__((always_inline)) {
+    for_each_vector(columns, [&](int64_t column, auto... count) FOVEAL_INLINED {
       const auto biased = [&](PanelSums part) {
         if (part.sums == nullptr) return Float{};
         const Float sum = load(part.sums + row * kPanelColumns + column);

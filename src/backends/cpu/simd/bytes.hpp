@@ -54,32 +54,29 @@ class ByteAccumulator {
   /// Each row's sums begin at start(row).
   template <class Start>
   FOVEAL_INLINE explicit ByteAccumulator(const Start& start) {
-    for_each_sum<kRows, kStrips>([&](auto row, auto strip) __attribute__((always_inline)) {
-      sums_[row()][strip()] = start(row());
-    });
+    for_each_sum<kRows, kStrips>([&](auto row, auto strip)
+                                     FOVEAL_INLINED { sums_[row()][strip()] = start(row()); });
   }
 
   /// sums[row][strip] += left(row) . right[strip], where the right has the bias.
   template <class Left>
   FOVEAL_INLINE void add(const Left& left, const std::array<Words, kStrips>& right) {
-    for_each_product(left, right,
-                     [&](auto row, auto strip, Words a, Words b) __attribute__((always_inline)) {
-                       sums_[row()][strip()] = dot_bytes(sums_[row()][strip()], b, a);
-                     });
+    for_each_product(left, right, [&](auto row, auto strip, Words a, Words b) FOVEAL_INLINED {
+      sums_[row()][strip()] = dot_bytes(sums_[row()][strip()], b, a);
+    });
   }
 
   /// Likewise, for a left from 0 to 127 plus the bias, and a signed right.
   template <class Left>
   FOVEAL_INLINE void add_unsigned(const Left& left, const std::array<Words, kStrips>& right) {
-    for_each_product(left, right,
-                     [&](auto row, auto strip, Words a, Words b) __attribute__((always_inline)) {
-                       Int& sum = sums_[row()][strip()];
+    for_each_product(left, right, [&](auto row, auto strip, Words a, Words b) FOVEAL_INLINED {
+      Int& sum = sums_[row()][strip()];
 #ifdef FOVEAL_BYTE_PAIRS
-                       sum = in_register(sum + sum_pairs(multiply_pairs(a, b)));
+      sum = in_register(sum + sum_pairs(multiply_pairs(a, b)));
 #else
       sum = dot_bytes(sum, a, b);
 #endif
-                     });
+    });
   }
 
 #ifdef FOVEAL_BYTE_PAIRS
@@ -87,14 +84,14 @@ class ByteAccumulator {
   template <int kSteps, class Left, class Right>
   FOVEAL_INLINE void add_in_pairs(int first, const Left& left, const Right& right) {
     Pairs pairs[kRows][kStrips];
-    unroll<kSteps>([&](auto step) __attribute__((always_inline)) {
+    unroll<kSteps>([&](auto step) FOVEAL_INLINED {
       for_each_product([&](int row) { return left(row, first + step()); }, right(first + step()),
-                       [&](auto row, auto strip, Words a, Words b) __attribute__((always_inline)) {
+                       [&](auto row, auto strip, Words a, Words b) FOVEAL_INLINED {
                          Pairs& sum = pairs[row()][strip()];
                          sum = in_register((step() == 0 ? Pairs{} : sum) + multiply_pairs(b, a));
                        });
     });
-    for_each_sum<kRows, kStrips>([&](auto row, auto strip) __attribute__((always_inline)) {
+    for_each_sum<kRows, kStrips>([&](auto row, auto strip) FOVEAL_INLINED {
       sums_[row()][strip()] += sum_pairs(pairs[row()][strip()]);
     });
   }
@@ -103,7 +100,7 @@ class ByteAccumulator {
   /// Calls visit(row, strip, sum), with constants.
   template <class Visitor>
   FOVEAL_INLINE void for_each(const Visitor& visit) const {
-    for_each_sum<kRows, kStrips>([&](auto row, auto strip) __attribute__((always_inline)) {
+    for_each_sum<kRows, kStrips>([&](auto row, auto strip) FOVEAL_INLINED {
       visit(row, strip, to_float(sums_[row()][strip()]));
     });
   }
@@ -114,7 +111,7 @@ class ByteAccumulator {
                                              const std::array<Words, kStrips>& right,
                                              const Visitor& visit) {
     Words factor;
-    for_each_sum<kRows, kStrips>([&](auto row, auto strip) __attribute__((always_inline)) {
+    for_each_sum<kRows, kStrips>([&](auto row, auto strip) FOVEAL_INLINED {
       if constexpr (strip() == 0) factor = left(row());
       visit(row, strip, factor, right[strip()]);
     });

@@ -107,7 +107,7 @@ using Constant = std::integral_constant<int, kValue>;
 /// Calls visit(Constant<0>), and so on. Arrays that only constants index stay in registers.
 template <int kCount, class Visitor>
 FOVEAL_INLINE void unroll(const Visitor& visit) {
-  [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) __attribute__((always_inline)) {
+  [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) FOVEAL_INLINED {
     (visit(Constant<kIndex>{}), ...);
   }(std::make_integer_sequence<int, kCount>());
 }
@@ -115,7 +115,7 @@ FOVEAL_INLINE void unroll(const Visitor& visit) {
 /// Calls visit(row, strip), with constants, for each sum of a tile.
 template <int kRows, int kStrips, class Visitor>
 FOVEAL_INLINE void for_each_sum(const Visitor& visit) {
-  unroll<kRows * kStrips>([&]<int kIndex>(Constant<kIndex>) __attribute__((always_inline)) {
+  unroll<kRows * kStrips>([&]<int kIndex>(Constant<kIndex>) FOVEAL_INLINED {
     visit(Constant<kIndex / kStrips>{}, Constant<kIndex % kStrips>{});
   });
 }
@@ -129,16 +129,15 @@ template <int kRows, int kStrips>
 class Accumulator {
  public:
   FOVEAL_INLINE Accumulator() {
-    for_each_sum<kRows, kStrips>([&](auto row, auto strip) __attribute__((always_inline)) {
-      sums_[row()][strip()] = Float{};
-    });
+    for_each_sum<kRows, kStrips>([&](auto row, auto strip)
+                                     FOVEAL_INLINED { sums_[row()][strip()] = Float{}; });
   }
 
   /// sums[row][strip] += left(row) . right[strip]
   template <class Left>
   FOVEAL_INLINE void add(const Left& left, const std::array<Operand, kStrips>& right) {
     Operand factor;
-    for_each_sum<kRows, kStrips>([&](auto row, auto strip) __attribute__((always_inline)) {
+    for_each_sum<kRows, kStrips>([&](auto row, auto strip) FOVEAL_INLINED {
       if constexpr (strip() == 0) factor = kStrips > 1 ? in_register(left(row())) : left(row());
       sums_[row()][strip()] = dot(sums_[row()][strip()], factor, right[strip()]);
     });
@@ -146,9 +145,8 @@ class Accumulator {
 
   FOVEAL_INLINE Sums<kRows, kStrips> sums() const {
     Sums<kRows, kStrips> copy;
-    for_each_sum<kRows, kStrips>([&](auto row, auto strip) __attribute__((always_inline)) {
-      copy[row()][strip()] = sums_[row()][strip()];
-    });
+    for_each_sum<kRows, kStrips>(
+        [&](auto row, auto strip) FOVEAL_INLINED { copy[row()][strip()] = sums_[row()][strip()]; });
     return copy;
   }
 

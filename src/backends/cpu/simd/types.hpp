@@ -7,6 +7,7 @@
 
 #include "backends/cpu/target.hpp"
 
+#define FOVEAL_INLINED __attribute__((always_inline))  // of a lambda
 #define FOVEAL_INLINE [[gnu::always_inline]] inline
 #define FOVEAL_UNROLL _Pragma("GCC unroll 16")
 
