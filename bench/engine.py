@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import foveal
-from bench.llama_tools import LlamaTools, Test
+from bench.llama_tools import LlamaTools, Test, float_caches
 from bench.report import COLORS, machine, markdown
 from foveal._speed import SpeedTest
 
@@ -32,7 +32,6 @@ def measure(
     shares = []
     samples: dict[tuple[str, str], list[float]] = defaultdict(list)
     for _ in range(rounds):
-        ours.measure_bandwidth()
         if test.generate:
             speed = ours.decode(test.generate, test.prompt, test.batch)
         else:
@@ -92,7 +91,6 @@ def main() -> None:
     parser.add_argument("--depths", nargs="*", type=int, default=[0, 4096])
     parser.add_argument("--batches", nargs="*", type=int, default=[], help="at a depth of 256")
     parser.add_argument("--int8", action="store_true", help="8-bit caches instead of 16-bit ones")
-    parser.add_argument("--caches", nargs="+", default=["f16", "bf16"], help="for peers to try")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--output", type=Path, default=Path("build/bench"))
     flags = parser.parse_args()
@@ -103,7 +101,7 @@ def main() -> None:
     peers = [
         (name, LlamaTools(programs, name != "llama.cpp"), cache)
         for name, programs in {"llama.cpp": flags.llama, "ik_llama.cpp": flags.ik}.items()
-        for cache in (["q8_0"] if flags.int8 else flags.caches)
+        for cache in (["q8_0"] if flags.int8 else float_caches())
         if programs
     ]
     flags.output.mkdir(parents=True, exist_ok=True)

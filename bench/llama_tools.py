@@ -9,6 +9,11 @@ from pathlib import Path
 import foveal
 
 
+def float_caches() -> list[str]:
+    """Without a bfloat16 dot, ik_llama.cpp aborts on such a cache."""
+    return ["f16", "bf16"] if foveal.instruction_set().endswith("bf16") else ["f16"]
+
+
 @dataclass(frozen=True)
 class Test:
     """Reads a prompt; then, if `generate`, only the decoding after it is timed."""

@@ -11,6 +11,7 @@ import torch
 import foveal
 from bench import ours, pytorch, report
 from bench.ggml import Ggml
+from bench.llama_tools import float_caches
 from bench.timing import Timing, interleave
 from bench.workloads import OTHER_TYPES, WORKLOADS, Inputs, Run, Workload
 
@@ -34,8 +35,9 @@ def contenders(workload: Workload, libraries: dict[str, Ggml], alone: bool) -> d
     if workload.softcap or workload.documents:
         found["PyTorch: flex"] = pytorch.flex
     for name, library in libraries.items() if workload.dtype == torch.bfloat16 else ():
-        found[f"{name}: f16"] = partial(library.prepare, torch.float16)
-        found[f"{name}: bf16"] = partial(library.prepare, torch.bfloat16)
+        for cache in float_caches():
+            dtype = torch.float16 if cache == "f16" else torch.bfloat16
+            found[f"{name}: {cache}"] = partial(library.prepare, dtype)
     return found
 
 

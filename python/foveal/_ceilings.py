@@ -1,7 +1,6 @@
 """What this machine can do at best, to report speed against."""
 
 import functools
-import statistics
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,9 +15,9 @@ def _beyond_caches() -> NDArray[np.uint8]:
 
 def peak(dtype: str) -> float:
     """Operations per second of the dot instruction that serves `dtype`."""
-    return statistics.median(_native.measure_peak(dtype) for _ in range(3))
+    return max(_native.measure_peak(dtype) for _ in range(3))
 
 
 def bandwidth() -> float:
     """Bytes per second read from memory."""
-    return statistics.median(_native.measure_bandwidth(_beyond_caches()) for _ in range(3))
+    return max(_native.measure_bandwidth(_beyond_caches()) for _ in range(3))

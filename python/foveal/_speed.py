@@ -38,13 +38,14 @@ class SpeedTest:
         self._repeat = repeat
         self._profiled = profiled
         self._random = random.Random(0)
+        self._run([min(llm.context, 64)], 0, 1)  # commits memory, and starts the threads
+        self._measure_ceilings()
+
+    def _measure_ceilings(self) -> None:
+        """Before each test, since a shared machine drifts."""
         self._peak = functools.cache(_ceilings.peak)
         weights = self._engine.info.weight_format
         self.peak = self._peak(weights if weights in _PLAIN else "int8")
-        self.measure_bandwidth()
-        self._run([min(llm.context, 64)], 0, 1)  # commits memory, and starts the threads
-
-    def measure_bandwidth(self) -> None:
         self.bandwidth = _ceilings.bandwidth()
 
     def prefill(self, tokens: int, batch: int = 1) -> Speed:
@@ -62,6 +63,7 @@ class SpeedTest:
         return self._measure("decode", [1] * tokens, depth, batch, read)
 
     def _measure(self, test: str, steps: list[int], depth: int, batch: int, read: float) -> Speed:
+        self._measure_ceilings()
         footprint, tokens = self._engine.footprint, sum(steps)
         lengths = range(depth + 1, depth + tokens + 1)
         attention = sum(footprint.attention_operations(each, test == "prefill") for each in lengths)
