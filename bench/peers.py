@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 import foveal
-from bench import ours, pytorch, report
+from bench import ours, pytorch, report, vllm
 from bench.ggml import Ggml
 from bench.llama_tools import float_caches
 from bench.timing import Timing, interleave
@@ -34,6 +34,8 @@ def contenders(workload: Workload, libraries: dict[str, Ggml], alone: bool) -> d
         found["PyTorch: fused"] = pytorch.fused
     if workload.softcap or workload.documents:
         found["PyTorch: flex"] = pytorch.flex
+    if hasattr(torch.ops._C, "cpu_attention_with_kv_cache") and vllm.supports(workload):
+        found["vLLM"] = vllm.paged
     for name, library in libraries.items() if workload.dtype == torch.bfloat16 else ():
         for cache in float_caches():
             dtype = torch.float16 if cache == "f16" else torch.bfloat16
@@ -65,6 +67,7 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", help=f"default: {' '.join(known)}")
     parser.add_argument("--ggml", type=Path, help="ggml's libggml-cpu.so")
     parser.add_argument("--ik", type=Path, help="ik_llama.cpp's libggml.so")
+    parser.add_argument("--vllm", help="the library of vLLM's CPU operators")
     parser.add_argument("--alone", action="store_true", help="run no peers")
     parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--output", type=Path, default=Path("build/bench"))
@@ -74,6 +77,8 @@ def main() -> None:
 
     torch.manual_seed(0)
     torch.set_num_threads(foveal.threads())
+    if flags.vllm:
+        torch.ops.load_library(flags.vllm)  # type: ignore[no-untyped-call]
     paths = {"ggml": flags.ggml, "ik_llama.cpp": flags.ik}
     libraries = {name: Ggml(path, foveal.threads()) for name, path in paths.items() if path}
     rows = []

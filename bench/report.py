@@ -14,7 +14,8 @@ from bench.workloads import Workload
 
 COLORS = {
     "foveal": "#c2410c",
-    "PyTorch": "#475569",
+    "vLLM": "#1e293b",
+    "PyTorch": "#64748b",
     "ik_llama.cpp": "#94a3b8",
     "ggml": "#cbd5e1",
     "llama.cpp": "#475569",
@@ -90,7 +91,7 @@ def chart(rows: list[Row], title: str, path: Path) -> None:
         places = [place + (slot - (len(names) - 1) / 2) * width for place in present]
         shares = [100 * row.share(name) for row in present.values()]
         bars = axes.bar(places, shares, width, color=COLORS[name], label=name)
-        axes.bar_label(bars, fmt="%.0f", fontsize=8)
+        axes.bar_label(bars, fmt="%.0f", fontsize=7)
     axes.set_xticks(range(len(rows)), [row.workload.name for row in rows], fontsize=9)
     axes.set_ylabel("% of the hardware's limit")
     axes.set_ylim(0, 105)

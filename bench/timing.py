@@ -28,8 +28,8 @@ def interleave(
     peaks, bandwidths = [], []
     for _ in range(rounds):
         time.sleep(_SETTLE)
-        peaks.append(_ceilings.peak(workload.dtype_name))
         bandwidths.append(_ceilings.bandwidth())
+        peaks.append(_ceilings.peak(workload.dtype_name))
         for name, runs in contenders.items():
             # The ceilings run on foveal's own threads. Going straight on keeps those threads on
             # the cores whose bandwidth was just measured.
@@ -39,6 +39,8 @@ def interleave(
             while (start := time.perf_counter()) < end:
                 runs[len(samples[name]) % len(runs)]()
                 samples[name].append(time.perf_counter() - start)
+            if name == "foveal":  # a host that sped up meanwhile must not flatter it
+                peaks[-1] = max(peaks[-1], _ceilings.peak(workload.dtype_name))
     peak, bandwidth = statistics.median(peaks), statistics.median(bandwidths)
     seconds = {name: statistics.median(times) for name, times in samples.items()}
     return Timing(seconds, peak, bandwidth, workload.limit(peak, bandwidth))
