@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <functional>
 #include <system_error>
@@ -45,8 +46,11 @@ Mapping Mapping::file(const std::filesystem::path& path) {
 
 void Mapping::release(std::span<const std::byte> part) const {
   if (std::less()(part.data(), data()) || !std::less()(part.data(), data() + size())) return;
-  const int64_t end = part.data() + part.size() - data();
-  const int64_t begin = round_down(part.data() - data(), sysconf(_SC_PAGESIZE));
+  // A fault maps its neighbours too, up to a huge page, even those that were released before.
+  const int64_t first = part.data() - data();
+  const int64_t begin = round_down(first, kHugePage);
+  const int64_t end =
+      std::min<int64_t>(round_up(first + std::ssize(part), kHugePage), std::ssize(bytes_));
   madvise(data() + begin, end - begin, MADV_DONTNEED);
 }
 
