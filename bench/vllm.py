@@ -36,6 +36,6 @@ def paged(workload: Workload, inputs: Inputs) -> Run:
         ops.cpu_attention_with_kv_cache(
             q, *caches, out, starts, lengths, *scoring, plan, None, None, *_UNSCALED
         )
-        return out.unflatten(0, (batch, -1)).transpose(1, 2)
+        return out.view(batch, -1, *out.shape[1:]).transpose(1, 2)
 
     return run
