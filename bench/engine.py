@@ -50,7 +50,9 @@ def measure(
             peer for peer, each in zip(peers, latest, strict=True) if each > _HOPELESS * max(latest)
         ]
     medians = sorted((statistics.median(each), name) for (name, _), each in samples.items())
-    return Row(test, {name: speed for speed, name in medians}, statistics.median(shares))
+    row = Row(test, {name: speed for speed, name in medians}, statistics.median(shares))
+    print(row, file=sys.stderr)
+    return row
 
 
 def table(rows: list[Row]) -> str:

@@ -37,21 +37,24 @@ class LlamaTools:
         if test.batch > 1:
             return self._batched(shared, test)
         flags = [*shared, "-fa", 1, "-r", 1, "-o", "json", *(["-rtr", 1] if self.is_ik else [])]
+        if not self.is_ik and test.prompt > 2048:  # it would read the whole prompt twice
+            flags.append("--no-warmup")
         if not test.generate:
             flags += ["-p", test.prompt, "-n", 0]
         elif self.is_ik and test.prompt:
             flags += ["-p", 0, "-n", 0, "-gp", f"{test.prompt},{test.generate}"]
         else:
             flags += ["-p", 0, "-n", test.generate, *(["-d", test.prompt] if test.prompt else [])]
-        return float(json.loads(self._run("llama-bench", flags))[0]["avg_ts"])
+        return float(json.loads(self._run("llama-bench", flags).stdout)[0]["avg_ts"])
 
     def _batched(self, shared: list[object], test: Test) -> float:
         context = test.batch * (test.prompt + 256)
         flags = [*shared, "-c", context, "-fa", "on", *(["-rtr"] if self.is_ik else [])]
         flags += ["-npp", test.prompt, "-ntg", test.generate, "-npl", test.batch]
-        rows = re.findall(r"^\|[ \d.|]+$", self._run("llama-batched-bench", flags), re.MULTILINE)
+        result = self._run("llama-batched-bench", flags)
+        rows = re.findall(r"^\|[ \d.|]+$", result.stdout + result.stderr, re.MULTILINE)
         return float(rows[-1].split("|")[8])  # S_TG t/s
 
-    def _run(self, program: str, flags: list[object]) -> str:
+    def _run(self, program: str, flags: list[object]) -> subprocess.CompletedProcess[str]:
         command = [str(word) for word in (self.programs / program, *flags)]
-        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        return subprocess.run(command, capture_output=True, text=True, check=True)
