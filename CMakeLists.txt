@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.24)
 project(foveal VERSION 0.1.0 LANGUAGES CXX)
 
 option(FOVEAL_ENGINE "Build the inference engine, which needs nlohmann-json" ON)
+option(FOVEAL_WEBGPU "Build the WebGPU backend, which needs wgpu-native" OFF)
 option(FOVEAL_TESTS "Build the C++ tests, which need GoogleTest" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -18,6 +19,7 @@ include(cmake/kernels.cmake)
 find_package(Threads REQUIRED)
 if(SKBUILD)
   find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+  set(FOVEAL_WEBGPU ON)
 endif()
 
 add_library(foveal_settings INTERFACE)
@@ -26,6 +28,9 @@ target_compile_definitions(foveal_settings INTERFACE FOVEAL_VERSION="${PROJECT_V
 target_compile_options(foveal_settings INTERFACE -Wall -Wextra -Wno-missing-field-initializers)
 target_link_libraries(foveal_settings INTERFACE Threads::Threads)
 
+if(FOVEAL_WEBGPU)
+  include(cmake/webgpu.cmake)
+endif()
 add_subdirectory(src)
 
 if(SKBUILD)

@@ -12,7 +12,7 @@ CXX_TEST_PACKAGES := libgtest-dev nlohmann-json3-dev
 STUB := python/foveal/_native.pyi
 FUZZ_SECONDS ?= 600
 
-.PHONY: run test test-cpp test-python test-sanitize test-arm test-wheel fuzz lint format bench bench-engine
+.PHONY: run test test-cpp test-python test-webgpu test-sanitize test-arm test-wheel fuzz lint format bench bench-engine
 
 run: .venv/installed
 	foveal run $(ARGS)
@@ -24,7 +24,14 @@ test-cpp: .venv/group-build
 	$(call build_and_test,release)
 
 test-python: .venv/installed .venv/group-test
-	pytest $(ARGS)
+	pytest -m "not webgpu" $(ARGS)
+
+# With no GPU, Mesa gives a software adapter.
+test-webgpu: .venv/installed .venv/group-test
+	tools/require $(CXX_TEST_PACKAGES) mesa-vulkan-drivers
+	cmake --preset release && cmake --build --preset release && ctest --preset webgpu --parallel 2
+	pytest -m "webgpu or any_device" --device webgpu $(ARGS)
+	FOVEAL_WEBGPU=baseline pytest -m "webgpu or any_device" --device webgpu $(ARGS)
 
 test-sanitize: .venv/group-build
 	tools/require $(CXX_TEST_PACKAGES) clang-19 libclang-rt-19-dev

@@ -37,7 +37,7 @@ def measure(
         else:
             speed = ours.prefill(test.prompt)
         samples["foveal", ""].append(speed.tokens_per_second)
-        shares.append(speed.share_of_limit)
+        shares.append(speed.share_of_limit or 0)
         latest = []
         for name, tools, cache in peers:
             try:

@@ -1,5 +1,8 @@
 """foveal, called as a user would call it."""
 
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
 import torch
 from torch import Tensor
 
@@ -7,32 +10,50 @@ import foveal
 from bench.workloads import Inputs, Run, Workload
 from foveal._plans import Layout
 
+Place: TypeAlias = Callable[[Tensor], Any]
+"""Puts an array where the call is to run."""
+Call: TypeAlias = Callable[[], Any]
 
-def dense(workload: Workload, inputs: Inputs) -> Run:
+
+def _on_cpu(array: Tensor) -> Tensor:
+    return array
+
+
+def dense(workload: Workload, inputs: Inputs, place: Place = _on_cpu) -> Call:
+    q, k, v = map(place, inputs)
+    if workload.latent_size:
+        v = k[..., : workload.latent_size]
     if workload.documents:
-        mask = workload.mask()
-        return lambda: foveal.attention(*inputs, mask=mask)
+        mask = place(workload.mask())
+        return lambda: foveal.attention(q, k, v, mask=mask)
     window = (workload.window - 1, 0) if workload.window else None
-    return lambda: foveal.attention(*inputs, causal=True, window=window, softcap=workload.softcap)
+    return lambda: foveal.attention(q, k, v, causal=True, window=window, softcap=workload.softcap)
 
 
 def paged(workload: Workload, inputs: Inputs, layout: Layout = "NHD", page_size: int = 16) -> Run:
-    """Decode over shuffled pages. Planning is inside the time."""
+    run = paged_rows(workload, inputs, layout, page_size)
+    return lambda: run()[:, :, None]
+
+
+def paged_rows(
+    workload: Workload, inputs: Inputs, layout: Layout = "NHD", page_size: int = 16, place: Place = _on_cpu
+) -> Call:
+    """Decode over shuffled pages, which gives [B, Hq, Dv]. Planning is inside the time."""
     q, k, v = inputs
     batch = workload.batch
     pages = workload.keys // page_size
     order = torch.randperm(batch * pages)
 
-    def paginate(dense: Tensor) -> Tensor:
+    def paginate(dense: Tensor) -> Any:
         tokens = dense.transpose(1, 2).reshape(batch * pages, page_size, workload.kv_heads, -1)
         tokens = tokens if layout == "NHD" else tokens.transpose(1, 2)
         cache = torch.empty(tokens.shape, dtype=dense.dtype)
         cache[order] = tokens
-        return cache
+        return place(cache)
 
     requests = torch.arange(batch + 1)
     table = foveal.PageTable(requests * pages, order, torch.full([batch], page_size), page_size)
-    rows = q[:, :, 0]
+    rows = place(q[:, :, 0])
     if size := workload.latent_size:
         parts = rows[..., :size], rows[..., size:], paginate(v), paginate(k[..., size:])
         return lambda: foveal.LatentAttentionPlan(
@@ -42,7 +63,7 @@ def paged(workload: Workload, inputs: Inputs, layout: Layout = "NHD", page_size:
             latent_size=size,
             rope_size=workload.head_size - size,
             scale=workload.head_size**-0.5,
-        ).run(*parts)[:, :, None]
+        ).run(*parts)
     keys, values = paginate(k), paginate(v)
     return lambda: foveal.AttentionPlan(
         requests,
@@ -51,4 +72,4 @@ def paged(workload: Workload, inputs: Inputs, layout: Layout = "NHD", page_size:
         kv_heads=workload.kv_heads,
         head_size=workload.head_size,
         layout=layout,
-    ).run(rows, keys, values)[:, :, None]
+    ).run(rows, keys, values)

@@ -9,15 +9,14 @@ from pathlib import Path
 import torch
 
 import foveal
-from bench import ours, pytorch, report, vllm
+from bench import device, ours, pytorch, report, vllm
 from bench.ggml import Ggml
 from bench.llama_tools import float_caches
 from bench.timing import Timing, interleave
-from bench.workloads import OTHER_TYPES, WORKLOADS, Inputs, Run, Workload
+from bench.workloads import BOUNDS, OTHER_TYPES, WORKLOADS, Inputs, Run, Workload
 
 Contender = Callable[[Workload, Inputs], Run]
 
-_BOUNDS = {torch.float32: 1e-5, torch.float16: 1e-3, torch.bfloat16: 5e-3}
 _PEER_BOUND = 0.05  # only that the answer is the same one: ggml sums values in float16
 
 
@@ -50,7 +49,7 @@ def measure(workload: Workload, entrants: dict[str, Contender], rounds: int) -> 
         runs = [prepare(workload, inputs) for inputs in copies]
         error = workload.error(copies[0], runs[0]())
         is_ours = name.startswith("foveal")
-        if error <= (_BOUNDS[workload.dtype] if is_ours else _PEER_BOUND):
+        if error <= (BOUNDS[workload.dtype] if is_ours else _PEER_BOUND):
             checked[name] = runs
         elif is_ours:
             sys.exit(f"{name} has an error of {error:.2g} on {workload.name}")
@@ -69,6 +68,8 @@ def main() -> None:
     parser.add_argument("--ik", type=Path, help="ik_llama.cpp's libggml.so")
     parser.add_argument("--vllm", help="the library of vLLM's CPU operators")
     parser.add_argument("--alone", action="store_true", help="run no peers")
+    parser.add_argument("--device", choices=["cpu", "webgpu"], default="cpu", help="a GPU runs alone")
+    parser.add_argument("--shrink", type=int, choices=[1, 2, 4, 8, 16], default=1, help="divides lengths")
     parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--output", type=Path, default=Path("build/bench"))
     flags = parser.parse_args()
@@ -76,14 +77,16 @@ def main() -> None:
         parser.error(f"there is no workload {min(unknown)}")
 
     torch.manual_seed(0)
+    workloads = [known[name].shrunk(flags.shrink) for name in flags.workloads or known]
+    if flags.device != "cpu":
+        return print(device.measure(workloads, flags.device, flags.rounds))
     torch.set_num_threads(foveal.threads())
     if flags.vllm:
         torch.ops.load_library(flags.vllm)  # type: ignore[no-untyped-call]
     paths = {"ggml": flags.ggml, "ik_llama.cpp": flags.ik}
     libraries = {name: Ggml(path, foveal.threads()) for name, path in paths.items() if path}
     rows = []
-    for name in flags.workloads or known:
-        workload = known[name]
+    for workload in workloads:
         timing = measure(workload, contenders(workload, libraries, flags.alone), flags.rounds)
         rows.append(report.Row(workload, timing))
         print(rows[-1].summary(), file=sys.stderr)

@@ -12,6 +12,7 @@ Inputs: TypeAlias = tuple[Tensor, Tensor, Tensor]
 Run: TypeAlias = Callable[[], Tensor]
 """Gives the output [B, Hq, Q, Dv]."""
 
+BOUNDS = {torch.float32: 1e-5, torch.float16: 1e-3, torch.bfloat16: 5e-3}
 _BEYOND_CACHES = 200e6  # bytes
 
 
@@ -43,6 +44,9 @@ class Workload:
     @property
     def dtype_name(self) -> str:
         return str(self.dtype).removeprefix("torch.")
+
+    def shrunk(self, factor: int) -> "Workload":
+        return replace(self, queries=max(self.queries // factor, 1), keys=self.keys // factor)
 
     def first_keys(self) -> Tensor:
         """[Q]: each query sees the keys from this one up to its own position."""

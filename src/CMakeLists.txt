@@ -5,6 +5,7 @@ add_library(foveal_attention_code STATIC
   attention/cache_layout.cpp
   attention/checks.cpp
   attention/dense.cpp
+  attention/devices.cpp
   attention/ops.cpp
   attention/options.cpp
   attention/overlap.cpp
@@ -19,6 +20,22 @@ add_library(foveal_attention_code STATIC
   core/os/mapping.cpp
   core/tensor.cpp)
 target_link_libraries(foveal_attention_code PUBLIC foveal_settings)
+if(FOVEAL_WEBGPU)
+  foveal_embed_shaders(backends/webgpu/shaders ${CMAKE_CURRENT_BINARY_DIR}/shaders.cpp)
+  target_sources(foveal_attention_code PRIVATE
+    backends/webgpu/api.cpp
+    backends/webgpu/attention.cpp
+    backends/webgpu/attention_items.cpp
+    backends/webgpu/backend.cpp
+    backends/webgpu/copy.cpp
+    backends/webgpu/gpu.cpp
+    backends/webgpu/launch.cpp
+    backends/webgpu/pipelines.cpp
+    backends/webgpu/queue.cpp
+    backends/webgpu/states.cpp
+    ${CMAKE_CURRENT_BINARY_DIR}/shaders.cpp)
+  target_link_libraries(foveal_attention_code PUBLIC foveal_wgpu)
+endif()
 foveal_add_kernels(foveal_attention_code FLOAT
   backends/cpu/attention/loop.cpp
   backends/cpu/attention/row_ops.cpp)
@@ -34,6 +51,7 @@ add_library(foveal_engine_code STATIC
   backends/cpu/matmul/packed_weights.cpp
   backends/cpu/matmul/products.cpp
   backends/cpu/model_backend.cpp
+  engine/backends.cpp
   engine/defaults.cpp
   engine/engine.cpp
   engine/memory.cpp
@@ -61,6 +79,15 @@ add_library(foveal_engine_code STATIC
   model/model.cpp
   model/rotary.cpp)
 target_link_libraries(foveal_engine_code PUBLIC foveal_settings)
+if(FOVEAL_WEBGPU)
+  target_sources(foveal_engine_code PRIVATE
+    backends/webgpu/model/experts.cpp
+    backends/webgpu/model/model_backend.cpp
+    backends/webgpu/model/products.cpp
+    backends/webgpu/model/weight_layout.cpp
+    backends/webgpu/model/weights.cpp)
+  target_link_libraries(foveal_engine_code PUBLIC foveal_wgpu)
+endif()
 foveal_add_kernels(foveal_engine_code
   FLOAT
     backends/cpu/cache/float_pages.cpp

@@ -28,6 +28,7 @@ add_executable(foveal_tests
   support/allocations.cpp
   support/array.cpp
   support/main.cpp
+  support/mirror.cpp
   ../bindings/c/engine.cpp
   ../bindings/c/functions.cpp
   ../bindings/c/structs.cpp)
@@ -39,13 +40,25 @@ add_subdirectory(fuzz)
 
 # One suite, once for each instruction set. One that the processor lacks counts as skipped.
 foreach(name IN LISTS FOVEAL_INSTRUCTION_SETS)
-  set(filter "*")
+  set(filter "-*WebGpu*")
   if(NOT name IN_LIST FLOAT_TARGETS)  # only its integer kernels are new
     set(filter "*Blocks*:*Cache*:TinyModel*")
   endif()
   add_test(NAME cpu.${name} COMMAND foveal_tests --gtest_brief=1 --gtest_filter=${filter})
   set_tests_properties(cpu.${name} PROPERTIES ENVIRONMENT FOVEAL_ISA=${name} SKIP_RETURN_CODE 77)
 endforeach()
+
+# With all that the adapter has, and with the least that WebGPU promises. The promises of the same
+# bits, of NaN and of offsets past 2^32 are the CPU's alone.
+if(FOVEAL_WEBGPU)
+  target_sources(foveal_tests PRIVATE backends/webgpu_test.cpp)
+  set(filter "Seeds/Conformance*:*/EdgeCase*:Broadcast*:Softcap.Matches*:Merge*:Classify*:Append*")
+  foreach(limits full baseline)
+    add_test(NAME webgpu.${limits} COMMAND foveal_tests --gtest_brief=1 --gtest_filter=${filter}:*WebGpu*)
+    set_tests_properties(webgpu.${limits} PROPERTIES
+      ENVIRONMENT "FOVEAL_TEST_DEVICE=webgpu;FOVEAL_WEBGPU=${limits}" SKIP_RETURN_CODE 77)
+  endforeach()
+endif()
 
 if(NOT CMAKE_CROSSCOMPILING AND CMAKE_BUILD_TYPE STREQUAL "Release")
   add_test(NAME package COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package.sh ${PROJECT_BINARY_DIR})

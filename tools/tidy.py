@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+FOLDERS = ("bindings", "src", "tests")
 FLAGS = ("-I", "-D", "-m", "-std", "-isystem", "/")
 
 
@@ -21,7 +22,7 @@ def flags_by_file() -> dict[Path, list[str]]:
         for entry in json.loads((ROOT / "build" / build / "compile_commands.json").read_text()):
             path = Path(entry["file"]).resolve()
             words = shlex.split(entry["command"])[1:-1]
-            if path.is_relative_to(ROOT) and ".venv" not in path.parts and path.exists():
+            if path.exists() and any(path.is_relative_to(ROOT / name) for name in FOLDERS):
                 found[path] = [
                     word
                     for word in words

@@ -38,6 +38,7 @@ foveal::EngineOptions options_of(const foveal_engine_options* given) {
   if (given->keep != nullptr) options.keep = *given->keep;
   options.deterministic = given->deterministic;
   options.lock = given->lock;
+  if (given->device != nullptr) options.device = static_cast<foveal::Device>(*given->device);
   return options;
 }
 

@@ -3,6 +3,7 @@
 
 #include "c/status.hpp"
 #include "c/structs.hpp"
+#include "foveal/device.hpp"
 
 struct foveal_plan {
   foveal::AttentionPlan plan;
@@ -113,4 +114,16 @@ foveal_status foveal_softcap(const foveal_tensor* x, double cap, const foveal_te
   return guarded([&] {
     foveal::softcap(c::tensor("x", x), cap, c::tensor("out", out), c::execution(execution));
   });
+}
+
+foveal_status foveal_webgpu_device(void** device) {
+  return guarded([&] { c::present("device", device) = foveal::webgpu_device(); });
+}
+
+foveal_status foveal_copy(const foveal_tensor* from, const foveal_tensor* to) {
+  return guarded([&] { foveal::copy(c::tensor("from", from), c::tensor("to", to)); });
+}
+
+foveal_status foveal_synchronize(int32_t device) {
+  return guarded([&] { foveal::synchronize(static_cast<foveal::Device>(device)); });
 }

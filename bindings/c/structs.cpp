@@ -29,6 +29,7 @@ Tensor tensor(std::string_view name, const foveal_tensor* given) {
           FOVEAL_MAX_RANK);
   Tensor result(given->data, static_cast<DType>(given->dtype), std::span(given->shape).first(rank));
   result.device = static_cast<Device>(given->device);
+  result.buffer_offset = given->buffer_offset;
   if (given->strides != nullptr) std::copy_n(given->strides, rank, result.strides.begin());
   return result;
 }

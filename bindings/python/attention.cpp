@@ -21,9 +21,11 @@ template <class Struct>
 struct Held {
   Struct value;
   std::vector<nb::ndarray<nb::ro>> arrays;
+  std::vector<DeviceArray> device_arrays;
 
   Tensor hold(const View& view) {
     arrays.push_back(view.array);
+    if (view.device_array) device_arrays.push_back(*view.device_array);
     return view.tensor;
   }
   std::optional<Tensor> hold(Optional view) {

@@ -44,6 +44,7 @@ void bind_structs(nb::module_& module) {
       .def_ro("parameters", &ModelInfo::parameters)
       .def_ro("weight_format", &ModelInfo::weight_format)
       .def_prop_ro("kv_dtype", [](const ModelInfo& self) { return name_of(self.kv_dtype); })
+      .def_ro("device", &ModelInfo::device)
       .def_ro("experts_mapped", &ModelInfo::experts_mapped)
       .def_ro("sampling", &ModelInfo::sampling)
       .def_ro("end_tokens", &ModelInfo::end_tokens);
@@ -67,7 +68,7 @@ void bind_structs(nb::module_& module) {
 EngineOptions make_options(std::optional<std::string_view> quantize,
                            std::optional<std::string_view> kv_dtype, std::optional<int64_t> context,
                            std::optional<int64_t> cache_bytes, std::optional<int64_t> ring,
-                           int64_t keep, bool deterministic, bool lock) {
+                           int64_t keep, bool deterministic, bool lock, std::string_view device) {
   require(!quantize || quantize == "q8_0" || quantize == "q4_k", "quantize is '",
           quantize.value_or(""), "', but must be q8_0 or q4_k");
   return {.quantize = !quantize            ? Quantization::kNone
@@ -79,7 +80,8 @@ EngineOptions make_options(std::optional<std::string_view> quantize,
           .ring = ring,
           .keep = keep,
           .deterministic = deterministic,
-          .lock = lock};
+          .lock = lock,
+ .device = device == "auto" ? std::nullopt : std::optional(device_named(device))};
 }
 
 template <class Call>
@@ -141,11 +143,11 @@ void bind_engine(nb::module_& module) {
   const nb::class_<EngineOptions> options(module, "EngineOptions");
   module.def("engine_options", make_options, "quantize"_a.none(), "kv_dtype"_a.none(),
              "context"_a.none(), "cache_bytes"_a.none(), "ring"_a.none(), "keep"_a,
-             "deterministic"_a, "lock"_a);
+             "deterministic"_a, "lock"_a, "device"_a);
   nb::class_<Survey>(module, "Survey")
       .def("__init__",
            [](Survey* self, const std::filesystem::path& model, const EngineOptions& options) {
-             new (self) Survey(Checkpoint::open(model), options);
+             unlocked([&] { new (self) Survey(Checkpoint::open(model), options); });
            })
       .def_ro("info", &Survey::info)
       .def_ro("footprint", &Survey::footprint);

@@ -58,5 +58,6 @@ NB_MODULE(_native, module) {
   foveal::python::bind_view(module);
   foveal::python::bind_runtime(module);
   foveal::python::bind_attention(module);
+  foveal::python::bind_device(module);
   foveal::python::bind_engine(module);
 }

@@ -9,6 +9,7 @@
 
 #include "core/error.hpp"
 #include "core/tensor.hpp"
+#include "python/unlocked.hpp"
 
 namespace foveal::python {
 namespace {
@@ -32,6 +33,8 @@ constexpr Kind kKinds[] = {{"float32", Code::Float},
                            {"int32", Code::Int},
                            {"int64", Code::Int},
                            {"int8", Code::Int}};
+
+constexpr std::string_view kDevices[] = {"cpu", "cuda", "webgpu"};  // in the order of Device
 
 nb::dlpack::dtype describe(DType dtype, Code code) {
   return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(dtype)), 1};
@@ -83,7 +86,27 @@ nb::ndarray<Framework...> as_array(const Tensor& tensor, nb::handle owner,
   return {tensor.data, static_cast<size_t>(tensor.rank), shape.data(), owner, nullptr, dtype};
 }
 
-View allocate(std::span<const int64_t> shape, DType dtype) {
+View empty(const std::vector<int64_t>& shape, std::string_view dtype, std::string_view device) {
+  return allocate(shape, dtype_named("out_dtype", dtype), device_named(device));
+}
+
+/// Shaped like q, with the features of v.
+View empty_output(const View& q, const View& v, std::optional<std::string_view> dtype) {
+  Tensor like = q.tensor;
+  if (like.rank > 0 && v.tensor.rank > 0)
+    like.shape[like.rank - 1] = shape_of(v.tensor).sizes.back();
+  if (is_float8(like.dtype)) like.dtype = DType::kBfloat16;
+  return allocate(shape_of(like).sizes, dtype ? dtype_named("out_dtype", *dtype) : like.dtype, like.device);
+}
+
+}  // namespace
+
+View allocate(std::span<const int64_t> shape, DType dtype, Device device) {
+  if (device != Device::kCpu) {
+    const Unlocked unlocked;
+    const DeviceArray array(device, dtype, shape);
+    return {array.tensor(), {}, array};
+  }
   static constexpr std::align_val_t kAlignment{64};
   Tensor tensor(nullptr, dtype, shape);
   if (count_elements(tensor) > INT64_MAX / 8) throw std::bad_alloc();
@@ -93,20 +116,13 @@ View allocate(std::span<const int64_t> shape, DType dtype) {
   return {tensor, as_array<nb::ro>(tensor, owner, describe(tensor.dtype))};
 }
 
-View empty(const std::vector<int64_t>& shape, std::string_view dtype) {
-  return allocate(shape, dtype_named("out_dtype", dtype));
+Device device_named(std::string_view name) {
+  const auto* found = std::ranges::find(kDevices, name);
+  require(found != std::end(kDevices), "device is '", name, "', but must be auto, cpu or webgpu");
+  return static_cast<Device>(found - kDevices);
 }
 
-/// Shaped like q, with the features of v.
-View empty_output(const View& q, const View& v, std::optional<std::string_view> dtype) {
-  Tensor like = q.tensor;
-  if (like.rank > 0 && v.tensor.rank > 0)
-    like.shape[like.rank - 1] = shape_of(v.tensor).sizes.back();
-  if (is_float8(like.dtype)) like.dtype = DType::kBfloat16;
-  return allocate(shape_of(like).sizes, dtype ? dtype_named("out_dtype", *dtype) : like.dtype);
-}
-
-}  // namespace
+std::string_view name_of(Device device) { return kDevices[static_cast<int>(device)]; }
 
 DType dtype_named(std::string_view argument, std::string_view name) {
   for (size_t index = 0; index < std::size(kKinds); ++index) {
@@ -122,6 +138,7 @@ void bind_view(nb::module_& module) {
   using Self = nb::pointer_and_handle<View>;
   nb::class_<View>(module, "View")
       .def_prop_ro("dtype", [](const View& self) { return name_of(self.tensor.dtype); })
+      .def_prop_ro("device", [](const View& self) { return name_of(self.tensor.device); })
       .def_prop_ro("shape",
                    [](const View& self) {
                      const auto sizes = shape_of(self.tensor).sizes;
@@ -136,14 +153,14 @@ void bind_view(nb::module_& module) {
            [](Self self) {
              return as_array<nb::array_api>(self.p->tensor, self.h, describe(self.p->tensor.dtype));
            })
-      .def("numpy", [](Self self) {  // which knows bfloat16 only as bits
+      .def("numpy", [](Self self) {  // which knows bfloat16 and float8 only as bits
         const DType dtype = self.p->tensor.dtype;
         return as_array<nb::numpy>(
             self.p->tensor, self.h,
-            dtype == DType::kBfloat16 ? describe(dtype, Code::UInt) : describe(dtype));
+            dtype == DType::kBfloat16 || is_float8(dtype) ? describe(dtype, Code::UInt) : describe(dtype));
       });
   module.def("view", view, "source"_a.none(), "name"_a, "writable"_a, "dtype"_a = nb::none());
-  module.def("empty", empty, "shape"_a, "dtype"_a);
+  module.def("empty", empty, "shape"_a, "dtype"_a, "device"_a);
   module.def("empty_output", empty_output);
 }
 

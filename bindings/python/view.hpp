@@ -6,17 +6,23 @@
 #include <optional>
 #include <string_view>
 
-#include "foveal/tensor.hpp"
+#include "foveal/device.hpp"
 
 namespace foveal::python {
 
 namespace nb = nanobind;
 
-/// A tensor, and the Python array that keeps its memory alive.
+/// A tensor, and the Python array or device array that keeps its memory alive.
 struct View {
   Tensor tensor;
   nb::ndarray<nb::ro> array;
+  std::optional<DeviceArray> device_array;
 };
+
+/// Zeros on a device, and anything on the CPU.
+View allocate(std::span<const int64_t> shape, DType dtype, Device device);
+Device device_named(std::string_view name);
+std::string_view name_of(Device device);
 
 /// Both use the names of NumPy and PyTorch. `argument` is what an error calls the name.
 DType dtype_named(std::string_view argument, std::string_view name);

@@ -31,6 +31,7 @@ typedef struct foveal_engine_options {
   const int64_t* keep;
   bool deterministic;
   bool lock;
+  const int32_t* device;
 } foveal_engine_options;
 
 /* Its pointers last as long as the engine. */

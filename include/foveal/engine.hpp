@@ -62,9 +62,10 @@ struct EngineOptions {
   std::optional<int64_t> ring;
   int64_t keep = 4;
   /// The same logits whatever the batch, chunks, threads or cache hits. Only latent attention
-  /// needs to be told.
+  /// and GPUs need to be told.
   bool deterministic = false;
   bool lock = false;  // keeps the weights from being swapped out
+  std::optional<Device> device;  // default: the one that is known to be fastest
   /// Called as the weights load, with their bytes so far and in all.
   std::function<void(int64_t, int64_t)> progress;
 };
@@ -76,6 +77,7 @@ struct ModelInfo {
   int64_t context = 0;
   std::string weight_format;  // of most weights, such as "bfloat16" or "q4_k"
   DType kv_dtype = DType::kFloat32;
+  std::string device;           // "cpu", or such as "webgpu (Apple M2)"
   bool experts_mapped = false;  // they did not fit in memory, and are read from the file
   Sampling sampling;            // what the model's files recommend
   std::vector<int64_t> end_tokens;

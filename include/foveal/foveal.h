@@ -1,5 +1,5 @@
-/* The C interface to foveal's attention. It mirrors attention.hpp, plan.hpp and ops.hpp, which give
- * the shapes.
+/* The C interface to foveal's attention. It mirrors attention.hpp, plan.hpp, ops.hpp and
+ * device.hpp, which give the shapes.
  *
  * Start every struct as zeros with `size` set to its sizeof, as FOVEAL_NEW does: zeros mean the
  * defaults, and a null pointer means that an optional argument is absent. No pointer is kept after
@@ -56,6 +56,7 @@ typedef struct foveal_tensor {
   int32_t rank;
   int64_t shape[FOVEAL_MAX_RANK];
   const int64_t* strides; /* in elements; null means row-major */
+  int64_t buffer_offset;  /* on WebGPU, where data is a WGPUBuffer: bytes from its start */
 } foveal_tensor;
 
 typedef struct foveal_execution {
@@ -174,6 +175,11 @@ FOVEAL_API foveal_status foveal_merge_states(const foveal_state* const* states, 
 FOVEAL_API foveal_status foveal_softcap(const foveal_tensor* x, double cap,
                                         const foveal_tensor* out,
                                         const foveal_execution* execution);
+
+/* Gives foveal's WGPUDevice, on which the buffers of tensors must be made. */
+FOVEAL_API foveal_status foveal_webgpu_device(void** device);
+FOVEAL_API foveal_status foveal_copy(const foveal_tensor* from, const foveal_tensor* to);
+FOVEAL_API foveal_status foveal_synchronize(int32_t device);
 
 #ifdef __cplusplus
 }

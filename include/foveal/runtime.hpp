@@ -24,9 +24,9 @@ FOVEAL_API void set_threads(int count);
 
 /// Where a call runs.
 struct Execution {
-  /// Scratch memory for this call alone. If empty, each calling thread keeps and reuses its own.
+  /// The CPU's scratch for this call alone. If empty, each calling thread keeps and reuses its own.
   std::span<std::byte> workspace;
-  /// The device's queue. The CPU has none: its calls return when they are done.
+  /// The device's queue. The CPU has none, and WebGPU always uses its device's one.
   void* stream = nullptr;
 };
 

@@ -42,12 +42,13 @@ struct FOVEAL_API Tensor {
     return {values.data(), DType::kInt64, {std::ssize(values)}};
   }
 
-  void* data = nullptr;
+  void* data = nullptr;  // on WebGPU, a WGPUBuffer with the Storage usage
   DType dtype = DType::kFloat32;
   Device device = Device::kCpu;
   int rank = 0;
   std::array<int64_t, kMaxRank> shape{};
   std::array<int64_t, kMaxRank> strides{};
+  int64_t buffer_offset = 0;  // on WebGPU, bytes from the start of the buffer
 };
 
 }  // namespace foveal

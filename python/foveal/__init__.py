@@ -2,6 +2,7 @@
 
 from foveal import _native
 from foveal._attention import attention
+from foveal._device import DeviceArray, synchronize
 from foveal._llm import LLM
 from foveal._native import WorkItem
 from foveal._ops import TiledMask, classify_mask, merge_states, softcap
@@ -23,6 +24,7 @@ __all__ = [
     "LLM",
     "AttentionPlan",
     "Completion",
+    "DeviceArray",
     "LatentAttentionPlan",
     "PageTable",
     "Piece",
@@ -38,5 +40,6 @@ __all__ = [
     "merge_states",
     "set_threads",
     "softcap",
+    "synchronize",
     "threads",
 ]

@@ -16,6 +16,8 @@ Array: TypeAlias = Any
 ArrayT = TypeVar("ArrayT")
 Indices: TypeAlias = int | Sequence[int] | Array
 
+_ADDED_TYPES = ("bfloat16", "float8_e4m3fn", "float8_e5m2")  # to NumPy, by ml_dtypes
+
 
 class Library:
     """Any library that speaks DLPack."""
@@ -41,16 +43,16 @@ class NumPy(Library):
         return _native.view(array.view(f"u{dtype.itemsize}"), name, writable, added)
 
     def export(self, result: View, like: Array) -> Array:
-        if result.dtype != "bfloat16":
+        if result.dtype not in _ADDED_TYPES:
             return result.numpy()
-        if "bfloat16" not in np.sctypeDict:
-            raise TypeError("out_dtype is bfloat16, which NumPy has only after `import ml_dtypes`")
-        return result.numpy().view("bfloat16")
+        if result.dtype not in np.sctypeDict:
+            raise TypeError(f"the result is {result.dtype}, which NumPy has only after `import ml_dtypes`")
+        return result.numpy().view(result.dtype)
 
 
 @functools.cache
 def _added_type_name(dtype: np.dtype[Any]) -> str | None:
-    return dtype.name if dtype.name in ("bfloat16", "float8_e4m3fn", "float8_e5m2") else None
+    return dtype.name if dtype.name in _ADDED_TYPES else None
 
 
 class Torch(Library):
@@ -81,6 +83,8 @@ class Torch(Library):
 
 @functools.cache
 def _library_of(kind: type) -> Library:
+    if isinstance(own := getattr(kind, "_foveal_library", None), Library):
+        return own
     torch = sys.modules.get("torch")
     if torch is not None and issubclass(kind, torch.Tensor):
         return Torch(torch)

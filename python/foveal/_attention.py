@@ -6,9 +6,9 @@ from typing import Any, Literal, Unpack, overload
 from foveal import _native
 from foveal._arrays import Array, ArrayT, Indices, optional_indices, view
 from foveal._call import Call, RunOptions
+from foveal._device import checked_device
 from foveal._ops import TiledMask
 from foveal._options import Rotary, Window, native_options
-from foveal._runtime import check_device
 
 
 class _Options(RunOptions, total=False):
@@ -72,13 +72,12 @@ def attention(
         query_offset: The position of the first query, for all requests or each. Default: K - Q.
         key_lengths: [B]. Keys past a request's length are never read.
         out: Receives the output, and is returned.
-        device: Where to run. Default: where the arrays live.
+        device: Where to run. Default: where the arrays live. "webgpu" uploads those on the host,
+            and brings the result back if q is one of them.
         rotary: Rotates q and k on the fly.
         k_scale: Multiplies the stored keys, as fp8 needs; `v_scale` likewise.
         out_dtype: Default: that of q, or bfloat16 for an fp8 q.
     """
-    if device is not None:
-        check_device(device)
     options = native_options(scale, causal, window, softcap, query_offset, rotary)
     call = Call(
         q,
@@ -93,6 +92,7 @@ def attention(
         v_scale,
         out,
         out_dtype,
+        "auto" if device is None else checked_device(device),
     )
     _native.attention(call.tensors, options, optional_indices("key_lengths", key_lengths))
     return call.results()

@@ -9,6 +9,10 @@ from foveal._native import View
 from foveal._ops import TiledMask
 from foveal._scalars import number
 
+# Among the arguments of _native.Tensors.
+_OUTPUTS = (3, 4)
+_PER_HEAD = (7, 8)
+
 
 class RunOptions(TypedDict, total=False):
     """What may differ from layer to layer."""
@@ -23,7 +27,7 @@ class RunOptions(TypedDict, total=False):
 
 
 class Call:
-    __slots__ = ("_like", "_lse", "_out", "_result", "tensors")
+    __slots__ = ("_downloads", "_like", "_lse", "_out", "_result", "tensors")
 
     def __init__(
         self,
@@ -39,6 +43,7 @@ class Call:
         v_scale: float = 1.0,
         out: Array | None = None,
         out_dtype: object = None,
+        device: str = "auto",
     ) -> None:
         queries = view("q", q)
         dtype = None if out_dtype is None else dtype_name(out_dtype)
@@ -54,8 +59,11 @@ class Call:
         self._like = q
         self._out = out
         self._result = result
-        self._lse = _native.empty(queries.shape[:-1], "float32") if return_lse else None
-        self.tensors = _native.Tensors(
+        self._lse = (
+            _native.empty(queries.shape[:-1], "float32", queries.device) if return_lse else None
+        )
+        self._downloads: list[tuple[View, View]] = []
+        arrays = [
             queries,
             k,
             v,
@@ -65,12 +73,32 @@ class Call:
             tiles,
             None if alibi_slopes is None else per_head("alibi_slopes", alibi_slopes),
             None if sinks is None else per_head("sinks", sinks),
-            rope[0],
-            rope[1],
-            number("k_scale", k_scale),
-            number("v_scale", v_scale),
-        )
+            *rope,
+        ]
+        if device != "auto" or queries.device != "cpu":
+            arrays = self._place(arrays, device, queries.device)
+        scales = number("k_scale", k_scale), number("v_scale", v_scale)
+        self.tensors = _native.Tensors(*arrays, *scales)  # type: ignore[call-arg, arg-type]
+
+    def _place(self, arrays: list[View | None], asked: str, of_queries: str) -> list[View | None]:
+        """Unasked, only the slopes and the sinks move: they are few, and may be lists."""
+        if asked == "cpu" != of_queries:
+            raise ValueError(f"q is on device {of_queries}, but device is 'cpu'")
+        device = of_queries if asked == "auto" else asked
+        for index, host in enumerate(arrays):
+            if host is None or host.device != "cpu" or device == "cpu":
+                continue
+            if asked == "auto" and index not in _PER_HEAD:
+                continue
+            if index in _OUTPUTS:
+                arrays[index] = twin = _native.empty(host.shape, host.dtype, device)
+                self._downloads.append((twin, host))
+            else:
+                arrays[index] = _native.upload(host, device)
+        return arrays
 
     def results(self) -> Any:
+        for twin, host in self._downloads:
+            _native.copy(twin, host)
         out = export(self._result, self._like) if self._out is None else self._out
         return out if self._lse is None else (out, export(self._lse, self._like))

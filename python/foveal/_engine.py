@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from foveal import _native
 from foveal._arrays import dtype_name
+from foveal._device import checked_device
 from foveal._native import Progress
 from foveal._scalars import integer, optional_integer
 
@@ -95,6 +96,7 @@ def engine_options(
     keep: int,
     deterministic: bool,
     lock: bool,
+    device: str,
 ) -> _native.EngineOptions:
     if kv_dtype is not None:
         kv_dtype = _SHORT_DTYPE_NAMES.get(kv_dtype) or dtype_name(kv_dtype)
@@ -107,4 +109,5 @@ def engine_options(
         integer("keep", keep),
         bool(deterministic),
         bool(lock),
+        checked_device(device),
     )

@@ -13,7 +13,6 @@ from foveal._decoding import TextStream
 from foveal._engine import SharedEngine, engine_options
 from foveal._hub import find_model
 from foveal._reply import Completion, Piece, Reply
-from foveal._runtime import check_device
 from foveal._scalars import integer, number, optional_integer
 
 if TYPE_CHECKING:
@@ -49,13 +48,14 @@ class LLM:
     A prompt is a string (taken raw), a list of token ids, or a list of chat messages.
 
     Args:
+        device: "cpu" or "webgpu". "auto" is the CPU, since no GPU has been measured to beat it.
         quantize: "q8_0" or "q4_k", for the weights that are not yet quantized.
         kv_dtype: "float32", "float16", "bfloat16" or "int8". Default: by the weights.
         context: Tokens in one sequence. Default: the model's, or what the cache holds if less.
         cache_bytes: For all sequences. Default: most of the free memory, taken only as it fills.
         ring: Sequences have no end: a token sees the first `keep` and the latest `ring - keep`.
         deterministic: The same logits whatever the batch, chunks, threads or cache hits. Only
-            latent attention needs to be told.
+            latent attention and GPUs need to be told.
         lock: Keeps the weights from being swapped out.
         progress: Called as the weights load, with their bytes so far and in all.
     """
@@ -77,9 +77,8 @@ class LLM:
     ) -> None:
         from foveal._tokenizer import load_tokenizer  # attention alone needs none of its imports
 
-        check_device(device)
         options = engine_options(
-            quantize, kv_dtype, context, cache_bytes, ring, keep, deterministic, lock
+            quantize, kv_dtype, context, cache_bytes, ring, keep, deterministic, lock, device
         )
         self._path = find_model(model)
         self._tokenizer = load_tokenizer(self._path)

@@ -1,17 +1,7 @@
-"""The process-wide choices of device, instruction set and thread count."""
+"""The process-wide choices of instruction set and thread count."""
 
 from foveal import _native
 from foveal._scalars import integer
-
-DEVICES = ("cpu",)
-
-
-def check_device(device: object) -> None:
-    name = str(device)
-    if name.partition(":")[0] in ("cuda", "webgpu"):
-        raise RuntimeError(f"device is {name!r}, but this build of foveal runs only on cpu")
-    if name not in ("auto", *DEVICES):
-        raise ValueError(f"device is {name!r}, but must be 'auto' or 'cpu'")
 
 
 def instruction_set() -> str:

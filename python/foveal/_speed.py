@@ -28,8 +28,21 @@ class Speed:
     batch: int
     tokens_per_second: float
     gigabytes_per_second: float
-    share_of_limit: float
+    share_of_limit: float | None
+    """None on a GPU, whose ceilings are not measured."""
     profile: list[OpTime]
+
+
+class _Ceilings:
+    """Measured anew for each test, since a shared machine drifts."""
+
+    def __init__(self) -> None:
+        self._peak = functools.cache(_ceilings.peak)
+        self._bandwidth = _ceilings.bandwidth()
+
+    def limit(self, operations: list[tuple[str, float]], read: float) -> float:
+        arithmetic = sum(count / self._peak(dtype) for dtype, count in operations)
+        return max(arithmetic, read / self._bandwidth)
 
 
 class SpeedTest:
@@ -38,15 +51,9 @@ class SpeedTest:
         self._repeat = repeat
         self._profiled = profiled
         self._random = random.Random(0)
+        if profiled and self._engine.info.device != "cpu":
+            raise ValueError("a GPU runs a step as a whole, so only the CPU has a profile")
         self._run([min(llm.context, 64)], 0, 1)  # commits memory, and starts the threads
-        self._measure_ceilings()
-
-    def _measure_ceilings(self) -> None:
-        """Before each test, since a shared machine drifts."""
-        self._peak = functools.cache(_ceilings.peak)
-        weights = self._engine.info.weight_format
-        self.peak = self._peak(weights if weights in _PLAIN else "int8")
-        self.bandwidth = _ceilings.bandwidth()
 
     def prefill(self, tokens: int, batch: int = 1) -> Speed:
         footprint = self._engine.footprint
@@ -63,18 +70,24 @@ class SpeedTest:
         return self._measure("decode", [1] * tokens, depth, batch, read)
 
     def _measure(self, test: str, steps: list[int], depth: int, batch: int, read: float) -> Speed:
-        self._measure_ceilings()
-        footprint, tokens = self._engine.footprint, sum(steps)
-        lengths = range(depth + 1, depth + tokens + 1)
-        attention = sum(footprint.attention_operations(each, test == "prefill") for each in lengths)
-        arithmetic = tokens * footprint.layer_operations / self.peak
-        arithmetic += attention / self._peak(self._engine.info.kv_dtype)
-        limit = max(batch * arithmetic, read / self.bandwidth)
+        ceilings = _Ceilings() if self._engine.info.device == "cpu" else None
+        tokens = sum(steps)
+        operations = self._operations(tokens, depth, test == "prefill")
+        limit = ceilings and ceilings.limit([(t, batch * count) for t, count in operations], read)
 
         runs = [self._run(steps, depth, batch) for _ in range(self._repeat)]
         seconds = statistics.median(taken for taken, _ in runs)
-        rates = (batch * tokens / seconds, read / seconds / 1e9, limit / seconds)
-        return Speed(test, tokens, depth, batch, *rates, self._by_op(runs[-1][1]))
+        rates = (batch * tokens / seconds, read / seconds / 1e9, limit and limit / seconds)
+        profile = _by_op(runs[-1][1], ceilings) if ceilings else []
+        return Speed(test, tokens, depth, batch, *rates, profile)
+
+    def _operations(self, tokens: int, depth: int, prompt: bool) -> list[tuple[str, float]]:
+        """Of one sequence, by the type that is multiplied."""
+        info, footprint = self._engine.info, self._engine.footprint
+        lengths = range(depth + 1, depth + tokens + 1)
+        weights = info.weight_format if info.weight_format in _PLAIN else "int8"
+        attention = sum(footprint.attention_operations(each, prompt) for each in lengths)
+        return [(weights, tokens * footprint.layer_operations), (info.kv_dtype, attention)]
 
     def _run(
         self, steps: list[int], depth: int, batch: int
@@ -88,15 +101,16 @@ class SpeedTest:
             records = [op for feed in feeds for op in engine.time_feed(tapes, feed, self._profiled)]
             return time.perf_counter() - start, records
 
-    def _by_op(self, records: list[_native.OpRecord]) -> list[OpTime]:
-        times = []
-        for name in dict.fromkeys(record.name for record in records):
-            own = [record for record in records if record.name == name]
-            seconds = sum(record.seconds for record in own)
-            arithmetic = sum(record.operations for record in own) / self._peak(own[0].dtype)
-            limit = max(arithmetic, sum(record.bytes for record in own) / self.bandwidth)
-            times.append(OpTime(name, seconds, limit / seconds if limit else None))
-        return sorted(times, key=lambda op: -op.seconds)
+
+def _by_op(records: list[_native.OpRecord], ceilings: _Ceilings) -> list[OpTime]:
+    times = []
+    for name in dict.fromkeys(record.name for record in records):
+        own = [record for record in records if record.name == name]
+        seconds = sum(record.seconds for record in own)
+        operations = [(record.dtype, record.operations) for record in own]
+        limit = ceilings.limit(operations, sum(record.bytes for record in own))
+        times.append(OpTime(name, seconds, limit / seconds if limit else None))
+    return sorted(times, key=lambda op: -op.seconds)
 
 
 def step_bytes(footprint: _native.Footprint, length: int, batch: int = 1) -> float:

@@ -52,8 +52,8 @@ void append_kv(const AppendTensors& tensors, const Tensor& indptr, const PageTab
 
   const Append keys = describe(k, k_cache, cache, slots, tensors.k_scale);
   const Append values = describe(v, v_cache, cache, slots, tensors.v_scale);
-  backend_for(k).append(keys, execution);
-  backend_for(k).append(values, execution);
+  backend_for(device).append(keys, execution);
+  backend_for(device).append(values, execution);
 }
 
 }  // namespace foveal

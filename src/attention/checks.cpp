@@ -7,7 +7,6 @@
 #include <sstream>
 
 #include "attention/overlap.hpp"
-#include "backends/cpu/attention_backend.hpp"
 
 namespace foveal {
 namespace {
@@ -47,6 +46,8 @@ const Argument& Argument::holds(Types types, Device device) const {
   }
   require(tensor.device == device, name_, " is on device ", tensor.device, ", but needs to be on ",
           device);
+  require(tensor.buffer_offset == 0 || device == Device::kWebGpu, name_,
+          " has a buffer_offset, which is only for WebGPU");
   return *this;
 }
 
@@ -77,7 +78,7 @@ const Argument& Argument::is_apart_from(std::initializer_list<Argument> others) 
 }
 
 const Argument& Argument::is_same_as_or_apart_from(const Argument& other) const {
-  const bool same = tensor_->data == other->data && tensor_->dtype == other->dtype &&
+  const bool same = tensor_->data == other->data && tensor_->buffer_offset == other->buffer_offset && tensor_->dtype == other->dtype &&
                     tensor_->rank == other->rank && tensor_->strides == other->strides;
   return same ? is_apart_from({}) : is_apart_from({other});
 }
@@ -128,14 +129,6 @@ void check_finite(std::string_view name, double value) {
 void check_positive(std::string_view name, double value) {
   require(value >= 1e-37 && value <= 1e37, name, " is ", value,
           ", but must be a positive, finite number (1e-37 to 1e37)");
-}
-
-AttentionBackend& backend_for(const Argument& argument) {
-  if (argument->device != Device::kCpu) {
-    fail(ErrorCode::kUnavailable, argument.name(), " is on device ", argument->device,
-         ", but this build of foveal runs only on cpu");
-  }
-  return cpu::attention_backend();
 }
 
 }  // namespace foveal

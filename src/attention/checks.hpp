@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/attention_backend.hpp"
+#include "attention/devices.hpp"
 #include "core/error.hpp"
 
 namespace foveal {
@@ -64,7 +64,5 @@ void check_range(std::string_view name, int64_t value, int64_t least, int64_t mo
 void check_finite(std::string_view name, double value);
 /// Is above zero, and both it and its reciprocal are normal as float32.
 void check_positive(std::string_view name, double value);
-
-AttentionBackend& backend_for(const Argument& argument);
 
 }  // namespace foveal

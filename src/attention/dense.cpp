@@ -5,6 +5,7 @@
 #include "attention/options.hpp"
 #include "attention/planner.hpp"
 #include "attention/run.hpp"
+#include "backends/cpu/attention_backend.hpp"
 #include "foveal/attention.hpp"
 
 namespace foveal {
@@ -55,7 +56,7 @@ void attention(const AttentionTensors& tensors, const AttentionOptions& options,
                         .first_page = index});
   }
   place_queries(plan, options);
-  divide_work(plan, backend_for(q).tiling(heads), {},
+  divide_work(plan, cpu::attention_backend().tiling(heads), {},
               std::abs(k->strides[1]) < std::abs(k->strides[2]));
 
   Problem problem;

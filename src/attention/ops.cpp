@@ -12,7 +12,7 @@ void classify_mask(const Tensor& mask, const Tensor& tiles, const Execution& exe
           ", but needs at least 2 axes: [..., queries, keys]");
   check_mask_tiles(mask, output);
   output.is_apart_from({input});
-  backend_for(input).classify_mask(mask, tiles, execution);
+  backend_for(mask.device).classify_mask(mask, tiles, execution);
 }
 
 void merge_states(std::span<const AttentionState> states, const AttentionState& result,
@@ -37,7 +37,7 @@ void merge_states(std::span<const AttentionState> states, const AttentionState& 
     lse.is_same_as_or_apart_from(state_lse).is_apart_from({state_out});
   }
   lse.has_shape(rows, "that of out without its last axis").is_apart_from({out});
-  backend_for(out).merge_states(states, result, execution);
+  backend_for(device).merge_states(states, result, execution);
 }
 
 void softcap(const Tensor& x, double cap, const Tensor& out, const Execution& execution) {
@@ -47,10 +47,7 @@ void softcap(const Tensor& x, double cap, const Tensor& out, const Execution& ex
       .has_shape(shape_of(x).sizes, "that of x")
       .is_same_as_or_apart_from(input);
   check_positive("cap", cap);
-  const auto with_rows = [](const Tensor& tensor) {
-    return tensor.rank == 0 ? insert_axis(tensor, 0) : tensor;
-  };
-  backend_for(input).softcap(with_rows(x), static_cast<float>(cap), with_rows(out), execution);
+  backend_for(x.device).softcap(with_rank(x, 1), static_cast<float>(cap), with_rank(out, 1), execution);
 }
 
 }  // namespace foveal

@@ -7,33 +7,17 @@
 #include "core/tensor.hpp"
 
 namespace foveal {
-namespace {
-
-/// The bytes that a tensor spans along the axes whose strides `period` does not divide. The whole
-/// tensor lies within copies of that range, repeated every `period` bytes. 0 is no period.
-Range footprint(const Tensor& tensor, int64_t period = 0) {
-  const auto first = static_cast<int64_t>(reinterpret_cast<uintptr_t>(tensor.data));
-  Range bytes{first, first + size_of(tensor.dtype)};
-  for (int axis = 0; axis < tensor.rank; ++axis) {
-    if (tensor.shape[axis] == 1) continue;
-    const int64_t stride = tensor.strides[axis] * size_of(tensor.dtype);
-    if (period != 0 && stride % period == 0) continue;
-    (stride < 0 ? bytes.begin : bytes.end) += stride * (tensor.shape[axis] - 1);
-  }
-  return bytes;
-}
-
-}  // namespace
 
 bool overlap(const Tensor& a, const Tensor& b) {
   if (count_elements(a) == 0 || count_elements(b) == 0) return false;
-  if (footprint(a).intersect(footprint(b)).empty()) return false;
+  if (a.device != b.device || (a.device == Device::kWebGpu && a.data != b.data)) return false;
+  if (extent_of(a).intersect(extent_of(b)).empty()) return false;
   // Slices of one array, such as the keys and values of a stacked cache, take turns in memory.
   for (int axis = 0; axis < a.rank; ++axis) {
     const int64_t period = std::abs(a.strides[axis]) * size_of(a.dtype);
     if (period == 0) continue;
-    const Range first = footprint(a, period);
-    const Range second = footprint(b, period);
+    const Range first = extent_of(a, period);
+    const Range second = extent_of(b, period);
     const int64_t gap = ((second.begin - first.begin) % period + period) % period;
     if (gap >= first.size() && gap + second.size() <= period) return false;
   }

@@ -8,11 +8,6 @@
 namespace foveal {
 namespace {
 
-Tensor with_rank(Tensor tensor, int rank) {
-  while (tensor.rank < rank) tensor = insert_axis(tensor, 0);
-  return tensor;
-}
-
 void check_mask(const Tensor& mask, const MaskShape& shape) {
   const auto sizes = std::span(shape.sizes).last(shape.rank);
   bool fits = mask.rank <= shape.rank;
@@ -24,12 +19,14 @@ void check_mask(const Tensor& mask, const MaskShape& shape) {
           shape.axes);
 }
 
-/// A mask that the caller has expanded is classified once, not once for every copy.
-Tensor without_repeats(Tensor mask) {
-  for (int axis = 0; axis < mask.rank; ++axis) {
-    if (mask.strides[axis] == 0) mask.shape[axis] = std::min<int64_t>(mask.shape[axis], 1);
+Array allocate_tiles(const Tensor& mask) {
+  Tensor tiles = mask_tiles_for(mask);
+  if (mask.device != Device::kCpu) {
+    return device_backend(mask.device).allocate(tiles.dtype, shape_of(tiles).sizes);
   }
-  return mask;
+  auto memory = std::make_shared<std::vector<MaskTile>>(count_elements(tiles));
+  tiles.data = memory->data();
+  return {tiles, std::move(memory)};
 }
 
 Rows per_head(const Argument& values, int64_t heads) {
@@ -65,14 +62,14 @@ void check_tensors(const AttentionTensors& tensors) {
 
 void run_problem(const Plan& plan, Problem problem, const AttentionTensors& tensors,
                  const MaskShape& mask_shape, const Execution& execution) {
-  AttentionBackend& backend = backend_for({"q", tensors.q});
+  AttentionBackend& backend = backend_for(tensors.q.device);
   problem.alibi_slopes = per_head({"alibi_slopes", tensors.alibi_slopes}, plan.heads.query_heads);
   problem.sinks = per_head({"sinks", tensors.sinks}, plan.heads.query_heads);
   problem.k_scale = tensors.k_scale;
   problem.v_scale = tensors.v_scale;
   check_finite("scale times k_scale", plan.scale * tensors.k_scale);
 
-  std::vector<MaskTile> own_tiles;
+  Array own_tiles;
   if (tensors.mask) {
     check_mask(*tensors.mask, mask_shape);
     problem.mask = Rows(with_rank(*tensors.mask, 4));
@@ -80,12 +77,11 @@ void run_problem(const Plan& plan, Problem problem, const AttentionTensors& tens
       check_mask_tiles(with_rank(*tensors.mask, 2), {"mask_tiles", tensors.mask_tiles});
       problem.mask_tiles = Rows(with_rank(*tensors.mask_tiles, 4));
     } else {
+      // A mask that the caller has expanded is classified once, not once for every copy.
       const Tensor mask = without_repeats(with_rank(*tensors.mask, 4));
-      Tensor tiles = mask_tiles_for(mask);
-      own_tiles.resize(count_elements(tiles));
-      tiles.data = own_tiles.data();
-      backend.classify_mask(mask, tiles, execution);
-      problem.mask_tiles = Rows(tiles);
+      own_tiles = allocate_tiles(mask);
+      backend.classify_mask(mask, own_tiles, execution);
+      problem.mask_tiles = Rows(own_tiles);
     }
   }
   backend.attend(plan, problem, execution);

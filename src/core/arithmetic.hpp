@@ -20,6 +20,7 @@ struct Range {
 
   constexpr bool empty() const { return end <= begin; }
   constexpr int64_t size() const { return empty() ? 0 : end - begin; }
+  constexpr bool contains(int64_t value) const { return begin <= value && value < end; }
 
   constexpr Range intersect(Range other) const {
     return {begin > other.begin ? begin : other.begin, end < other.end ? end : other.end};

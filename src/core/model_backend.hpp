@@ -1,6 +1,7 @@
 // The ops that models are written in. Activations are float32, with contiguous features.
 //
-// Every op gives a token the same bits whatever other tokens are in the step.
+// Every op gives a token the same bits whatever other tokens are in the step; on a GPU, only if the
+// backend was made deterministic.
 #pragma once
 
 #include <array>
@@ -16,13 +17,6 @@ namespace foveal {
 
 /// Tokens in a page of the engine's cache.
 inline constexpr int64_t kPageSize = 64;
-
-/// A row-major tensor that owns its memory on a device.
-struct Array : Tensor {
-  std::shared_ptr<void> memory;
-
-  explicit operator bool() const { return memory != nullptr; }
-};
 
 /// Root-mean-square normalization. One with no gain leaves its input as it is.
 struct Norm {
@@ -65,6 +59,17 @@ struct WeightsSummary {
   int64_t parameters = 0;
   int64_t bytes = 0;  // in the backend's layout
 };
+
+template <class BytesOf>
+WeightsSummary summary_of(std::span<const Projection> parts, Gate gate, const BytesOf& bytes_of) {
+  WeightsSummary summary{.format = parts[0].format, .inputs = parts[0].matrix.columns};
+  for (const Projection& part : parts) {
+    summary.outputs = part.matrix.rows + (gate.kind == Gate::kNone ? summary.outputs : 0);
+    summary.parameters += part.matrix.rows * part.matrix.columns;
+    summary.bytes += bytes_of(part);
+  }
+  return summary;
+}
 
 /// Projections in the layout that their backend multiplies fastest.
 struct Weights : WeightsSummary {
@@ -111,15 +116,25 @@ struct HeadPart {
 };
 using HeadParts = std::array<HeadPart, 2>;
 
+/// What a device has room for.
+struct Capacity {
+  int64_t free_bytes = 0;
+  int64_t usual_cache_bytes = INT64_MAX;  // bounds the default, where memory is committed at once
+  int64_t layer_cache_bytes = INT64_MAX;  // the most that one layer's pages can take
+  bool maps_weights = false;
+};
+
 /// One device's queue. Arguments arrive checked. One thread at a time may use it.
 class ModelBackend {
  public:
   virtual ~ModelBackend() = default;
 
+  virtual std::string name() const = 0;
   /// Memory is committed as it is touched, where the device can.
   virtual Array allocate(DType dtype, std::initializer_list<int64_t> shape) = 0;
-  virtual int64_t free_bytes() const = 0;
-  /// Copies a host tensor to one of the same shape, converting between floating-point types.
+  virtual Capacity capacity() const = 0;
+  /// Copies a host tensor to one of the same shape, converting between floating-point types. Within
+  /// a step, it must come before any op that uses `out`.
   virtual void write(const Tensor& host, const Tensor& out) = 0;
   /// Waits for the queue. The values last until the next op.
   virtual std::span<float> read(const Tensor& tensor) = 0;
@@ -137,7 +152,7 @@ class ModelBackend {
   /// out = norm(x), or out += norm(x), over the given `rows` of x or else all of them.
   virtual void normalize(const Tensor& x, const std::optional<Tensor>& rows, const Norm& norm,
                          const Tensor& out, bool add) = 0;
-  /// out = norm(x) W, or out += norm(x) W.
+  /// out = norm(x) W or, if W has no gate, out += norm(x) W.
   virtual void project(const Tensor& x, const Norm& norm, const Weights& weights, const Tensor& out,
                        bool add) = 0;
   /// x and out are [tokens, heads, features], and each head has weights of its own.

@@ -22,7 +22,7 @@ struct Request {
   int64_t first_token = 0;  // in Plan::positions
   Range keys;               // positions
   int64_t first_page = 0;   // in Plan::pages
-  int64_t first_slot = 0;   // of the first key, within its page
+  int64_t first_slot = 0;   // of the first key, from the start of that page
   int64_t chunk_size = 0;   // chunks begin at its multiples
   int64_t reach = 0;        // keys that it sees to the left of the plan's window
 

@@ -1,5 +1,6 @@
 #include "core/tensor.hpp"
 
+#include <algorithm>
 #include <ostream>
 
 #include "core/error.hpp"
@@ -77,11 +78,40 @@ Tensor insert_axis(Tensor tensor, int axis) {
   return tensor;
 }
 
+Tensor without_first_axis(Tensor tensor) {
+  std::shift_left(tensor.shape.begin(), tensor.shape.end(), 1);
+  std::shift_left(tensor.strides.begin(), tensor.strides.end(), 1);
+  --tensor.rank;
+  return tensor;
+}
+
+Tensor without_repeats(Tensor tensor) {
+  for (int axis = 0; axis < tensor.rank; ++axis) {
+    if (tensor.strides[axis] == 0) tensor.shape[axis] = std::min<int64_t>(tensor.shape[axis], 1);
+  }
+  return tensor;
+}
+
+Range extent_of(const Tensor& tensor, int64_t period) {
+  const int64_t first = tensor.device == Device::kWebGpu
+                            ? tensor.buffer_offset
+                            : static_cast<int64_t>(reinterpret_cast<uintptr_t>(tensor.data));
+  Range bytes{first, first + size_of(tensor.dtype)};
+  for (int axis = 0; axis < tensor.rank; ++axis) {
+    if (tensor.shape[axis] == 1) continue;
+    const int64_t stride = tensor.strides[axis] * size_of(tensor.dtype);
+    if (period != 0 && stride % period == 0) continue;
+    (stride < 0 ? bytes.begin : bytes.end) += stride * (tensor.shape[axis] - 1);
+  }
+  return bytes;
+}
+
 Rows::Rows(const Tensor& tensor, bool heads_first)
     : present(true),
       data(static_cast<std::byte*>(tensor.data)),
       dtype(tensor.dtype),
-      size(tensor.shape[3]) {
+      size(tensor.shape[3]),
+      buffer_offset(tensor.buffer_offset) {
   const auto stride = [&](int axis) {
     return tensor.shape[axis] == 1 ? 0 : tensor.strides[axis] * size_of(dtype);
   };

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <iosfwd>
+#include <memory>
 #include <span>
 
 #include "core/arithmetic.hpp"
@@ -10,6 +11,13 @@
 #include "foveal/tensor.hpp"
 
 namespace foveal {
+
+/// A row-major tensor that owns its memory on a device.
+struct Array : Tensor {
+  std::shared_ptr<void> memory;
+
+  explicit operator bool() const { return memory != nullptr; }
+};
 
 /// Prints as [2, 8, 128].
 struct Shape {
@@ -30,13 +38,32 @@ FOVEAL_INTERNAL std::byte* address_of(const Tensor& tensor, int axes, int64_t in
 /// The same memory with an axis of size 1 before `axis`.
 FOVEAL_INTERNAL Tensor insert_axis(Tensor tensor, int axis);
 
+inline Tensor with_rank(Tensor tensor, int rank) {
+  while (tensor.rank < rank) tensor = insert_axis(tensor, 0);
+  return tensor;
+}
+
+/// The same memory at the first index into the first axis.
+FOVEAL_INTERNAL Tensor without_first_axis(Tensor tensor);
+
+/// The same memory with one index into each axis along which it only repeats.
+FOVEAL_INTERNAL Tensor without_repeats(Tensor tensor);
+
 /// The same memory with only `some` of the indices into `axis`.
 inline Tensor slice(Tensor tensor, int axis, Range some) {
-  tensor.data = static_cast<std::byte*>(tensor.data) +
-                some.begin * tensor.strides[axis] * size_of(tensor.dtype);
+  const int64_t bytes = some.begin * tensor.strides[axis] * size_of(tensor.dtype);
+  if (tensor.device == Device::kWebGpu) {
+    tensor.buffer_offset += bytes;
+  } else {
+    tensor.data = static_cast<std::byte*>(tensor.data) + bytes;
+  }
   tensor.shape[axis] = some.size();
   return tensor;
 }
+
+/// The addresses that a tensor spans or, on WebGPU, the bytes of its buffer. With a `period`, only
+/// along the axes whose strides it does not divide: the whole lies within copies of that range.
+FOVEAL_INTERNAL Range extent_of(const Tensor& tensor, int64_t period = 0);
 
 /// Where a token, or one head of it, begins in float32 activations.
 inline float* floats_of(const Tensor& tensor, int64_t token, int64_t head = 0) {
@@ -84,6 +111,7 @@ struct Rows {
   int64_t head_stride = 0;
   int64_t token_stride = 0;
   int64_t feature_stride = 0;
+  int64_t buffer_offset = 0;
 };
 
 }  // namespace foveal

@@ -6,8 +6,19 @@
 namespace foveal {
 namespace {
 
-int64_t longest_context(const Footprint& footprint, int64_t longest, int64_t bytes) {
-  if (footprint.cache_bytes(longest) <= bytes) return longest;
+int64_t most_pages(const Footprint::Pool& pool, const Capacity& capacity) {
+  return capacity.layer_cache_bytes / pool.layer_page_bytes;
+}
+
+bool layers_hold(const Footprint& footprint, int64_t length, const Capacity& capacity) {
+  return std::ranges::all_of(footprint.pools, [&](const Footprint::Pool& pool) {
+    return pool.pages(length) <= most_pages(pool, capacity);
+  });
+}
+
+int64_t longest_context(const Footprint& footprint, int64_t longest, int64_t bytes,
+                        const Capacity& capacity) {
+  if (footprint.cache_bytes(longest) <= bytes && layers_hold(footprint, longest, capacity)) return longest;
   // Window layers get room for a few more sequences than the one that the others can hold whole.
   int64_t spare = 0;
   for (const Footprint::Pool& pool : footprint.pools) {
@@ -16,7 +27,7 @@ int64_t longest_context(const Footprint& footprint, int64_t longest, int64_t byt
   Range lengths{1, longest + 1};
   while (lengths.size() > 1) {
     const int64_t middle = lengths.begin + lengths.size() / 2;
-    const bool fits = middle <= kPageSize || footprint.cache_bytes(middle) + spare <= bytes;
+    const bool fits = middle <= kPageSize || (footprint.cache_bytes(middle) + spare <= bytes && layers_hold(footprint, middle, capacity));
     (fits ? lengths.begin : lengths.end) = middle;
   }
   return lengths.begin;
@@ -25,7 +36,8 @@ int64_t longest_context(const Footprint& footprint, int64_t longest, int64_t byt
 }  // namespace
 
 MemoryPlan plan_memory(const Footprint& footprint, const EngineOptions& options, int64_t longest,
-                       int64_t free_bytes) {
+                       const Capacity& capacity) {
+  const int64_t free_bytes = capacity.free_bytes;
   const int64_t shortest = options.context.value_or(options.ring ? longest : 1);
   const int64_t least_cache = footprint.cache_bytes(shortest);
   const int64_t tokens = options.ring.value_or(options.context.value_or(kPageSize));
@@ -33,32 +45,38 @@ MemoryPlan plan_memory(const Footprint& footprint, const EngineOptions& options,
           options.cache_bytes.value_or(0), " bytes, but a context of ", tokens, " tokens needs ",
           least_cache);
 
-  const int64_t fixed = footprint.weight_bytes - footprint.expert_bytes + footprint.working_bytes;
+  if (!layers_hold(footprint, shortest, capacity)) {
+    fail(ErrorCode::kOutOfMemory, "a context of ", tokens, " tokens needs more than the ",
+         capacity.layer_cache_bytes, " bytes that one layer's cache can have on this device");
+  }
+
+  const int64_t mappable = capacity.maps_weights ? footprint.expert_bytes : 0;
+  const int64_t fixed = footprint.weight_bytes - mappable + footprint.working_bytes;
   if (fixed + least_cache > free_bytes) {
     fail(ErrorCode::kOutOfMemory, "the model needs ", fixed + least_cache, " bytes of memory, but ",
          free_bytes, " are available (",
-         footprint.expert_bytes > 0 ? "weights apart from the experts: " : "weights: ",
-         footprint.weight_bytes - footprint.expert_bytes,
+         mappable > 0 ? "weights apart from the experts: " : "weights: ",
+         footprint.weight_bytes - mappable,
          ", activations: ", footprint.working_bytes, ", a cache of ", tokens,
          " tokens: ", least_cache, ")");
   }
   MemoryPlan plan;
   const int64_t wanted_cache =
       options.cache_bytes.value_or(std::max(least_cache, footprint.cache_bytes(2048)));
-  plan.experts_mapped = footprint.expert_bytes > 0 &&
-                        fixed + footprint.expert_bytes + wanted_cache > free_bytes / 20 * 19;
+  plan.experts_mapped = mappable > 0 &&
+                        fixed + mappable + wanted_cache > free_bytes / 20 * 19;
   // Mapped experts live in the system's file cache, which needs most of what is left.
   const int64_t usual = plan.experts_mapped ? (free_bytes - fixed) / 4
-                                            : (free_bytes - fixed - footprint.expert_bytes) / 4 * 3;
-  const int64_t bytes = options.cache_bytes.value_or(std::max(usual, least_cache));
-  plan.context = options.context.value_or(longest_context(footprint, longest, bytes));
+                                            : (free_bytes - fixed - mappable) / 4 * 3;
+  const int64_t bytes = options.cache_bytes.value_or(std::max(std::min(usual, capacity.usual_cache_bytes), least_cache));
+  plan.context = options.context.value_or(longest_context(footprint, longest, bytes, capacity));
 
   // What one whole sequence leaves goes to all pools alike.
   const int64_t more = (bytes - footprint.cache_bytes(plan.context)) / footprint.cache_bytes(1);
   for (const Footprint::Pool& pool : footprint.pools) {
     const int64_t least = pool.pages(plan.context);
     const int64_t step = 2 * Step::kMaxTokens / kPageSize;
-    plan.pages.push_back(std::min(least + more, Step::kMaxOutputs * (least + step)));
+    plan.pages.push_back(std::min({least + more, Step::kMaxOutputs * (least + step), most_pages(pool, capacity)}));
   }
   return plan;
 }

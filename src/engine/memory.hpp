@@ -17,6 +17,6 @@ struct MemoryPlan {
 
 /// `longest` is the most tokens that the model can take.
 MemoryPlan plan_memory(const Footprint& footprint, const EngineOptions& options, int64_t longest,
-                       int64_t free_bytes);
+                       const Capacity& capacity);
 
 }  // namespace foveal

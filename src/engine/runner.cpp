@@ -2,8 +2,8 @@
 
 #include <chrono>
 
-#include "backends/cpu/model_backend.hpp"
 #include "core/scope_exit.hpp"
+#include "engine/backends.hpp"
 #include "engine/defaults.hpp"
 
 namespace foveal {
@@ -49,7 +49,7 @@ LoadOptions loading_for(const EngineOptions& options, const MemoryPlan& memory, 
 
 Survey::Survey(const Checkpoint& checkpoint, const EngineOptions& options) {
   check_options(options);
-  const auto backend = cpu::make_model_backend();
+  const auto backend = make_backend(options);
   const Model model = build_model(checkpoint, *backend, options, {.dry = true});
   const int64_t trained = model.trained_context();
   const int64_t asked = options.ring.value_or(options.context.value_or(trained));
@@ -62,7 +62,8 @@ Survey::Survey(const Checkpoint& checkpoint, const EngineOptions& options) {
       .vocabulary = model.vocabulary(),
       .context = std::min(options.context.value_or(options.ring ? kEndless : trained), kEndless),
       .weight_format = std::string(traits_of(model.weight_format()).name),
-      .kv_dtype = model.cache_type()};
+      .kv_dtype = model.cache_type(),
+      .device = backend->name()};
   read_defaults(checkpoint, info);
 }
 
@@ -70,8 +71,8 @@ Runner::Runner(Checkpoint checkpoint, const EngineOptions& options)
     : Runner(std::move(checkpoint), options, Survey(checkpoint, options)) {}
 
 Runner::Runner(Checkpoint&& checkpoint, const EngineOptions& options, const Survey& survey)
-    : backend_(cpu::make_model_backend()),
-      memory_(plan_memory(survey.footprint, options, survey.info.context, backend_->free_bytes())),
+    : backend_(make_backend(options)),
+      memory_(plan_memory(survey.footprint, options, survey.info.context, backend_->capacity())),
       info_(survey.info),
       model_(build_model(checkpoint, *backend_, options,
                          loading_for(options, memory_, survey.footprint.weight_bytes))),

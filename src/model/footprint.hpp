@@ -15,6 +15,7 @@ struct Footprint {
     int64_t window = 0;  // the latest keys that a token sees, and then those that are kept
     int64_t keep = 0;
     int64_t page_bytes = 0;
+    int64_t layer_page_bytes = 0;       // of the layer that takes most
     int64_t key_operations = 0;         // for each key that a token sees
     int64_t prompt_key_operations = 0;  // likewise in a prompt, for which latents are expanded
 

@@ -47,7 +47,7 @@ Tensor Forward::take(int64_t rows, int64_t features) {
   Tensor taken = insert_axis(slice(memory_, 0, {used_, used_ + features}), 0);
   taken.shape[0] = rows;
   taken.strides[0] = row_floats(features);
-  used_ += rows * row_floats(features);
+  used_ += round_up(rows * row_floats(features), 64);  // as a GPU's bindings are aligned
   return taken;
 }
 

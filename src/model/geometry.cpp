@@ -19,6 +19,8 @@ void Geometry::configure(const ModelBackend& backend, const CacheOptions& option
   if (pool_ == pools.size()) pools.push_back({.window = recent_keys(), .keep = options.ring.keep});
   const auto layers = static_cast<int64_t>(layers_);
   pools[pool_].page_bytes += layers * backend.page_bytes(settings_.shape);
+  pools[pool_].layer_page_bytes =
+      std::max(pools[pool_].layer_page_bytes, backend.page_bytes(settings_.shape));
   pools[pool_].key_operations += layers * key_operations(heads());
   pools[pool_].prompt_key_operations += layers * prompt_key_operations();
 }
@@ -86,6 +88,7 @@ void Geometry::plan_parts(const Forward& forward, size_t count) {
                                .first_token = first_token,
                                .keys = keys,
                                .first_page = std::ssize(plan_.pages) - first_page,
+                               .first_slot = keys.begin,
                                .reach = reach});
       const auto pages = (*part.pages)[pool_].begin();
       plan_.pages.insert(plan_.pages.end(), pages + first_page,

@@ -5,6 +5,7 @@
 #include "attention/scenario.hpp"
 #include "core/os/mapping.hpp"
 #include "foveal/ops.hpp"
+#include "support/mirror.hpp"
 
 namespace foveal::test {
 namespace {
@@ -167,6 +168,7 @@ TEST_P(EdgeCase, NoFiniteScoreRemovesAKey) {
 }
 
 TEST_P(EdgeCase, NanInAQueryOrVisibleKeyStays) {
+  if (device_under_test() == Device::kWebGpu) GTEST_SKIP() << "WGSL promises no NaN";
   for (const int64_t queries : {2, 12}) {
     scenario.sequences = {{queries, 200}};
     scenario.edit = [](Inputs& inputs) {
@@ -243,7 +245,9 @@ TEST(Broadcast, EveryAxisOfKeysAndValues) {
   x.strides = {};
   Array out(DType::kFloat32, {2, 2, 30, 40});
   Array lse(DType::kFloat32, {2, 2, 30});
-  attention({x, x, x, *out, *lse}, {.scale = 0.1});
+  Mirror mirror;
+  attention({mirror(x), mirror(x), mirror(x), mirror(*out), mirror(*lse)}, {.scale = 0.1});
+  mirror.fetch();
   EXPECT_NEAR(out.get({1, 1, 29, 39}), 0.5, 1e-6);
   EXPECT_NEAR(lse.get({1, 1, 29}), 1 + std::log(30), 1e-5);
 }

@@ -7,6 +7,7 @@
 
 #include "foveal/plan.hpp"
 #include "support/array.hpp"
+#include "support/mirror.hpp"
 
 namespace foveal::test {
 namespace {
@@ -21,7 +22,9 @@ TEST(Softcap, MatchesFloat64) {
     for (int64_t index = 0; index < int64_t{3} * 701; ++index) {
       x.set({index / 701, index % 701}, std::sinh(static_cast<double>(index - 1000) / 100));
     }
-    softcap(*x, 30, *out);
+    Mirror mirror;
+    softcap(mirror(*x), 30, mirror(*out));
+    mirror.fetch();
     for (int64_t index = 0; index < int64_t{3} * 701; ++index) {
       const double wanted = 30 * std::tanh(x.get({index / 701, index % 701}) / 30);
       ASSERT_NEAR(out.get({index / 701, index % 701}), wanted, bound * std::abs(wanted));
@@ -43,10 +46,13 @@ TEST(MergeStates, WeighsByLogSumExpAndIgnoresEmptyStates) {
   std::vector<float> a_lse{1000, -3, -INFINITY};
   const std::vector<float> b{2, NAN, 0};
   const std::vector<float> b_lse{1001, -INFINITY, -INFINITY};
-  const std::array states{
-      AttentionState{{a.data(), kFloat32, {3, 1}}, {a_lse.data(), kFloat32, {3}}},
-      AttentionState{{b.data(), kFloat32, {3, 1}}, {b_lse.data(), kFloat32, {3}}}};
+  Mirror mirror;
+  const auto state = [&](const std::vector<float>& out, const std::vector<float>& lse) {
+    return AttentionState{mirror({out.data(), kFloat32, {3, 1}}), mirror({lse.data(), kFloat32, {3}})};
+  };
+  const std::array states{state(a, a_lse), state(b, b_lse)};
   merge_states(states, states[0]);
+  mirror.fetch();
   EXPECT_NEAR(a[0], (1 + 2 * std::exp(1)) / (1 + std::exp(1)), 1e-6);
   EXPECT_NEAR(a_lse[0], 1000 + std::log1p(std::exp(1)), 1e-4);
   EXPECT_EQ(std::pair(a[1], a_lse[1]), std::pair(5.0F, -3.0F));
@@ -62,7 +68,9 @@ TEST(ClassifyMask, FindsRemovedMixedAndZeroTiles) {
       mask.set({index / 200, index % 200}, dtype == kBool ? static_cast<double>(kept) : bias);
     }
     const Array tiles(kUint8, {2, 4});
-    classify_mask(*mask, *tiles);
+    Mirror mirror;
+    classify_mask(mirror(*mask), mirror(*tiles));
+    mirror.fetch();
     for (int64_t index = 0; index < 8; ++index) {
       EXPECT_EQ(tiles.get({index / 4, index % 4}), std::min<int64_t>(index % 4, 2));
     }
@@ -81,8 +89,10 @@ TEST(Append, RoundsToTheCacheAndTouchesOnlyItsSlots) {
     const std::vector<int64_t> indptr{0, 2, 3};
     const std::vector<int64_t> pages{2, 0, 1};
     const std::vector<int64_t> last_lengths{1, 3};
-    append_kv({*tokens, *tokens, *keys, *values, 1, 2}, Tensor::of(indptr),
+    Mirror mirror;
+    append_kv({mirror(*tokens), mirror(*tokens), mirror(*keys), mirror(*values), 1, 2}, Tensor::of(indptr),
               {Tensor::of(indptr), Tensor::of(pages), Tensor::of(last_lengths), 4}, KvLayout::kHND);
+    mirror.fetch();
 
     const std::array<int64_t, 3> slots{11, 0, 6};
     for (int64_t slot = 0; slot < 12; ++slot) {

@@ -9,16 +9,10 @@
 
 #include "core/arithmetic.hpp"
 #include "foveal/ops.hpp"
+#include "support/mirror.hpp"
 
 namespace foveal::test {
 namespace {
-
-Tensor without_first_axis(Tensor tensor) {
-  std::shift_left(tensor.shape.begin(), tensor.shape.end(), 1);
-  std::shift_left(tensor.strides.begin(), tensor.strides.end(), 1);
-  --tensor.rank;
-  return tensor;
-}
 
 Tensor tokens_first(Tensor tensor) {
   std::swap(tensor.shape[1], tensor.shape[2]);
@@ -72,6 +66,13 @@ class Runner {
     if (scenario_.mask) add_mask(query_shape);
     add_options();
 
+    Mirror mirror;
+    for (Tensor* tensor : {&tensors_.q, &tensors_.k, &tensors_.v, &tensors_.out}) *tensor = mirror(*tensor);
+    for (auto* tensor : {&tensors_.lse, &tensors_.mask, &tensors_.mask_tiles, &tensors_.alibi_slopes,
+                         &tensors_.sinks, &tensors_.q_rope, &tensors_.k_rope}) {
+      mirror.replace(*tensor);
+    }
+    if (tensors_.mask && tensors_.mask_tiles) classify_mask(*tensors_.mask, *tensors_.mask_tiles);
     if (dense()) {
       foveal::attention(tensors_, options_, each(&Sequence::keys));
     } else {
@@ -79,6 +80,7 @@ class Runner {
       std::vector<std::byte> workspace(plan.workspace_bytes(), std::byte{0xff});
       plan.run(tensors_, {workspace});
     }
+    mirror.fetch();
     std::vector<Outputs> results;
     results.reserve(inputs_.size());
     for (size_t index = 0; index < inputs_.size(); ++index) {
@@ -226,7 +228,6 @@ class Runner {
     if (!scenario_.keep_mask_tiles) return;
     tensors_.mask_tiles = keep(Array(DType::kUint8, {shape[1], ceil_div(shape[2], kMaskTileQueries),
                                                      ceil_div(keys, kMaskTileKeys)}));
-    classify_mask(*tensors_.mask, *tensors_.mask_tiles);
   }
 
   void add_options() {

@@ -13,6 +13,26 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--device", default="auto", help="where models run")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def device(request):
+    name = request.config.getoption("device")
+    foveal.LLM.__init__.__kwdefaults__["device"] = name
+    return name
+
+
+@pytest.fixture(autouse=True)
+def _needs_an_adapter(request, device):
+    if device == "webgpu" or request.node.get_closest_marker("webgpu"):
+        try:
+            foveal.synchronize("webgpu")
+        except RuntimeError as error:
+            pytest.skip(str(error))
+
+
 @pytest.fixture(autouse=True)
 def _fresh_state():
     torch.manual_seed(0)

@@ -16,7 +16,10 @@ TOKENS = random_tokens(700)
 @pytest.mark.parametrize(
     "options", [{}, {"quantize": "q4_k"}, {"kv_dtype": "int8"}, {"ring": 200}], ids=str
 )
-def test_same_bits_whatever_the_chunks_threads_and_batch(name, options, tmp_path):
+@pytest.mark.any_device
+def test_same_bits_whatever_the_chunks_threads_and_batch(name, options, tmp_path, device):
+    if device == "webgpu" and "kv_dtype" in options:
+        pytest.skip("only the CPU has an int8 cache")
     family_model(name).bfloat16().save_pretrained(tmp_path)
     llm = foveal.LLM(tmp_path, deterministic=True, **options)
     wanted = llm.logits(TOKENS)
@@ -43,6 +46,7 @@ def test_cache_hits_and_guesses_leave_replies_unchanged(name, tmp_path):
 
 @pytest.mark.parametrize("name", ["llama3", "deepseek_v3"])
 @pytest.mark.parametrize("keep", [0, 4, 70])
+@pytest.mark.any_device
 def test_one_layer_with_a_ring_sees_the_kept_and_the_latest_tokens(name, keep, tmp_path):
     """With one layer, a key depends on its token alone, so recomputing the window is exact."""
     model = family_model(name, num_hidden_layers=1)
@@ -58,6 +62,7 @@ def test_one_layer_with_a_ring_sees_the_kept_and_the_latest_tokens(name, keep, t
     assert len(llm.generate(tokens, max_tokens=50, end_tokens=[]).token_ids) == 50
 
 
+@pytest.mark.any_device
 def test_window_layers_keep_only_their_window(tmp_path):
     family_model("mistral").save_pretrained(tmp_path)
     two_pages = 2 * 64 * 3 * 2 * 2 * 16 * 4

@@ -128,11 +128,8 @@ def test_info_counts_only_the_routed_experts(tmp_path):
 
 def test_info():
     facts = json.loads(foveal("info", "--json", "--threads", 3, FOVEAL_ISA="portable").stdout)
-    assert (facts["instruction_set"], facts["threads"], facts["devices"]) == (
-        "portable",
-        3,
-        ["cpu"],
-    )
+    assert (facts["instruction_set"], facts["threads"]) == ("portable", 3)
+    assert facts["devices"][0] == "cpu"
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,8 @@ from checkpoints import edit_json, fed_logits, logits_of, random_tokens
 from families import FAMILIES, family_model
 from oracle import relative_error
 
+pytestmark = pytest.mark.any_device
+
 TOKENS = random_tokens(300)
 
 

@@ -51,6 +51,7 @@ def test_each_type_decodes_as_the_gguf_package_does(kind, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["qwen3_moe", "deepseek_v3"])
+@pytest.mark.any_device
 def test_mixed_quantized_types_match_their_decoded_twin(name, tmp_path):
     def quantized(name, values):
         kind = Type.Q5_1 if "_up" in name or "_k" in name else Type.Q8_0

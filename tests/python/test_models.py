@@ -33,6 +33,7 @@ from oracle import relative_error
         {"rope_parameters": LLAMA3 | {"rope_theta": 5e5}},
     ],
 )
+@pytest.mark.any_device
 def test_random_checkpoint_prefilled_and_decoded(changes, tmp_path):
     model = random_model(**changes)
     model.save_pretrained(tmp_path, max_shard_size="100KB")
@@ -82,6 +83,7 @@ for name in sys.argv[1:]: numpy.save(name, foveal.LLM(name).logits({tokens}))"""
         assert relative_error(np.load(tmp_path / f"{dtype}.npy"), wanted[dtype]) < bound
 
 
+@pytest.mark.any_device
 def test_default_model_on_real_text(default_model, record_property):
     llm = foveal.LLM(default_model)
     tokens = real_text(llm, 800)
@@ -98,6 +100,7 @@ def test_default_model_quantized(quantize, bound, default_model):
     assert mean_divergence(exact.logits(tokens), quantized.logits(tokens)) < bound
 
 
+@pytest.mark.any_device
 def test_default_model_chats(default_model):
     messages = [{"role": "user", "content": "What is the capital of France?"}]
     reply = foveal.LLM(default_model).generate(messages, max_tokens=60)

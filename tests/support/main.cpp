@@ -3,13 +3,13 @@
 #include <iostream>
 
 #include "foveal/error.hpp"
-#include "foveal/runtime.hpp"
+#include "support/mirror.hpp"
 
 int main(int count, char** arguments) {
   constexpr int kSkipped = 77;
   testing::InitGoogleTest(&count, arguments);
   try {
-    std::cout << "Instruction set: " << foveal::instruction_set() << '\n';
+    std::cout << "On: " << foveal::device_name(foveal::test::device_under_test()) << '\n';
   } catch (const foveal::Error& error) {
     std::cout << "Skipped: " << error.what() << '\n';
     return kSkipped;

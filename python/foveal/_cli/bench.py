@@ -8,7 +8,7 @@ from typer import Option
 
 from foveal import _native
 from foveal._cli import options
-from foveal._cli.display import describe, note
+from foveal._cli.display import describe
 from foveal._speed import Speed, SpeedTest
 
 
@@ -32,7 +32,6 @@ def bench(
     depths = options.numbers("--depth", depth, 0, llm.context - 1)
     describe(model, llm._engine.info)
     test = SpeedTest(llm, repeat, profile)
-    note(f"ceilings: {test.peak / 1e9:.0f} GOP/s, {test.bandwidth / 1e9:.1f} GB/s")
 
     speeds = [test.prefill(tokens, size) for tokens in prompts if tokens for size in batches]
     speeds += [
@@ -56,9 +55,13 @@ def bench(
 def _print(speed: Speed) -> None:
     print(
         f"{speed.test:8}{speed.tokens:8}{speed.depth:8}{speed.batch:8}"
-        f"{speed.tokens_per_second:11.1f}{speed.gigabytes_per_second:8.1f}{speed.share_of_limit:10.0%}"
+        f"{speed.tokens_per_second:11.1f}{speed.gigabytes_per_second:8.1f}{_share(speed.share_of_limit)}"
     )
     total = sum(op.seconds for op in speed.profile)
     for op in speed.profile:
-        share = "" if op.share_of_limit is None else f"{op.share_of_limit:10.0%}"
+        share = _share(op.share_of_limit)
         print(f"  {op.name:21}{op.seconds * 1e3:9.1f} ms{op.seconds / total:8.1%} of time{share}")
+
+
+def _share(share: float | None) -> str:
+    return "" if share is None else f"{share:10.0%}"

@@ -35,10 +35,9 @@ def progress(label: str) -> Iterator[Callable[[int, int], None]]:
 
 def describe(model: str, info: ModelInfo) -> None:
     context = "no limit of length" if info.context == ENDLESS else f"context {info.context}"
-    note(
-        f"{model}: {info.architecture}, {info.weight_format}, {context},"
-        f" {foveal.instruction_set()} on {foveal.threads()} threads"
-    )
+    cpu = f"{foveal.instruction_set()} on {foveal.threads()} threads"
+    device = cpu if info.device == "cpu" else info.device
+    note(f"{model}: {info.architecture}, {info.weight_format}, {context}, {device}")
     if info.experts_mapped:
         note("the experts do not fit in memory, so they are read from the file, which is slower")
 

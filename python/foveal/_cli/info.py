@@ -8,7 +8,7 @@ from typer import Argument
 import foveal
 from foveal import _native
 from foveal._cli import options
-from foveal._runtime import DEVICES
+from foveal._device import devices
 from foveal._speed import step_bytes
 
 
@@ -24,7 +24,7 @@ def info(
         "version": foveal.__version__,
         "instruction_set": foveal.instruction_set(),
         "threads": foveal.threads(),
-        "devices": list(DEVICES),
+        "devices": devices(),
     }
     if model is not None:
         facts |= _model_facts(loading.survey(model), loading.ring)

@@ -15,7 +15,6 @@ from foveal._cli.display import progress
 from foveal._engine import engine_options
 from foveal._hub import find_model
 from foveal._llm import GenerationOptions
-from foveal._runtime import check_device
 from foveal._scalars import integer
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -32,7 +31,7 @@ _Setting = Annotated[float | None, Option(help=_OWN)]
 class Loading:
     """The options of LLM, and the threads."""
 
-    device: Annotated[str, Option(help="auto or cpu.")] = "auto"
+    device: Annotated[str, Option(help="auto, cpu or webgpu.")] = "auto"
     quantize: Annotated[str | None, Option(help="q8_0 or q4_k, as the weights load.")] = None
     kv_dtype: Annotated[
         str | None, Option(help="float32, float16, bfloat16 or int8. Default: by the weights.")
@@ -53,7 +52,7 @@ class Loading:
         self._checked()
         path = find_model(model)  # which has a progress bar of its own
         with progress("loading") as update:
-            return foveal.LLM(path, **self._of_engine(), device=self.device, progress=update)
+            return foveal.LLM(path, **self._of_engine(), progress=update)
 
     def survey(self, model: str) -> _native.Survey:
         options = self._checked()
@@ -61,12 +60,11 @@ class Loading:
 
     def _checked(self) -> _native.EngineOptions:
         foveal.set_threads(self.threads)
-        check_device(self.device)
         return engine_options(**self._of_engine())
 
     def _of_engine(self) -> dict[str, Any]:
         return {
-            name: flag for name, flag in asdict(self).items() if name not in ("device", "threads")
+            name: flag for name, flag in asdict(self).items() if name != "threads"
         }
 
 

@@ -32,7 +32,7 @@ class OwnWorkspace {
   os::Mapping mapping_;
 };
 
-class Backend final : public AttentionBackend {
+class Backend final : public ThreadedBackend {
  public:
   Tiling tiling(const Heads& heads) const override {
     // Most of the core's cache is for queries and states, and the rest for tiles.
@@ -137,7 +137,7 @@ class Backend final : public AttentionBackend {
 
 }  // namespace
 
-AttentionBackend& attention_backend() {
+ThreadedBackend& attention_backend() {
   // Never destroyed: a daemon thread may still be in a call when the process exits.
   static auto* const backend = new Backend;
   return *backend;

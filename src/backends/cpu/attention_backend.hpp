@@ -4,6 +4,13 @@
 
 namespace foveal::cpu {
 
-AttentionBackend& attention_backend();
+/// Plans have tasks for the CPU's threads. Other devices divide a plan's requests as they run it.
+class ThreadedBackend : public AttentionBackend {
+ public:
+  virtual Tiling tiling(const Heads& heads) const = 0;
+  virtual size_t workspace_bytes(const Plan& plan) const = 0;
+};
+
+ThreadedBackend& attention_backend();
 
 }  // namespace foveal::cpu

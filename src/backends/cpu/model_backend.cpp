@@ -15,6 +15,8 @@ int64_t index_at(const Tensor& indices, int64_t place) {
 
 class Backend final : public ModelBackend {
  public:
+  std::string name() const override { return "cpu"; }
+
   Array allocate(DType dtype, std::initializer_list<int64_t> shape) override {
     Tensor view(nullptr, dtype, shape);
     auto memory =
@@ -23,7 +25,9 @@ class Backend final : public ModelBackend {
     return {view, std::move(memory)};
   }
 
-  int64_t free_bytes() const override { return os::available_memory(); }
+  Capacity capacity() const override {
+    return {.free_bytes = os::available_memory(), .maps_weights = true};
+  }
 
   void write(const Tensor& host, const Tensor& out) override {
     const int64_t count = count_elements(host);

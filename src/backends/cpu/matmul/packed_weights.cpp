@@ -36,14 +36,10 @@ void Panels::pack(int64_t index, const Panel& into) const {
 }
 
 WeightsSummary summarize(std::span<const Projection> parts, Gate gate) {
-  WeightsSummary summary{.format = parts[0].format, .inputs = parts[0].matrix.columns};
-  for (const Projection& part : parts) {
+  return summary_of(parts, gate, [](const Projection& part) {
     const Panels panels(part);
-    summary.outputs = panels.outputs() + (gate.kind == Gate::kNone ? summary.outputs : 0);
-    summary.parameters += panels.outputs() * panels.inputs();
-    summary.bytes += panels.count() * panels.panel_bytes();
-  }
-  return summary;
+    return panels.count() * panels.panel_bytes();
+  });
 }
 
 std::unique_ptr<Weights> WeightPacker::pack(std::span<const Projection> parts, Gate gate,

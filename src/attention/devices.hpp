@@ -1,0 +1,13 @@
+#pragma once
+
+#include "core/attention_backend.hpp"
+
+namespace foveal {
+
+AttentionBackend& backend_for(Device device);
+/// Not for the CPU.
+DeviceBackend& device_backend(Device device);
+
+[[noreturn]] FOVEAL_INTERNAL void refuse_device(Device device);
+
+}  // namespace foveal

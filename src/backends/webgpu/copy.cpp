@@ -1,0 +1,166 @@
+#include "backends/webgpu/copy.hpp"
+
+#include <cstring>
+
+#include "backends/webgpu/boxes.hpp"
+#include "backends/webgpu/launch.hpp"
+
+namespace foveal::webgpu {
+namespace {
+
+int64_t bytes_of(const Tensor& tensor) { return count_elements(tensor) * size_of(tensor.dtype); }
+
+/// The same two views, with as few axes as both allow, but at least one.
+std::array<Tensor, 2> coalesce(const Tensor& a, const Tensor& b) {
+  std::array pair{a, b};
+  int rank = 0;
+  for (int axis = 0; axis < a.rank; ++axis) {
+    if (a.shape[axis] == 1) continue;
+    const bool joins = rank > 0 && std::ranges::all_of(pair, [&](const Tensor& each) {
+      return each.strides[rank - 1] == each.shape[axis] * each.strides[axis];
+    });
+    rank += joins ? 0 : 1;
+    for (Tensor& each : pair) {
+      each.shape[rank - 1] = each.shape[axis] * (joins ? each.shape[rank - 1] : 1);
+      each.strides[rank - 1] = each.strides[axis];
+    }
+  }
+  for (Tensor& each : pair) {
+    each.rank = std::max(rank, 1);
+    if (rank == 0) each.shape[0] = each.strides[0] = 1;
+  }
+  return pair;
+}
+
+bool contiguous(const Tensor& tensor) {
+  const Tensor flat = coalesce(tensor, tensor)[0];
+  return flat.rank == 1 && flat.strides[0] == 1;
+}
+
+void copy_on_host(const Tensor& given_from, const Tensor& given_to) {
+  const auto [from, to] = coalesce(given_from, given_to);
+  const int64_t size = size_of(to.dtype);
+  const int64_t count = to.shape[to.rank - 1];
+  for (int64_t index = 0; index < count_indices(to, to.rank - 1); ++index) {
+    const Row source = row_of(from, index);
+    const Row row = row_of(to, index);
+    const int64_t run = source.contiguous() && row.contiguous() ? count : 1;
+    for (int64_t done = 0; done < count; done += run) {
+      std::memcpy(row.from(done).data, source.from(done).data, run * size);
+    }
+  }
+}
+
+/// Calls visit(a, b) on parts that each fit in scratch.
+template <class Visit>
+void in_pieces(const Tensor& a, const Tensor& b, const Visit& visit) {
+  if (count_elements(a) == 0) return;
+  const auto choose = [&](const Box& box) {
+    return outer_axis(box, a.rank, bytes_of(crop(a, box)) > Queue::scratch_bytes());
+  };
+  for_each_part(box_of(a), choose, [&](const Box& box) { visit(crop(a, box), crop(b, box)); });
+}
+
+Launch copying(const Tensor& from, const Tensor& to, float factor, float cap, bool scattered) {
+  Launch launch("copy");
+  launch.flag("VERBATIM", from.dtype == to.dtype && factor == 1 && cap == 0)
+      .flag("CAPPED", cap != 0)
+      .flag("SCATTERED", scattered)
+      .given_float("factor", factor)
+      .given_float("cap", cap)
+      .reads("source", from)
+      .writes("out", to);
+  return launch;
+}
+
+}  // namespace
+
+void convert(const Tensor& from, const Tensor& to, float factor, float cap) {
+  if (count_elements(to) == 0) return;
+  const std::array pair = coalesce(from, to);
+  const auto choose = [&](const Box& box) {
+    const std::optional<int> extra = outer_axis(box, pair[0].rank - 4, true);
+    return extra ? extra : axis_to_cut(box, {crop(pair[0], box), crop(pair[1], box)});
+  };
+  for_each_part(box_of(pair[0]), choose, [&](const Box& box) {
+    const Tensor out = last_four(crop(pair[1], box));
+    copying(apart_from(last_four(crop(pair[0], box)), out), out, factor, cap, false).run_over(out);
+  });
+}
+
+Array apart_from(const Tensor& tensor, const Tensor& written) {
+  if (!bindings_overlap(tensor, written)) return {tensor};
+  Array copy = Queue::get().scratch(tensor.dtype, shape_of(tensor).sizes);
+  convert(tensor, copy);
+  return copy;
+}
+
+void append(const Append& job) {
+  if (job.slots.empty()) return;
+  const Tensor source = tensor_of(job.source, 1, job.heads, std::ssize(job.slots));
+  const Tensor cache = tensor_of(job.cache, std::ranges::max(job.slots) / job.page_size + 1,
+                                 job.heads, job.page_size);
+  const auto cut_cache = [&](const Box& box) { return axis_to_cut(box, {crop(cache, box)}, 3); };
+  for_each_part(box_of(cache), cut_cache, [&](const Box& slab) {
+    const Tensor out = crop(cache, slab);
+    const Tensor heads = slice(source, 1, slab[1]);
+    const auto cut = [&](const Box& box) { return axis_to_cut(box, {crop(heads, box)}, 3); };
+    for_each_part(box_of(heads), cut, [&](const Box& box) {
+      std::vector<uint32_t> places;
+      for (const int64_t slot : job.slots.subspan(box[2].begin, box[2].size())) {
+        const int64_t page = slot / job.page_size;
+        const int64_t place = slot % job.page_size;
+        const bool inside = slab[0].contains(page) && slab[2].contains(place);
+        places.push_back(inside ? page - slab[0].begin : kAbsent);
+        places.push_back(place - slab[2].begin);
+      }
+      const Array tokens = apart_from(crop(heads, box), out);
+      copying(tokens, slice(out, 1, box[1]), job.factor, 0, true)
+          .table(Queue::get().constants(places))
+          .run_over(tokens);
+    });
+  });
+}
+
+void upload(const Tensor& host, const Tensor& to) {
+  Queue& queue = Queue::get();
+  std::vector<std::byte> gathered;
+  in_pieces(host, to, [&](const Tensor& from, const Tensor& part) {
+    const auto bytes = static_cast<size_t>(bytes_of(from));
+    std::span source(static_cast<const std::byte*>(from.data), bytes);
+    if (!contiguous(from) || bytes % 4 != 0) {
+      gathered.resize(round_up(bytes_of(from), 4));
+      copy_on_host(from, {gathered.data(), from.dtype, shape_of(from).sizes});
+      source = gathered;
+    }
+    if (contiguous(part) && bytes % 4 == 0 && part.buffer_offset % 4 == 0) {
+      return queue.write(source, buffer_of(part), part.buffer_offset);
+    }
+    const Array staged = queue.scratch(part.dtype, shape_of(part).sizes);
+    queue.write(source, buffer_of(staged), 0);
+    convert(staged, part);
+    queue.submit();
+  });
+}
+
+void download(const Tensor& from, const Tensor& host) {
+  Queue& queue = Queue::get();
+  std::vector<std::byte> gathered;
+  in_pieces(from, host, [&](const Tensor& part, const Tensor& to) {
+    Array staged{part};
+    if (!contiguous(part)) {
+      staged = queue.scratch(part.dtype, shape_of(part).sizes);
+      convert(part, staged);
+    }
+    const auto bytes = static_cast<size_t>(bytes_of(to));
+    if (contiguous(to)) {
+      return queue.read(buffer_of(staged), staged.buffer_offset,
+                        {static_cast<std::byte*>(to.data), bytes});
+    }
+    gathered.resize(bytes);
+    queue.read(buffer_of(staged), staged.buffer_offset, gathered);
+    copy_on_host({gathered.data(), to.dtype, shape_of(to).sizes}, to);
+  });
+}
+
+}  // namespace foveal::webgpu

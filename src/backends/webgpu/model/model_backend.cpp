@@ -1,0 +1,256 @@
+#include "backends/webgpu/model/model_backend.hpp"
+
+#include "backends/cpu/ops/kernels.hpp"
+#include "backends/webgpu/attention.hpp"
+#include "backends/webgpu/model/experts.hpp"
+#include "backends/webgpu/model/products.hpp"
+#include "core/error.hpp"
+#include "core/os/machine.hpp"
+
+namespace foveal::webgpu {
+namespace {
+
+/// The low words of int64 indices, as [count, 1].
+Tensor low_words(const Tensor& indices) {
+  Tensor words = insert_axis(indices, 1);
+  words.dtype = DType::kInt32;
+  words.strides[0] = 2;
+  return words;
+}
+
+/// See rows.wgsl. Rows are [tokens, heads, size].
+struct Move {
+  HeadPart from;
+  Tensor to;
+  const Tensor* gather = nullptr;
+  const Tensor* scatter = nullptr;
+  int64_t first_rotation = 0;
+  bool add = false;
+};
+
+void move_rows(const Move& move) {
+  const HeadPart& from = move.from;
+  const Tensor* places = move.scatter ? move.scatter : move.gather;
+  const int64_t tokens = (places ? *places : move.to).shape[0];
+  if (from.x.rank == 0 || tokens * from.x.shape[2] == 0) return;
+  const bool normalizes = from.norm != nullptr && *from.norm;
+  const auto source = [&](const Box& box) { return move.gather ? from.x : crop(from.x, box, 1); };
+  const auto result = [&](const Box& box) { return move.scatter ? move.to : crop(move.to, box, 1); };
+  const auto choose = [&](const Box& box) {
+    return outer_axis(box, 1, !(move.gather || fits(source(box))) || !(move.scatter || fits(result(box))));
+  };
+  for_each_part(Box{Range{0, tokens}}, choose, [&](const Box& box) {
+    const int team = from.x.shape[2] > 512 ? 64 : 16;
+    Launch("pairs rows", 64, team)
+        .flag("GATHERS", move.gather != nullptr)
+        .flag("SCATTERS", move.scatter != nullptr)
+        .flag("NORMALIZES", normalizes)
+        .flag("ROTATES", from.rotations != nullptr)
+        .flag("INTERLEAVED", from.interleaved)
+        .flag("ADDS", move.add)
+        .given("tokens", box[0].size())
+        .given("heads", from.x.shape[1])
+        .given_float("epsilon", normalizes ? from.norm->epsilon : 0)
+        .reads("source", source(box), from.rotations ? Launch::Access::kElements : Launch::Access::kQuads)
+        .reads("places", places ? low_words(crop(*places, box)) : Tensor())
+        .reads("gain", normalizes ? Tensor(from.norm->gain) : Tensor(), Launch::Access::kElements)
+        .reads("rotations",
+               from.rotations ? slice(*from.rotations, 0, box[0].shift(move.first_rotation)) : Tensor(),
+               Launch::Access::kElements)
+        .writes("out", result(box))
+        .run(ceil_div(box[0].size() * from.x.shape[1], 64 / team));
+  });
+}
+
+/// A slot holds each head's key, rotary key and, unless it is a latent, value.
+class CacheViews {
+ public:
+  explicit CacheViews(const Cache& cache) : heads_(cache.heads), slots_(cache.pages) {
+    const int64_t size = head_features(cache);
+    slots_.dtype = cache.dtype;
+    slots_.rank = 3;
+    slots_.shape = {cache.pages.shape[0] * kPageSize, heads_.kv_heads, size};
+    slots_.strides = {heads_.kv_heads * size, size, 1};
+    first_value_ = size - (cache.latent ? size : heads_.value_size);
+  }
+
+  static int64_t head_features(const CacheShape& shape) {
+    return shape.heads.head_size + shape.heads.rope_size + (shape.latent ? 0 : shape.heads.value_size);
+  }
+
+  // [slots, heads, size]
+  Tensor whole_keys() const { return features(0, heads_.head_size + heads_.rope_size); }
+  Tensor keys() const { return features(0, heads_.head_size); }
+  Tensor rope() const { return features(heads_.head_size, heads_.rope_size); }
+  Tensor values() const { return features(first_value_, heads_.value_size); }
+
+  static Rows in_pages(const Tensor& slots) {
+    Rows rows(insert_axis(slots, 0), false);
+    rows.batch_stride = kPageSize * rows.token_stride;
+    return rows;
+  }
+
+ private:
+  Tensor features(int64_t first, int64_t size) const { return slice(slots_, 2, {first, first + size}); }
+
+  Heads heads_;
+  Tensor slots_;
+  int64_t first_value_;
+};
+
+class Backend final : public ModelBackend {
+ public:
+  explicit Backend(bool deterministic) : deterministic_(deterministic) {}
+
+  std::string name() const override { return "webgpu (" + Gpu::get().name + ")"; }
+
+  Array allocate(DType dtype, std::initializer_list<int64_t> shape) override {
+    return Gpu::get().allocate(dtype, shape);
+  }
+
+  /// WebGPU does not tell how much memory a device has. Most share the host's.
+  Capacity capacity() const override {
+    return {.free_bytes = os::available_memory(),
+            .usual_cache_bytes = int64_t{1} << 30,
+            .layer_cache_bytes = Gpu::get().binding_bytes};
+  }
+
+  void write(const Tensor& host, const Tensor& out) override {
+    const int64_t count = count_elements(host);
+    std::span bytes(static_cast<const std::byte*>(host.data), count * size_of(host.dtype));
+    std::vector<std::byte> widened;
+    if (host.dtype != out.dtype) {
+      widened.resize(count * size_of(out.dtype));
+      cpu::token_kernels().convert(row_of(host, 0), count, {widened.data(), out.dtype, size_of(out.dtype)});
+      bytes = widened;
+    }
+    queue_.begin();
+    const ScopeExit ending([&] { queue_.end(); });
+    queue_.write(bytes, buffer_of(out), out.buffer_offset);
+  }
+
+  std::span<float> read(const Tensor& tensor) override {
+    result_.resize(count_elements(tensor));
+    queue_.begin();
+    const ScopeExit ending([&] { queue_.end(); });
+    queue_.read(buffer_of(tensor), tensor.buffer_offset, std::as_writable_bytes(std::span(result_)));
+    return result_;
+  }
+
+  void begin_step() override { queue_.begin(); }
+  void end_step() noexcept override { queue_.end(); }
+
+  WeightsSummary summarize(std::span<const Projection> parts, Gate gate) const override {
+    return webgpu::summarize(parts, gate);
+  }
+
+  std::unique_ptr<Weights> pack(std::span<const Projection> parts, Gate gate,
+                                Residence residence) override {
+    // What would be mapped is for one use, and takes no room among the weights that stay.
+    return residence == Residence::kMapped ? WeightPacker().pack(parts, gate) : packer_.pack(parts, gate);
+  }
+
+  void embed(const Weights& table, const Tensor& tokens, float scale, const Tensor& out) override {
+    Queue::run([&] { webgpu::embed(table, low_words(tokens), scale, out); });
+  }
+
+  void normalize(const Tensor& x, const std::optional<Tensor>& rows, const Norm& norm,
+                 const Tensor& out, bool add) override {
+    Queue::run([&] {
+      move_rows({.from = {insert_axis(x, 1), &norm},
+                 .to = insert_axis(out, 1),
+                 .gather = rows ? &*rows : nullptr,
+                 .add = add});
+    });
+  }
+
+  void project(const Tensor& x, const Norm& norm, const Weights& weights, const Tensor& out,
+               bool add) override {
+    Queue::run([&] {
+      const Array normed = norm ? queue_.scratch(DType::kFloat32, shape_of(x).sizes) : Array{x};
+      if (norm) normalize(x, {}, norm, normed, false);
+      multiply({insert_axis(normed, 0), insert_axis(out, 0), std::array{&weights}, tiles(x), add});
+    });
+  }
+
+  void project_heads(const Tensor& x, std::span<const std::shared_ptr<Weights>> weights,
+                     const Tensor& out) override {
+    const auto heads_first = [&](Tensor tensor) {
+      tensor.shape = {std::ssize(weights), x.shape[0], tensor.shape[2]};
+      std::swap(tensor.strides[0], tensor.strides[1]);
+      return tensor;
+    };
+    Queue::run([&] { multiply({heads_first(x), heads_first(out), pointers_to(weights), tiles(x)}); });
+  }
+
+  void add_experts(const Tensor& x, const Tensor& logits, const Experts& experts,
+                   const Tensor& out) override {
+    Queue::run([&] { webgpu::add_experts(x, logits, experts, out, deterministic_); });
+  }
+
+  int64_t page_bytes(const CacheShape& shape) const override {
+    require(shape.dtype != DType::kInt8,
+            "kv_dtype is int8, but on WebGPU must be float32, float16 or bfloat16");
+    return kPageSize * shape.heads.kv_heads * CacheViews::head_features(shape) * size_of(shape.dtype);
+  }
+
+  /// attend() divides requests by itself, so the planner need cut nothing.
+  Tiling tiling(const CacheShape& /*shape*/) const override {
+    return {.least_rows = kMaxPosition, .most_rows = kMaxPosition};
+  }
+
+  void store(const HeadParts& keys, const Tensor& values, const Tensor& slots,
+             const Cache& cache) override {
+    const CacheViews views(cache);
+    Queue::run([&] {
+      move_rows({.from = keys[0], .to = views.keys(), .scatter = &slots});
+      move_rows({.from = keys[1], .to = views.rope(), .scatter = &slots});
+      if (!cache.latent) move_rows({.from = {values}, .to = views.values(), .scatter = &slots});
+    });
+  }
+
+  void load_keys(const Cache& cache, const Tensor& slots, const Tensor& out) override {
+    Queue::run([&] {
+      move_rows({.from = {CacheViews(cache).whole_keys()}, .to = insert_axis(out, 1), .gather = &slots});
+    });
+  }
+
+  void attend(const Plan& plan, const HeadParts& queries, const Cache& cache, const Array& sinks,
+              const Tensor& out) override {
+    const CacheViews views(cache);
+    Problem problem;
+    problem.k = CacheViews::in_pages(views.keys());
+    problem.v = CacheViews::in_pages(views.values());
+    if (plan.heads.rope_size > 0) problem.k_rope = CacheViews::in_pages(views.rope());
+    problem.out = Rows(insert_axis(out, 0), false);
+    if (sinks) problem.sinks = Rows(insert_axis(insert_axis(insert_axis(sinks, 0), 2), 3));
+
+    const auto load = [&](const Wave& wave, const Pass& pass, const Tensor& plain, const Tensor& rope) {
+      const Request& request = pass.requests[0];
+      for (auto [part, packed] : {std::pair{queries[0], plain}, {queries[1], rope}}) {
+        if (part.x.rank == 0) continue;
+        part.x = slice(part.x, 0, wave.queries);
+        move_rows({.from = part,
+                   .to = without_first_axis(packed),
+                   .first_rotation = wave.queries.begin + request.first_token - request.first_query});
+      }
+    };
+    Queue::run([&] { webgpu::attend(plan, problem, load, deterministic_); });
+  }
+
+ private:
+  bool tiles(const Tensor& x) const { return deterministic_ || x.shape[0] > kMostDirectRows; }
+
+  Queue& queue_ = Queue::get();
+  bool deterministic_;
+  WeightPacker packer_;
+  std::vector<float> result_;
+};
+
+}  // namespace
+
+std::unique_ptr<ModelBackend> make_model_backend(bool deterministic) {
+  return std::make_unique<Backend>(deterministic);
+}
+
+}  // namespace foveal::webgpu

@@ -1,0 +1,94 @@
+#include "backends/webgpu/model/products.hpp"
+
+#include "backends/webgpu/boxes.hpp"
+
+namespace foveal::webgpu {
+namespace {
+
+/// As in product.wgsl. A gate's first projection is stored activated, and its second multiplies it.
+enum class Epilogue { kStore, kAdd, kSilu, kGelu, kClampedSilu, kMultiply, kMultiplyClamped };
+
+Epilogue epilogue_of(Gate::Kind gate, size_t part, bool add) {
+  using enum Epilogue;
+  if (gate == Gate::kNone) return add ? kAdd : kStore;
+  if (part > 0) return gate == Gate::kClampedSilu ? kMultiplyClamped : kMultiply;
+  return gate == Gate::kSilu ? kSilu : gate == Gate::kGelu ? kGelu : kClampedSilu;
+}
+
+/// The same band of some members, at these vectors of one slab.
+void multiply_bands(const Product& product, const Band& band, Range members,
+                    std::span<const uint32_t> first_vectors) {
+  const Gate& gate = on_device(*product.members[0]).gate;
+  const Routes* routes = product.routes;
+  const auto own = [&](const Tensor& x) { return routes ? with_rank(x, 3) : slice(x, 0, members); };
+  const Tensor x = own(product.x);
+  const Tensor out = slice(own(product.out), 2, Range{0, band.layout.outputs}.shift(band.first_output));
+
+  const auto choose = [&](const Box& box) {
+    return routes ? std::nullopt : axis_to_cut(box, {crop(x, box, 2), crop(out, box, 2)}, 2);
+  };
+  for_each_part(box_of(out), choose, [&](const Box& box) {
+    const auto table = routes ? first_vectors : first_vectors.subspan(box[0].begin, box[0].size());
+    const int64_t rows = box[1].size();
+    const int64_t jobs = routes ? routes->jobs : box[0].size() * ceil_div(rows, job_rows(product.tiled));
+    Launch launch = product.tiled ? Launch("weights product tiled_product")
+                                  : Launch("weights product direct_product", 64, 16);
+    bind_weights(launch, band);
+    launch.flag("ROUTED", routes != nullptr)
+        .table(Queue::get().constants(table))
+        .given("first_member", members.begin)
+        .given("members", std::ssize(table))
+        .given("rows", rows)
+        .given("job_count", jobs)
+        .given("jobs", routes ? routes->choices : 0)
+        .given("choices_per_input", routes ? routes->choices_per_input : 1)
+        .given("epilogue", static_cast<int>(epilogue_of(gate.kind, band.part, product.add)))
+        .given_float("slope", gate.slope)
+        .given_float("limit", gate.limit)
+        .reads("routes", routes ? routes->order : Tensor(), Launch::Access::kElements)
+        .reads("x", routes ? x : crop(x, box, 2))
+        .writes("out", crop(out, box, 2))
+        .run(jobs * ceil_div(band.layout.strips, product.tiled ? 16 : 4));
+  });
+}
+
+}  // namespace
+
+void multiply(const Product& product) {
+  const int64_t count = std::ssize(product.members);
+  std::vector<uint32_t> first_vectors;
+  for (size_t index = 0; index < on_device(*product.members[0]).bands.size(); ++index) {
+    const auto band_of = [&](int64_t member) -> const Band& {
+      return on_device(*product.members[member]).bands[index];
+    };
+    for (Range run; run.end < count;) {
+      const Band& band = band_of(run.end);
+      first_vectors.clear();
+      for (run.begin = run.end; run.end < count && band_of(run.end).slab.data == band.slab.data &&
+                                band_of(run.end).layout == band.layout;
+           ++run.end) {
+        first_vectors.push_back(band_of(run.end).first_vector);
+      }
+      multiply_bands(product, band, run, first_vectors);
+    }
+  }
+}
+
+void embed(const Weights& table, const Tensor& tokens, float scale, const Tensor& out) {
+  const auto choose = [&](const Box& box) { return axis_to_cut(box, {crop(out, box)}, 1); };
+  for_each_part(box_of(out), choose, [&](const Box& box) {
+    for (const Band& band : on_device(table).bands) {
+      Launch launch("weights embed");
+      bind_weights(launch, band);
+      launch.given("band", band.first_vector)
+          .given("first_output", band.first_output)
+          .given("outputs", band.layout.outputs)
+          .given_float("scale", scale)
+          .reads("tokens", crop(tokens, box, 1))
+          .writes("out", crop(out, box))
+          .run_over(crop(out, box));
+    }
+  });
+}
+
+}  // namespace foveal::webgpu

@@ -1,0 +1,93 @@
+#include "backends/webgpu/model/weight_layout.hpp"
+
+#include <cstring>
+
+#include "backends/cpu/matmul/kernels.hpp"
+#include "backends/cpu/ops/kernels.hpp"
+#include "backends/cpu/parallel.hpp"
+
+namespace foveal::webgpu {
+namespace {
+
+/// These have four lanes on every processor.
+const cpu::BlockKernels& block_kernels() {
+  return cpu::byte_kernels_of<cpu::BlockKernels>(cpu::Target::kPortable);
+}
+
+Row floats_at(uint32_t* words, int64_t stride) {
+  return {reinterpret_cast<std::byte*>(words), DType::kFloat32, 4 * stride};
+}
+
+void lay_out_plain(const StoredMatrix& matrix, const WeightLayout& layout, uint32_t* band) {
+  const int64_t size = layout.bits / 8;
+  const int64_t row_words = layout.units * layout.bits;
+  cpu::parallel_ranges(layout.strips, 4 * matrix.columns, [&](Range strips) {
+    std::vector<uint32_t> words(row_words);
+    auto* bytes = reinterpret_cast<std::byte*>(words.data());
+    const int64_t run = matrix.column_bytes == size ? matrix.columns : 1;
+    for (int64_t row = 4 * strips.begin; row < std::min(4 * strips.end, matrix.rows); ++row) {
+      for (int64_t column = 0; column < matrix.columns; column += run) {
+        std::memcpy(bytes + column * size, matrix.row(row) + column * matrix.column_bytes, run * size);
+      }
+      uint32_t* lane = band + row / 4 * 4 * row_words + row % 4;
+      for (int64_t word = 0; word < row_words; ++word) lane[4 * word] = words[word];
+      if (layout.header_words == 0) continue;
+
+      float one = 1;
+      const Row scales = matrix.scales == nullptr
+                             ? Row{reinterpret_cast<std::byte*>(&one), DType::kFloat32, 0}
+                             : Row{const_cast<std::byte*>(matrix.scales_of(row)), matrix.scale_dtype,
+                                   size_of(matrix.scale_dtype)};
+      uint32_t* header = band + 4 * (layout.headers() + row / 4 * layout.blocks) + row % 4;
+      cpu::token_kernels().convert(scales, layout.blocks, floats_at(header, 4));
+    }
+  });
+}
+
+void lay_out_blocks(const StoredMatrix& matrix, const WeightLayout& layout, uint32_t* band) {
+  constexpr int64_t kPanelStrips = cpu::kPanelColumns / 4;
+  const int64_t code_words = layout.block / 8 * layout.bits;
+  const int64_t strip_words = layout.blocks * (layout.header_words + code_words);
+  const int64_t panels = ceil_div(layout.strips, kPanelStrips);
+  cpu::parallel_each(panels, cpu::kPanelColumns * matrix.columns, [&](int64_t panel) {
+    std::vector<uint32_t> packed(kPanelStrips * strip_words);
+    const int64_t first = panel * cpu::kPanelColumns;
+    block_kernels().pack(matrix.part(first, matrix.rows - first),
+                         {layout.format, matrix.columns, reinterpret_cast<std::byte*>(packed.data()),
+                          4 * strip_words, 4 * strip_words});
+    const uint32_t* words = packed.data();
+    const int64_t end = std::min((panel + 1) * kPanelStrips, layout.strips) * layout.blocks;
+    for (int64_t block = panel * kPanelStrips * layout.blocks; block < end; ++block) {
+      std::copy_n(words, layout.header_words, band + 4 * layout.headers() + block * layout.header_words);
+      std::copy_n(words + layout.header_words, code_words, band + block * code_words);
+      words += layout.header_words + code_words;
+    }
+  });
+}
+
+}  // namespace
+
+WeightLayout::WeightLayout(Format format, int64_t inputs, int64_t outputs)
+    : format(format),
+      outputs(outputs),
+      strips(ceil_div(outputs, 4)),
+      units(ceil_div(inputs, 32)),
+      bits(is_plain(format) ? 8 * size_of(dtype_of(format)) : traits_of(format).bits),
+      block(is_plain(format) ? kFloat8Block : traits_of(format).block),
+      blocks(ceil_div(inputs, block)),
+      header_words(is_plain(format) ? (bits == 8 ? 4 : 0)
+                                    : block_kernels().strip_bytes(format, block) / 4 - block / 8 * bits) {}
+
+std::vector<uint32_t> lay_out(const Projection& projection, int64_t first_output,
+                              const WeightLayout& layout) {
+  std::vector<uint32_t> band(4 * layout.vectors());
+  const StoredMatrix matrix = projection.matrix.part(first_output, layout.outputs);
+  (is_plain(layout.format) ? lay_out_plain : lay_out_blocks)(matrix, layout, band.data());
+  if (projection.bias) {
+    cpu::token_kernels().convert(projection.bias->from(first_output), layout.outputs,
+                                 floats_at(&band[4 * layout.biases()], 1));
+  }
+  return band;
+}
+
+}  // namespace foveal::webgpu

@@ -1,0 +1,33 @@
+// How the device holds a band of a matrix's outputs, in vectors of four words. A strip is four
+// outputs, one in each lane of a vector.
+//
+//   codes     [strip][unit of 32 inputs][bits]   as the CPU's planes (matmul/block_layout.hpp), or
+//                                                for a plain format the words of each row
+//   biases    [strip]                            float32
+//   headers   [strip][block][header words]       the CPU's scales and offsets, or float8's scales
+#pragma once
+
+#include "core/model_backend.hpp"
+
+namespace foveal::webgpu {
+
+struct WeightLayout {
+  WeightLayout(Format format, int64_t inputs, int64_t outputs);
+
+  // In vectors, from the band's first.
+  int64_t biases() const { return strips * units * bits; }
+  int64_t headers() const { return biases() + strips; }
+  int64_t vectors() const { return headers() + ceil_div(strips * blocks * header_words, 4); }
+
+  bool operator==(const WeightLayout&) const = default;
+
+  Format format;
+  int64_t outputs, strips, units, bits;
+  int64_t block, blocks, header_words;  // a block is so many inputs
+};
+
+/// `projection`, from `first_output` on, quantized if it asks for that.
+std::vector<uint32_t> lay_out(const Projection& projection, int64_t first_output,
+                              const WeightLayout& layout);
+
+}  // namespace foveal::webgpu

@@ -1,0 +1,94 @@
+#include "backends/webgpu/model/weights.hpp"
+
+#include <bit>
+
+namespace foveal::webgpu {
+namespace {
+
+constexpr int64_t kVectorBytes = 16;
+
+int64_t largest_slab() { return std::min<int64_t>(Gpu::get().binding_bytes, 256 << 20); }
+
+/// What the 16 codes of a format with a table stand for, plus 128, a byte each.
+Launch::Four levels_of(const FormatTraits& traits) {
+  Launch::Four words{};
+  for (int code = 0; traits.table != nullptr && code < 16; ++code) {
+    words[code / 4] |= int64_t{traits.table[code] + 128} << 8 * (code % 4);
+  }
+  return words;
+}
+
+}  // namespace
+
+WeightsSummary summarize(std::span<const Projection> parts, Gate gate) {
+  return summary_of(parts, gate, [](const Projection& part) {
+    return kVectorBytes * WeightLayout(part.format, part.matrix.columns, part.matrix.rows).vectors();
+  });
+}
+
+std::unique_ptr<Weights> WeightPacker::pack(std::span<const Projection> parts, Gate gate) {
+  auto weights = std::make_unique<DeviceWeights>(summarize(parts, gate));
+  weights->gate = gate;
+  int64_t earlier_outputs = 0;
+  for (size_t index = 0; index < parts.size(); ++index) {
+    const Projection& part = parts[index];
+    const auto layout_of = [&](int64_t outputs) {
+      return WeightLayout(part.format, part.matrix.columns, outputs);
+    };
+    const int64_t most = 4 * std::max<int64_t>(largest_slab() / kVectorBytes / layout_of(4).vectors(), 1);
+    for (int64_t first = 0; first < part.matrix.rows; first += most) {
+      Band band{layout_of(std::min(most, part.matrix.rows - first)), index, earlier_outputs + first};
+      place(band);
+      const std::vector<uint32_t> words = lay_out(part, first, band.layout);
+      Queue::run([&] {
+        Queue::get().write(std::as_bytes(std::span(words)), buffer_of(band.slab),
+                           kVectorBytes * band.first_vector);
+      });
+      weights->bands.push_back(std::move(band));
+    }
+    if (gate.kind == Gate::kNone) earlier_outputs += part.matrix.rows;
+  }
+  return weights;
+}
+
+void WeightPacker::place(Band& band) {
+  const int64_t vectors = band.layout.vectors();
+  const int64_t bytes = kVectorBytes * vectors;
+  total_bytes_ += bytes;
+  if (4 * (used_ + vectors) > slab_.shape[0]) {
+    // Slabs grow with the model, which bounds the room left over at their ends.
+    const int64_t usual = std::min(std::max<int64_t>(total_bytes_ / 8, 1 << 20), largest_slab());
+    slab_ = Gpu::get().allocate(DType::kInt32, std::array{std::max(round_down(usual, bytes), bytes) / 4});
+    used_ = 0;
+  }
+  band.slab = slab_;
+  band.first_vector = std::exchange(used_, used_ + vectors);
+}
+
+void bind_weights(Launch& launch, const Band& band) {
+  const WeightLayout& layout = band.layout;
+  const FormatTraits& traits = traits_of(layout.format);
+  const bool plain = is_plain(layout.format);
+  launch.flag("PLAIN", plain)
+      .constant("DTYPE", plain ? static_cast<int>(dtype_of(layout.format)) : 0)
+      .constant("BITS", layout.bits)
+      .constant("LOW_BITS", static_cast<int64_t>(std::bit_floor<uint64_t>(layout.bits)))
+      .constant("ZERO", traits.zero)
+      .constant("HEADER_WORDS", layout.header_words)
+      .constant("BLOCK_PIECES", layout.block / 16)
+      .constant("GROUPS", plain ? 1 : traits.block / traits.group)
+      .flag("OFFSETS", traits.offsets)
+      .flag("TABLED", traits.table != nullptr)
+      .flag("POWER_SCALE", layout.format == Format::kMxfp4)
+      .flag("SHARED_MULTIPLES", layout.format == Format::kQ2_K)
+      .given("levels", levels_of(traits))
+      .given("strips", layout.strips)
+      .given("units", layout.units)
+      .given("blocks", layout.blocks)
+      .given("biases", layout.biases())
+      .given("headers", layout.headers())
+      .reads("vectors", band.slab)
+      .reads("words", band.slab, Launch::Access::kElements);
+}
+
+}  // namespace foveal::webgpu

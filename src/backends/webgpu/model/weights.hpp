@@ -1,0 +1,46 @@
+#pragma once
+
+#include "backends/webgpu/launch.hpp"
+#include "backends/webgpu/model/weight_layout.hpp"
+
+namespace foveal::webgpu {
+
+/// As many outputs of one projection as fit in a binding.
+struct Band {
+  WeightLayout layout;
+  size_t part;
+  int64_t first_output;  // of the product
+  Array slab;            // int32, which it shares with other bands
+  int64_t first_vector;
+};
+
+struct DeviceWeights : Weights {
+  using Weights::Weights;
+
+  Gate gate;
+  std::vector<Band> bands;
+};
+
+inline const DeviceWeights& on_device(const Weights& weights) {
+  return static_cast<const DeviceWeights&>(weights);
+}
+
+WeightsSummary summarize(std::span<const Projection> parts, Gate gate);
+
+/// Lays weights one after another in large buffers, so that one dispatch reaches many experts.
+class WeightPacker {
+ public:
+  std::unique_ptr<Weights> pack(std::span<const Projection> parts, Gate gate);
+
+ private:
+  void place(Band& band);
+
+  Array slab_;
+  int64_t used_ = 0;  // vectors
+  int64_t total_bytes_ = 0;
+};
+
+/// Declares what weights.wgsl needs to read the band, or any other of its slab and layout.
+void bind_weights(Launch& launch, const Band& band);
+
+}  // namespace foveal::webgpu

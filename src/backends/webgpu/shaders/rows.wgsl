@@ -1,0 +1,44 @@
+// Moves rows [1, tokens, heads, size], and may normalize and rotate them on the way. A team takes
+// one. `places` gives the token of either side, which for a cache is a slot.
+
+fn normalized(values: vec4f, features: vec4u, factor: f32) -> vec4f {
+  if !NORMALIZES { return values; }
+  return values * factor * bitcast<vec4f>(gain_gather(gain_row(0u, 0u, 0u), features));
+}
+
+fn run(group: u32) {
+  let number = group * (THREADS / TEAM) + thread / TEAM;
+  let token = min(number / given.heads, given.tokens - 1u);
+  let head = number % given.heads;
+  let place = places_element(places_row(0u, 0u, token));
+  let row = source_row(0u, select(token, place, GATHERS), head);
+  let quads = quads_of(given.source_size);
+
+  var factor = 1.0;
+  if NORMALIZES {
+    var squares = vec4f();
+    for (var quad = thread % TEAM; quad < quads; quad += TEAM) {
+      let values = source_quad(row, quad);
+      squares += values * values;
+    }
+    let mean = dot(team_sum(squares), vec4f(1.0)) / f32(given.source_size);
+    factor = inverseSqrt(mean + given.epsilon);
+  }
+  if number >= given.tokens * given.heads { return; }
+
+  let result = out_row(0u, select(token, place, SCATTERS), head);
+  for (var quad = thread % TEAM; quad < quads; quad += TEAM) {
+    var values = normalized(source_quad(row, quad), 4u * quad + FOUR, factor);
+    if ROTATES {
+      let paired = pairing(quad, given.source_size);
+      let partners = decode(source_TYPE, source_gather(row, paired.partners));
+      let angles = rotations_row(0u, 0u, token);
+      let cosines = bitcast<vec4f>(rotations_gather(angles, paired.pairs));
+      let sines = bitcast<vec4f>(rotations_gather(angles, paired.pairs + given.source_size / 2u));
+      values *= cosines;
+      values += paired.signs * sines * normalized(partners, paired.partners, factor);
+    }
+    if ADDS { values += out_quad(result, quad); }
+    out_set(result, quad, values);
+  }
+}
