@@ -2,9 +2,11 @@
 // cost more than multiplying by it.
 #pragma once
 
+#include <utility>
+
 #include "backends/cpu/attention/kernels.hpp"
 #include "backends/cpu/attention/operands.hpp"
-#include "backends/cpu/attention/prefetch.hpp"
+#include "backends/cpu/attention/rows_ahead.hpp"
 
 namespace foveal::cpu::FOVEAL_NAMESPACE {
 
@@ -13,35 +15,38 @@ class DirectProducts {
   static constexpr int kRows = kTileStrips == 4 ? 4 : 2;
   static constexpr int64_t kMostRows = kPack == 1 ? 24 : 8;  // in a request; float32 packs slower
 
-  explicit DirectProducts(const Heads& heads) : heads_(heads) {}
+  using Ahead = RowsAhead;
+
+  DirectProducts(const Heads& heads, int64_t most_heads, Arena& arena)
+      : heads_(heads), list_(arena, most_heads) {}
 
   static int64_t tile_keys() { return kFewRowsTileKeys; }
 
-  /// How many steps of the prefetcher a whole tile takes: one for each element that is read.
-  int64_t steps(int64_t groups) const {
-    return groups * tile_keys() * (heads_.head_size + heads_.rope_size + heads_.value_size);
+  Ahead look_ahead(const Tile& next, const Problem& problem, Range heads, int64_t /*groups*/) {
+    return list_.list(next, problem, heads);
   }
 
-  void prepare(const Operands& operands, Range /*span*/, Prefetcher& /*prefetcher*/) {
+  /// Each head takes the next part of the rows ahead.
+  void prepare(const Operands& operands, Range /*span*/, Ahead& ahead) {
     operands_ = &operands;
+    ahead_ = std::exchange(ahead, ahead.from(tile_keys()));
   }
 
   void score(Matrix<Element> queries, int64_t rows, Range span, Matrix<float> scores,
-             Prefetcher& prefetcher) const {
-    const auto score_part = [&](const TileRows& keys, int64_t column) {
+             Ahead& /*ahead*/) const {
+    const auto score_part = [&](const TileRows& keys, int64_t column, RowPointers ahead) {
       with_storage(keys.dtype, [&]<class T>(T) {
         with_constant<kRows>(rows, [&]<int kRowCount>(Constant<kRowCount>) {
-          score_keys<T, kRowCount>(queries.from(0, column), keys, span, scores, column > 0,
-                                   prefetcher);
+          score_keys<T, kRowCount>(queries.from(0, column), keys, span, scores, column > 0, ahead);
         });
       });
     };
-    score_part(operands_->keys, 0);
-    if (heads_.rope_size > 0) score_part(operands_->rope_keys, rope_column(heads_));
+    score_part(operands_->keys, 0, ahead_.keys);
+    if (heads_.rope_size > 0) score_part(operands_->rope_keys, rope_column(heads_), ahead_.rope_keys);
   }
 
   void accumulate(Matrix<Element> weights, int64_t rows, Range span, Matrix<float> states,
-                  Prefetcher& prefetcher) const {
+                  Ahead& /*ahead*/) const {
     const TileRows& values = operands_->values;
     with_storage(values.dtype, [&]<class T>(T) {
       with_constant<kRows>(rows, [&]<int kRowCount>(Constant<kRowCount>) {
@@ -50,11 +55,11 @@ class DirectProducts {
         for (int64_t column = 0; column < whole; column += 4 * kLanes) {
           with_constant<4 * kLanes / kLoad>(
               (whole - column) / kLoad, [&]<int kLoads>(Constant<kLoads>) {
-                add_values<T, kRowCount, kLoads>(weights, values, span, column, states, prefetcher);
+                add_values<T, kRowCount, kLoads>(weights, values, span, column, states, ahead_.values);
               });
         }
         if (whole < values.size) {
-          add_values<T, kRowCount, 1>(weights, values, span, whole, states, prefetcher,
+          add_values<T, kRowCount, 1>(weights, values, span, whole, states, ahead_.values,
                                       values.size - whole);
         }
       });
@@ -62,6 +67,8 @@ class DirectProducts {
   }
 
  private:
+  using RowPointers = const std::byte* const*;
+
   /// Queries as [step][row], their features in the order in which keys of type T load.
   template <class T, int kRowCount>
   FOVEAL_INLINE static void arrange(Matrix<Element> queries, int64_t size, Operand* arranged) {
@@ -81,12 +88,13 @@ class DirectProducts {
 
   template <class T, int kRowCount>
   FOVEAL_INLINE static Sums<kRowCount, 4> dot_four(const Operand* queries,
-                                                   const std::byte* const* keys, int64_t size,
-                                                   Prefetcher& ahead) {
+                                                   RowPointers keys, int64_t size, RowPointers ahead) {
     const auto rows = generate<4>([&](int key) { return keys[key]; });
     Accumulator<kRowCount, 4> total;
     const auto add_columns = [&](int64_t column, auto... count) FOVEAL_INLINED {
-      ahead.step(4 * kLoadElements<T>);
+      if (kLoadElements<T> * kSize<T> % kCacheLine == 0 || column * kSize<T> % kCacheLine == 0) {
+        unroll<4>([&](auto key) FOVEAL_INLINED { fetch_ahead(ahead[key()], column * kSize<T>); });
+      }
       const auto loaded = generate<4>(
           [&](int key) { return load_operands<T>(rows[key] + column * kSize<T>, count...); });
       FOVEAL_UNROLL
@@ -105,8 +113,7 @@ class DirectProducts {
   template <class T, int kRowCount>
   [[gnu::noinline]] static void score_keys(Matrix<Element> queries, const TileRows& keys,
                                            Range span, Matrix<float> scores, bool add,
-                                           Prefetcher& prefetcher) {
-    Prefetcher ahead = prefetcher;
+                                           RowPointers ahead) {
     const int64_t size = keys.size;
     Operand arranged[kRowCount * kMaxHeadSize / kOperandElements];
     arrange<T, kRowCount>(queries, size, arranged);
@@ -114,7 +121,7 @@ class DirectProducts {
       Sums<kRowCount, kBlocks> fours;
       for (int block = 0; block < kBlocks; ++block) {
         const auto sums =
-            dot_four<T, kRowCount>(arranged, &keys.rows[place + 4 * block], size, ahead);
+            dot_four<T, kRowCount>(arranged, &keys.rows[place + 4 * block], size, &ahead[place + 4 * block]);
         FOVEAL_UNROLL
         for (int row = 0; row < kRowCount; ++row) fours[row][block] = sum_within_blocks(sums[row]);
       }
@@ -122,19 +129,21 @@ class DirectProducts {
           generate<kRowCount>([&](int row) { return std::array{sum_across_blocks(fours[row])}; });
       store_sums(totals, scores.data + place, scores.stride, add);
     }
-    prefetcher = ahead;
   }
 
   /// Over the columns of kLoads loads or, given a count, of part of one.
   template <class T, int kRowCount, int kLoads, class... Count>
   [[gnu::noinline]] static void add_values(Matrix<Element> weights, const TileRows& values,
                                            Range span, int64_t column, Matrix<float> states,
-                                           Prefetcher& prefetcher, Count... count) {
+                                           RowPointers ahead, Count... count) {
     constexpr int kLoadStrips = kLoadElements<T> / kLanes;
     constexpr int kStrips = kLoads * kLoadStrips;
-    Prefetcher ahead = prefetcher;
     const auto load_step = [&](int64_t step) FOVEAL_INLINED {
-      ahead.step(kPack * kStrips * kLanes);
+      constexpr int kLines = ceil_div(kStrips * kLanes * kSize<T>, kCacheLine);
+      unroll<kPack * kLines>([&](auto index) FOVEAL_INLINED {
+        fetch_ahead(ahead[span.begin + step * kPack + index() / kLines],
+                    column * kSize<T> + index() % kLines * kCacheLine);
+      });
       const auto loaded = generate<kLoads>([&](int part) {
         return load_value_step<T>(values, span.begin + step * kPack,
                                   column + part * kLoadElements<T>, count...);
@@ -144,7 +153,6 @@ class DirectProducts {
     };
     const auto sums = multiply<kRowCount, kStrips>(weights.data + span.begin, weights.stride,
                                                    span.size() / kPack, load_step);
-    prefetcher = ahead;
     const auto in_order = generate<kRowCount>([&](int row) {
       return generate<kStrips>([&](int strip) {
         if constexpr (kUnzips<T>)
@@ -156,7 +164,9 @@ class DirectProducts {
   }
 
   const Heads& heads_;
+  RowList list_;
   const Operands* operands_ = nullptr;
+  RowsAhead ahead_;
 };
 
 }  // namespace foveal::cpu::FOVEAL_NAMESPACE

@@ -66,10 +66,10 @@ class Loop {
     });
     form_groups();
     find_tile(task_.keys.begin);
-    prefetcher_ = scratch_.prefetch_list.start(*next_, problem, task_.heads, states.size());
+    Prefetcher first_tile = scratch_.prefetch_list.start(*next_, problem, task_.heads, states.size());
     for_each_state(run_.plan, task_, states, [&](int64_t index, int64_t query, int64_t head) {
       prefetch(problem.q, query, head);
-      prefetcher_.step();
+      first_tile.step();
       scratch_.operands.load_query(problem, request_, query, head, index);
     });
     if (task_.split()) return leave_chunks(worker);
@@ -136,8 +136,7 @@ class Loop {
       if (next_->origin() % kKeysBetweenPolls == 0 && worker.interrupted()) return;
       std::swap(tile_, next_);
       find_tile(tile_->keys().end);
-      prefetcher_ = scratch_.prefetch_list.start(*next_, run_.problem, task_.heads,
-                                                 products_.steps(groups_) * task_.heads.size());
+      ahead_ = products_.look_ahead(*next_, run_.problem, task_.heads, groups_);
       for (int64_t head = 0; head < task_.heads.size(); ++head) {
         attend_tile(head, {states, softmax_.stride()});
       }
@@ -160,7 +159,7 @@ class Loop {
   void attend_tile(int64_t head, Matrix<float> states) {
     const Tile& tile = *tile_;
     scratch_.operands.load_tile(run_.problem, tile, task_.heads.begin + head);
-    products_.prepare(scratch_.operands, tile.span(tile.keys()), prefetcher_);
+    products_.prepare(scratch_.operands, tile.span(tile.keys()), ahead_);
 
     for (const RowGroup& group : std::span(scratch_.groups + head * groups_, groups_)) {
       const Range keys = trim(group.mask_rows, group.any_keys.intersect(tile.keys()));
@@ -172,7 +171,7 @@ class Loop {
     const Range span = tile_->span(keys);
     const bool plain = span.size() == keys.size() && transform_.leaves(group, keys);
     if (!plain || !weigh_in_registers(group, span, states)) weigh(group, keys, plain, states);
-    products_.accumulate(scratch_.weights, group.rows.size(), span, states, prefetcher_);
+    products_.accumulate(scratch_.weights, group.rows.size(), span, states, ahead_);
   }
 
   void weigh(const RowGroup& group, Range keys, bool plain, Matrix<float> states) {
@@ -184,7 +183,7 @@ class Loop {
 
     transform_.prefetch_masks(rows, keys);
     products_.score(scratch_.operands.queries().from(group.rows.begin), count, span, scores,
-                    prefetcher_);
+                    ahead_);
     for (int64_t row = 0; row < count && !plain; ++row) {
       transform_.apply(rows[row], *tile_, span, scores[row]);
     }
@@ -198,14 +197,14 @@ class Loop {
   [[gnu::noinline]] bool weigh_in_registers(const RowGroup& group, Range span,
                                             Matrix<float> states) {
     if constexpr (std::is_same_v<Products, PackedProducts>) {
-      if (!products_.can_visit_scores(group.rows.size(), span, prefetcher_)) return false;
+      if (!products_.can_visit_scores(group.rows.size(), span, ahead_)) return false;
       const Softmax softmax = softmax_;
       const Matrix<Element> weights = scratch_.weights;
       for (int row = 0; row < Products::kRows; ++row) {
         if (softmax.empty(states[row])) return false;
       }
       auto sums = generate<Products::kRows>([](int) { return Float{}; });
-      products_.visit_scores(scratch_.operands.queries().from(group.rows.begin), span, prefetcher_,
+      products_.visit_scores(scratch_.operands.queries().from(group.rows.begin), span, ahead_,
                              [&](int row, int64_t place, const auto& scores) FOVEAL_INLINED {
                                sums[row] =
                                    softmax.exponentiate(scores, softmax.reference(states[row]),
@@ -231,7 +230,7 @@ class Loop {
   std::array<Tile, 2> tiles_;
   Tile* tile_ = tiles_.data();
   Tile* next_ = tiles_.data() + 1;
-  Prefetcher prefetcher_;
+  typename Products::Ahead ahead_;
 };
 
 /// A packed tile leaves most of the core's cache to the rows.
@@ -245,8 +244,9 @@ int64_t packed_tile_keys(const Plan& plan, int64_t rows) {
 
 int64_t scratch_bytes(const Plan& plan) {
   Arena arena;
-  const Scratch scratch(plan, arena);
-  const PackedProducts products(plan.heads, kMaxTileKeys, arena);
+  Scratch scratch(plan, arena);
+  const PackedProducts packed(plan.heads, kMaxTileKeys, scratch.prefetch_list, arena);
+  const DirectProducts direct(plan.heads, plan.most_task_heads, arena);
   return arena.used();
 }
 
@@ -256,10 +256,10 @@ void attend(const AttentionRun& run, const Task& task, std::byte* memory, Worker
   // The request decides, and never the task, since the two kinds of product round differently.
   const int64_t rows = run.pass.requests[task.request].queries * run.plan.group_size();
   if (rows <= DirectProducts::kMostRows) {
-    DirectProducts direct(run.plan.heads);
+    DirectProducts direct(run.plan.heads, task.heads.size(), arena);
     Loop(run, task, scratch, direct).run(worker);
   } else {
-    PackedProducts packed(run.plan.heads, packed_tile_keys(run.plan, rows), arena);
+    PackedProducts packed(run.plan.heads, packed_tile_keys(run.plan, rows), scratch.prefetch_list, arena);
     Loop(run, task, scratch, packed).run(worker);
   }
 }

@@ -11,8 +11,11 @@ class PackedProducts {
  public:
   static constexpr int kRows = kTileRows;
 
-  PackedProducts(const Heads& heads, int64_t tile_keys, Arena& arena)
+  using Ahead = Prefetcher;
+
+  PackedProducts(const Heads& heads, int64_t tile_keys, PrefetchList& list, Arena& arena)
       : heads_(heads),
+        list_(list),
         tile_keys_(tile_keys),
         key_steps_(key_steps(heads)),
         value_strips_(ceil_div(heads.value_size, kLanes)),
@@ -25,10 +28,10 @@ class PackedProducts {
 
   int64_t tile_keys() const { return tile_keys_; }
 
-  /// How many steps of the prefetcher a whole tile takes, for so many groups of rows.
-  int64_t steps(int64_t groups) const {
+  /// Paced by the steps that a whole tile takes, for so many groups of rows.
+  Ahead look_ahead(const Tile& next, const Problem& problem, Range heads, int64_t groups) {
     const int64_t loads = tile_keys_ / kLanes * key_steps_ + tile_keys_ / kPack * value_strips_;
-    return loads / 4 + groups * loads / kTileStrips;
+    return list_.start(next, problem, heads, (loads / 4 + groups * loads / kTileStrips) * heads.size());
   }
 
   void prepare(const Operands& operands, Range span, Prefetcher& prefetcher) {
@@ -170,6 +173,7 @@ class PackedProducts {
   }
 
   const Heads& heads_;
+  PrefetchList& list_;
   int64_t tile_keys_;
   int64_t key_steps_;
   int64_t value_strips_;
