@@ -30,8 +30,8 @@ test-python: .venv/installed .venv/group-test
 test-webgpu: .venv/installed .venv/group-test
 	tools/require $(CXX_TEST_PACKAGES) mesa-vulkan-drivers
 	cmake --preset release && cmake --build --preset release && ctest --preset webgpu --parallel 2
-	pytest -m "webgpu or any_device" --device webgpu $(ARGS)
-	FOVEAL_WEBGPU=baseline pytest -m "webgpu or any_device" --device webgpu $(ARGS)
+	pytest -m "webgpu or any_device" --device=webgpu $(ARGS)
+	FOVEAL_WEBGPU=baseline pytest -m "webgpu or any_device" --device=webgpu $(ARGS)
 
 test-sanitize: .venv/group-build
 	tools/require $(CXX_TEST_PACKAGES) clang-19 libclang-rt-19-dev

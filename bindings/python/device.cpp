@@ -3,6 +3,8 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+
 #include "backends/webgpu/api.hpp"
 #include "core/tensor.hpp"
 #include "python/module.hpp"

@@ -1,4 +1,4 @@
-"""The Python side of WebGPU. The models' own tests run on it with --device webgpu."""
+"""The Python side of WebGPU. The models' own tests run on it with --device=webgpu."""
 
 import json
 import subprocess

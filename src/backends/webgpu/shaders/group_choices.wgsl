@@ -16,6 +16,11 @@ fn set_job(job: u32, expert: u32, first_row: u32, rows: u32) {
 
 fn run(group: u32) {
   for (var job = thread; job < given.job_count; job += THREADS) { set_job(job, 0u, 0u, 0u); }
+  // Workgroup memory should begin as zeros, but on Mesa's software adapter does not.
+  for (var expert = thread; expert < given.experts; expert += THREADS) {
+    atomicStore(&counts[expert], 0u);
+  }
+  workgroupBarrier();
   for (var choice = thread; choice < given.choice_count; choice += THREADS) {
     atomicAdd(&counts[expert_of(choice)], 1u);
   }
