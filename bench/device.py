@@ -46,12 +46,16 @@ def _variants(workload: Workload, inputs: Inputs, place: ours.Place) -> dict[str
         mask = workload.mask()
         all_mixed = torch.ones_like(foveal.classify_mask(mask).tiles)
         runs[f"{workload.name}, no tile skipped"] = partial(
-            foveal.attention, *map(place, inputs), mask=foveal.TiledMask(place(mask), place(all_mixed))
+            foveal.attention,
+            *map(place, inputs),
+            mask=foveal.TiledMask(place(mask), place(all_mixed)),
         )
     return runs
 
 
-def _medians(runs: Mapping[str, Callable[[], object]], device: str, rounds: int) -> dict[str, float]:
+def _medians(
+    runs: Mapping[str, Callable[[], object]], device: str, rounds: int
+) -> dict[str, float]:
     """In each round, each run is queued often enough to hide the wait at the end."""
 
     def timed(run: Callable[[], object], count: int) -> float:

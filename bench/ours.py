@@ -36,7 +36,11 @@ def paged(workload: Workload, inputs: Inputs, layout: Layout = "NHD", page_size:
 
 
 def paged_rows(
-    workload: Workload, inputs: Inputs, layout: Layout = "NHD", page_size: int = 16, place: Place = _on_cpu
+    workload: Workload,
+    inputs: Inputs,
+    layout: Layout = "NHD",
+    page_size: int = 16,
+    place: Place = _on_cpu,
 ) -> Call:
     """Decode over shuffled pages, which gives [B, Hq, Dv]. Planning is inside the time."""
     q, k, v = inputs

@@ -68,8 +68,12 @@ def main() -> None:
     parser.add_argument("--ik", type=Path, help="ik_llama.cpp's libggml.so")
     parser.add_argument("--vllm", help="the library of vLLM's CPU operators")
     parser.add_argument("--alone", action="store_true", help="run no peers")
-    parser.add_argument("--device", choices=["cpu", "webgpu"], default="cpu", help="a GPU runs alone")
-    parser.add_argument("--shrink", type=int, choices=[1, 2, 4, 8, 16], default=1, help="divides lengths")
+    parser.add_argument(
+        "--device", choices=["cpu", "webgpu"], default="cpu", help="a GPU runs alone"
+    )
+    parser.add_argument(
+        "--shrink", type=int, choices=[1, 2, 4, 8, 16], default=1, help="divides lengths"
+    )
     parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--output", type=Path, default=Path("build/bench"))
     flags = parser.parse_args()
@@ -79,7 +83,8 @@ def main() -> None:
     torch.manual_seed(0)
     workloads = [known[name].shrunk(flags.shrink) for name in flags.workloads or known]
     if flags.device != "cpu":
-        return print(device.measure(workloads, flags.device, flags.rounds))
+        print(device.measure(workloads, flags.device, flags.rounds))
+        return
     torch.set_num_threads(foveal.threads())
     if flags.vllm:
         torch.ops.load_library(flags.vllm)  # type: ignore[no-untyped-call]

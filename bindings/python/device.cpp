@@ -49,10 +49,13 @@ View upload(const View& host, std::string_view device) {
 void bind_device(nb::module_& module) {
   module.def("take", take, "view"_a, "axis"_a, "start"_a, "count"_a.none(), "step"_a);
   module.def("upload", upload);
-  module.def("copy", [](const View& from, const View& to) { copy(from.tensor, to.tensor); }, Guard());
-  module.def("synchronize", [](std::string_view device) { synchronize(device_named(device)); }, Guard());
-  module.def("device_name", [](std::string_view device) { return device_name(device_named(device)); },
-             Guard());
+  module.def(
+      "copy", [](const View& from, const View& to) { copy(from.tensor, to.tensor); }, Guard());
+  module.def(
+      "synchronize", [](std::string_view device) { synchronize(device_named(device)); }, Guard());
+  module.def(
+      "device_name", [](std::string_view device) { return device_name(device_named(device)); },
+      Guard());
   module.def("load_webgpu_from", webgpu::load_from);
 }
 

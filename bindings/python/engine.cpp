@@ -81,7 +81,7 @@ EngineOptions make_options(std::optional<std::string_view> quantize,
           .keep = keep,
           .deterministic = deterministic,
           .lock = lock,
- .device = device == "auto" ? std::nullopt : std::optional(device_named(device))};
+          .device = device == "auto" ? std::nullopt : std::optional(device_named(device))};
 }
 
 template <class Call>

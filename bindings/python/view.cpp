@@ -96,7 +96,8 @@ View empty_output(const View& q, const View& v, std::optional<std::string_view> 
   if (like.rank > 0 && v.tensor.rank > 0)
     like.shape[like.rank - 1] = shape_of(v.tensor).sizes.back();
   if (is_float8(like.dtype)) like.dtype = DType::kBfloat16;
-  return allocate(shape_of(like).sizes, dtype ? dtype_named("out_dtype", *dtype) : like.dtype, like.device);
+  return allocate(shape_of(like).sizes, dtype ? dtype_named("out_dtype", *dtype) : like.dtype,
+                  like.device);
 }
 
 }  // namespace
@@ -155,9 +156,10 @@ void bind_view(nb::module_& module) {
            })
       .def("numpy", [](Self self) {  // which knows bfloat16 and float8 only as bits
         const DType dtype = self.p->tensor.dtype;
-        return as_array<nb::numpy>(
-            self.p->tensor, self.h,
-            dtype == DType::kBfloat16 || is_float8(dtype) ? describe(dtype, Code::UInt) : describe(dtype));
+        return as_array<nb::numpy>(self.p->tensor, self.h,
+                                   dtype == DType::kBfloat16 || is_float8(dtype)
+                                       ? describe(dtype, Code::UInt)
+                                       : describe(dtype));
       });
   module.def("view", view, "source"_a.none(), "name"_a, "writable"_a, "dtype"_a = nb::none());
   module.def("empty", empty, "shape"_a, "dtype"_a, "device"_a);

@@ -64,7 +64,7 @@ struct EngineOptions {
   /// The same logits whatever the batch, chunks, threads or cache hits. Only latent attention
   /// and GPUs need to be told.
   bool deterministic = false;
-  bool lock = false;  // keeps the weights from being swapped out
+  bool lock = false;             // keeps the weights from being swapped out
   std::optional<Device> device;  // default: the one that is known to be fastest
   /// Called as the weights load, with their bytes so far and in all.
   std::function<void(int64_t, int64_t)> progress;

@@ -46,7 +46,9 @@ class NumPy(Library):
         if result.dtype not in _ADDED_TYPES:
             return result.numpy()
         if result.dtype not in np.sctypeDict:
-            raise TypeError(f"the result is {result.dtype}, which NumPy has only after `import ml_dtypes`")
+            raise TypeError(
+                f"the result is {result.dtype}, which NumPy has only after `import ml_dtypes`"
+            )
         return result.numpy().view(result.dtype)
 
 

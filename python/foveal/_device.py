@@ -134,9 +134,13 @@ class DeviceArray:
         for axis, index in reversed(list(enumerate(indices))):
             if isinstance(index, slice):
                 chosen = range(shape[axis])[index]
-                start, step = (chosen.start, chosen.step) if len(chosen) > 1 else (min(chosen, default=0), 1)
+                start, step = (
+                    (chosen.start, chosen.step) if len(chosen) > 1 else (min(chosen, default=0), 1)
+                )
                 part = _native.take(part, axis, start, len(chosen), step)
                 continue
+            if isinstance(index, bool):
+                raise TypeError(f"an index is {index}, but must be an integer or a slice")
             number = operator.index(index)  # type: ignore[arg-type]
             if not -shape[axis] <= number < shape[axis]:
                 raise IndexError(f"index {number} is outside axis {axis} of the shape {shape}")

@@ -56,6 +56,10 @@ def merge_states(
 def softcap(x: ArrayT, cap: float, *, out: ArrayT | None = None) -> ArrayT:
     """cap * tanh(x / cap), computed in float32. `out` may be `x`."""
     source = view("x", x)
-    result = _native.empty(source.shape, source.dtype, source.device) if out is None else view("out", out, True)
+    result = (
+        _native.empty(source.shape, source.dtype, source.device)
+        if out is None
+        else view("out", out, True)
+    )
     _native.softcap(source, number("cap", cap), result)
     return export(result, x) if out is None else out

@@ -72,8 +72,8 @@ class SpeedTest:
     def _measure(self, test: str, steps: list[int], depth: int, batch: int, read: float) -> Speed:
         ceilings = _Ceilings() if self._engine.info.device == "cpu" else None
         tokens = sum(steps)
-        operations = self._operations(tokens, depth, test == "prefill")
-        limit = ceilings and ceilings.limit([(t, batch * count) for t, count in operations], read)
+        operations = self._operations(tokens, depth, batch, test == "prefill")
+        limit = ceilings.limit(operations, read) if ceilings else None
 
         runs = [self._run(steps, depth, batch) for _ in range(self._repeat)]
         seconds = statistics.median(taken for taken, _ in runs)
@@ -81,13 +81,13 @@ class SpeedTest:
         profile = _by_op(runs[-1][1], ceilings) if ceilings else []
         return Speed(test, tokens, depth, batch, *rates, profile)
 
-    def _operations(self, tokens: int, depth: int, prompt: bool) -> list[tuple[str, float]]:
-        """Of one sequence, by the type that is multiplied."""
+    def _operations(self, tokens: int, depth: int, batch: int, prompt: bool) -> list[tuple[str, float]]:
+        """By the type that is multiplied."""
         info, footprint = self._engine.info, self._engine.footprint
         lengths = range(depth + 1, depth + tokens + 1)
         weights = info.weight_format if info.weight_format in _PLAIN else "int8"
         attention = sum(footprint.attention_operations(each, prompt) for each in lengths)
-        return [(weights, tokens * footprint.layer_operations), (info.kv_dtype, attention)]
+        return [(weights, batch * tokens * footprint.layer_operations), (info.kv_dtype, batch * attention)]
 
     def _run(
         self, steps: list[int], depth: int, batch: int

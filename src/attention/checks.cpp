@@ -78,8 +78,10 @@ const Argument& Argument::is_apart_from(std::initializer_list<Argument> others) 
 }
 
 const Argument& Argument::is_same_as_or_apart_from(const Argument& other) const {
-  const bool same = tensor_->data == other->data && tensor_->buffer_offset == other->buffer_offset && tensor_->dtype == other->dtype &&
-                    tensor_->rank == other->rank && tensor_->strides == other->strides;
+  const bool same = tensor_->data == other->data &&
+                    tensor_->buffer_offset == other->buffer_offset &&
+                    tensor_->dtype == other->dtype && tensor_->rank == other->rank &&
+                    tensor_->strides == other->strides;
   return same ? is_apart_from({}) : is_apart_from({other});
 }
 

@@ -8,7 +8,7 @@
 namespace foveal {
 namespace {
 
-constexpr DType kDeviceTypes[] = {DType::kFloat32,    DType::kFloat16, DType::kBfloat16,
+constexpr DType kDeviceTypes[] = {DType::kFloat32,    DType::kFloat16,    DType::kBfloat16,
                                   DType::kFloat8E4M3, DType::kFloat8E5M2, DType::kBool,
                                   DType::kUint8,      DType::kInt32};
 

@@ -47,7 +47,8 @@ void softcap(const Tensor& x, double cap, const Tensor& out, const Execution& ex
       .has_shape(shape_of(x).sizes, "that of x")
       .is_same_as_or_apart_from(input);
   check_positive("cap", cap);
-  backend_for(x.device).softcap(with_rank(x, 1), static_cast<float>(cap), with_rank(out, 1), execution);
+  backend_for(x.device).softcap(with_rank(x, 1), static_cast<float>(cap), with_rank(out, 1),
+                                execution);
 }
 
 }  // namespace foveal

@@ -18,7 +18,8 @@ bool layers_hold(const Footprint& footprint, int64_t length, const Capacity& cap
 
 int64_t longest_context(const Footprint& footprint, int64_t longest, int64_t bytes,
                         const Capacity& capacity) {
-  if (footprint.cache_bytes(longest) <= bytes && layers_hold(footprint, longest, capacity)) return longest;
+  if (footprint.cache_bytes(longest) <= bytes && layers_hold(footprint, longest, capacity))
+    return longest;
   // Window layers get room for a few more sequences than the one that the others can hold whole.
   int64_t spare = 0;
   for (const Footprint::Pool& pool : footprint.pools) {
@@ -27,7 +28,8 @@ int64_t longest_context(const Footprint& footprint, int64_t longest, int64_t byt
   Range lengths{1, longest + 1};
   while (lengths.size() > 1) {
     const int64_t middle = lengths.begin + lengths.size() / 2;
-    const bool fits = middle <= kPageSize || (footprint.cache_bytes(middle) + spare <= bytes && layers_hold(footprint, middle, capacity));
+    const bool fits = middle <= kPageSize || (footprint.cache_bytes(middle) + spare <= bytes &&
+                                              layers_hold(footprint, middle, capacity));
     (fits ? lengths.begin : lengths.end) = middle;
   }
   return lengths.begin;
@@ -56,19 +58,18 @@ MemoryPlan plan_memory(const Footprint& footprint, const EngineOptions& options,
     fail(ErrorCode::kOutOfMemory, "the model needs ", fixed + least_cache, " bytes of memory, but ",
          free_bytes, " are available (",
          mappable > 0 ? "weights apart from the experts: " : "weights: ",
-         footprint.weight_bytes - mappable,
-         ", activations: ", footprint.working_bytes, ", a cache of ", tokens,
-         " tokens: ", least_cache, ")");
+         footprint.weight_bytes - mappable, ", activations: ", footprint.working_bytes,
+         ", a cache of ", tokens, " tokens: ", least_cache, ")");
   }
   MemoryPlan plan;
   const int64_t wanted_cache =
       options.cache_bytes.value_or(std::max(least_cache, footprint.cache_bytes(2048)));
-  plan.experts_mapped = mappable > 0 &&
-                        fixed + mappable + wanted_cache > free_bytes / 20 * 19;
+  plan.experts_mapped = mappable > 0 && fixed + mappable + wanted_cache > free_bytes / 20 * 19;
   // Mapped experts live in the system's file cache, which needs most of what is left.
-  const int64_t usual = plan.experts_mapped ? (free_bytes - fixed) / 4
-                                            : (free_bytes - fixed - mappable) / 4 * 3;
-  const int64_t bytes = options.cache_bytes.value_or(std::max(std::min(usual, capacity.usual_cache_bytes), least_cache));
+  const int64_t usual =
+      plan.experts_mapped ? (free_bytes - fixed) / 4 : (free_bytes - fixed - mappable) / 4 * 3;
+  const int64_t bytes = options.cache_bytes.value_or(
+      std::max(std::min(usual, capacity.usual_cache_bytes), least_cache));
   plan.context = options.context.value_or(longest_context(footprint, longest, bytes, capacity));
 
   // What one whole sequence leaves goes to all pools alike.
@@ -76,7 +77,8 @@ MemoryPlan plan_memory(const Footprint& footprint, const EngineOptions& options,
   for (const Footprint::Pool& pool : footprint.pools) {
     const int64_t least = pool.pages(plan.context);
     const int64_t step = 2 * Step::kMaxTokens / kPageSize;
-    plan.pages.push_back(std::min({least + more, Step::kMaxOutputs * (least + step), most_pages(pool, capacity)}));
+    plan.pages.push_back(
+        std::min({least + more, Step::kMaxOutputs * (least + step), most_pages(pool, capacity)}));
   }
   return plan;
 }

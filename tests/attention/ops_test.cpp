@@ -48,7 +48,8 @@ TEST(MergeStates, WeighsByLogSumExpAndIgnoresEmptyStates) {
   const std::vector<float> b_lse{1001, -INFINITY, -INFINITY};
   Mirror mirror;
   const auto state = [&](const std::vector<float>& out, const std::vector<float>& lse) {
-    return AttentionState{mirror({out.data(), kFloat32, {3, 1}}), mirror({lse.data(), kFloat32, {3}})};
+    return AttentionState{mirror({out.data(), kFloat32, {3, 1}}),
+                          mirror({lse.data(), kFloat32, {3}})};
   };
   const std::array states{state(a, a_lse), state(b, b_lse)};
   merge_states(states, states[0]);
@@ -90,7 +91,8 @@ TEST(Append, RoundsToTheCacheAndTouchesOnlyItsSlots) {
     const std::vector<int64_t> pages{2, 0, 1};
     const std::vector<int64_t> last_lengths{1, 3};
     Mirror mirror;
-    append_kv({mirror(*tokens), mirror(*tokens), mirror(*keys), mirror(*values), 1, 2}, Tensor::of(indptr),
+    append_kv({mirror(*tokens), mirror(*tokens), mirror(*keys), mirror(*values), 1, 2},
+              Tensor::of(indptr),
               {Tensor::of(indptr), Tensor::of(pages), Tensor::of(last_lengths), 4}, KvLayout::kHND);
     mirror.fetch();
 

@@ -67,9 +67,11 @@ class Runner {
     add_options();
 
     Mirror mirror;
-    for (Tensor* tensor : {&tensors_.q, &tensors_.k, &tensors_.v, &tensors_.out}) *tensor = mirror(*tensor);
-    for (auto* tensor : {&tensors_.lse, &tensors_.mask, &tensors_.mask_tiles, &tensors_.alibi_slopes,
-                         &tensors_.sinks, &tensors_.q_rope, &tensors_.k_rope}) {
+    for (Tensor* tensor : {&tensors_.q, &tensors_.k, &tensors_.v, &tensors_.out})
+      *tensor = mirror(*tensor);
+    for (auto* tensor :
+         {&tensors_.lse, &tensors_.mask, &tensors_.mask_tiles, &tensors_.alibi_slopes,
+          &tensors_.sinks, &tensors_.q_rope, &tensors_.k_rope}) {
       mirror.replace(*tensor);
     }
     if (tensors_.mask && tensors_.mask_tiles) classify_mask(*tensors_.mask, *tensors_.mask_tiles);

@@ -107,10 +107,12 @@ TEST_P(WebGpuWeights, DecodeAsOnTheCpuAndMultiplyAsInFloat64) {
   std::vector<std::byte> bytes(kOutputs * row_bytes);
   for (size_t index = 0; index < bytes.size(); ++index) {  // every number among them is finite
     const bool exponent = format == Format::kMxfp4 && index % 17 == 0;
-    const uint32_t bits = is_plain(format) ? (random() | 0x20) & 0xbf : random() & (index % 2 ? 0xbf : 0xff);
+    const uint32_t bits =
+        is_plain(format) ? (random() | 0x20) & 0xbf : random() & (index % 2 ? 0xbf : 0xff);
     bytes[index] = static_cast<std::byte>(exponent ? 120 + random() % 8 : bits);
   }
-  const Projection stored{{format, kOutputs, kInputs, bytes.data(), row_bytes, traits.block_bytes}, format};
+  const Projection stored{{format, kOutputs, kInputs, bytes.data(), row_bytes, traits.block_bytes},
+                          format};
   std::vector<int64_t> all(kOutputs);
   std::iota(all.begin(), all.end(), 0);
   const auto decode = [&](ModelBackend& backend) {
@@ -173,7 +175,8 @@ TEST_F(WebGpuModel, TheContextIsWhatABindingHolds) {
   std::vector<int64_t> tokens(3 * 64);
   std::ranges::generate(tokens, [&] { return random() % kVocabulary; });
   const std::vector<float> wanted = Engine(folder).logits(tokens);
-  for (size_t index = 0; const float got : engine.logits(tokens)) ASSERT_NEAR(got, wanted[index++], 1e-3);
+  for (size_t index = 0; const float got : engine.logits(tokens))
+    ASSERT_NEAR(got, wanted[index++], 1e-3);
   EXPECT_TRUE(test::refuses([&] { Engine(folder, {.context = 200, .device = Device::kWebGpu}); },
                             {"200 tokens", "one layer's cache"}));
 }
@@ -182,11 +185,13 @@ TEST(WebGpu, TakesTheBuffersOfACProgram) {
   void* device = nullptr;
   ASSERT_EQ(foveal_webgpu_device(&device), FOVEAL_OK);
   const WGPUBufferDescriptor descriptor{
-      .usage = WGPUBufferUsage_Storage | WGPUBufferUsage_CopySrc | WGPUBufferUsage_CopyDst, .size = 20};
+      .usage = WGPUBufferUsage_Storage | WGPUBufferUsage_CopySrc | WGPUBufferUsage_CopyDst,
+      .size = 20};
   const webgpu::Owned<WGPUBufferImpl> buffer(
       webgpu::wgpu().DeviceCreateBuffer(static_cast<WGPUDevice>(device), &descriptor),
       webgpu::wgpu().BufferRelease);
-  float values[] = {0, 1, 2, 6, -1};  // a query, three keys that are also the values, and the result
+  float values[] = {0, 1, 2, 6,
+                    -1};  // a query, three keys that are also the values, and the result
   const auto part = [&](int64_t first, int64_t count) {
     return foveal_tensor{sizeof(foveal_tensor), buffer.get(), FOVEAL_FLOAT32, FOVEAL_WEBGPU, 4,
                          {1, 1, count, 1},      nullptr,      4 * first};
@@ -198,14 +203,16 @@ TEST(WebGpu, TakesTheBuffersOfACProgram) {
   foveal_tensor kv = part(1, 3);
   const foveal_attention_tensors tensors{sizeof(tensors), &q, &kv, &kv, &out};
   ASSERT_EQ(foveal_copy(&host, &whole), FOVEAL_OK);
-  ASSERT_EQ(foveal_attention(&tensors, nullptr, nullptr, nullptr), FOVEAL_OK) << foveal_last_error();
+  ASSERT_EQ(foveal_attention(&tensors, nullptr, nullptr, nullptr), FOVEAL_OK)
+      << foveal_last_error();
   ASSERT_EQ(foveal_synchronize(FOVEAL_WEBGPU), FOVEAL_OK);
   ASSERT_EQ(foveal_copy(&whole, &host), FOVEAL_OK);
   EXPECT_FLOAT_EQ(values[4], 3);
 
   kv = part(5, 3);
   EXPECT_EQ(foveal_attention(&tensors, nullptr, nullptr, nullptr), FOVEAL_INVALID_ARGUMENT);
-  EXPECT_NE(std::string_view(foveal_last_error()).find("WGPUBuffer has 20"), std::string_view::npos);
+  EXPECT_NE(std::string_view(foveal_last_error()).find("WGPUBuffer has 20"),
+            std::string_view::npos);
 }
 
 TEST(WebGpu, ThreadsShareTheQueue) {

@@ -31,7 +31,7 @@ def python(script):
 def test_host_arrays_go_up_and_the_result_comes_back(dtype):
     q = torch.randn(2, 40, 4, 32, dtype=dtype).transpose(1, 2)
     k, v = torch.randn(2, 1, 2, 90, 32, dtype=dtype).expand(2, 2, -1, -1, -1)
-    mask, sinks = torch.rand(40, 90) < 0.8, [0.0, 1, 2, 3]
+    mask, sinks = torch.rand(40, 90) < 0.8, torch.tensor([-torch.inf, 1, 2, 3], dtype=dtype)
     out, lse = foveal.attention(
         q, k, v, causal=True, mask=mask, sinks=sinks, return_lse=True, device="webgpu"
     )
@@ -91,6 +91,8 @@ def test_mistakes_are_named(tiny_model):
         array[...] = host.astype(np.float16)
     with pytest.raises(IndexError, match="index 2 is outside axis 2"):
         array[0, 0, 2]
+    with pytest.raises(TypeError, match="an index is False"):
+        array[False] = host[0]
     with pytest.raises(MemoryError, match="larger than"):
         DeviceArray.zeros([1 << 20, 1 << 20])
     with pytest.raises(ValueError, match="kv_dtype is int8, but on WebGPU"):
@@ -143,6 +145,7 @@ def test_a_forked_child_is_told_and_an_exit_with_work_queued_is_clean():
                 x.numpy()
             except RuntimeError as error:
                 print(error, flush=True)
+            del x
             os._exit(0)
         os.wait()
         foveal.attention(x, x, x)

@@ -63,9 +63,7 @@ class Loading:
         return engine_options(**self._of_engine())
 
     def _of_engine(self) -> dict[str, Any]:
-        return {
-            name: flag for name, flag in asdict(self).items() if name != "threads"
-        }
+        return {name: flag for name, flag in asdict(self).items() if name != "threads"}
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ std::string& library_path() {
 Api load() {
   const os::Library library(library_path());
   Api api{};
-#define FOVEAL_LOAD(name) api.name = reinterpret_cast<decltype(api.name)>(library.find("wgpu" #name));
+#define FOVEAL_LOAD(name) \
+  api.name = reinterpret_cast<decltype(api.name)>(library.find("wgpu" #name));
   FOVEAL_WGPU_FUNCTIONS(FOVEAL_LOAD)
 #undef FOVEAL_LOAD
   return api;

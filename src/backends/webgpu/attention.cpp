@@ -12,6 +12,9 @@ namespace {
 
 using Access = Launch::Access;
 
+/// In one submission: a fraction of a second on a small GPU, whose driver resets it after a few.
+constexpr double kMostProducts = 5e10;
+
 void append_wide(uint64_t value, std::vector<uint32_t>& table) {
   table.insert(table.end(), {static_cast<uint32_t>(value), static_cast<uint32_t>(value >> 32)});
 }
@@ -44,8 +47,13 @@ class Attention {
       all[1] = all[1].hull({request.first_query, request.first_query + request.queries});
     }
     if (all[1].empty()) return;
-    const auto choose = [&](const Box& box) { return outer_axis(box, 2, too_large({box[0], box[1]})); };
-    for_each_part(all, choose, [&](const Box& box) { run_wave({box[0], box[1]}, load_queries); });
+    const auto choose = [&](const Box& box) {
+      return outer_axis(box, 2, too_large({box[0], box[1]}));
+    };
+    for_each_part(all, choose, [&](const Box& box) {
+      run_wave({box[0], box[1]}, load_queries);
+      queue_.submit_unless_held();
+    });
   }
 
  private:
@@ -55,7 +63,8 @@ class Attention {
     for (const int64_t page : plan_.pages) pages = std::max(pages, page + 1);
     for (const Pass& pass : plan_.passes) {
       for (const Request& request : pass.requests) {
-        if (!request.keys.empty()) slots = std::max(slots, request.first_slot + request.keys.size());
+        if (!request.keys.empty())
+          slots = std::max(slots, request.first_slot + request.keys.size());
       }
     }
     const auto view = [&](const Rows& rows) {
@@ -80,14 +89,20 @@ class Attention {
   int64_t heads() const { return plan_.heads.query_heads; }
   int64_t rope_column() const { return round_up(plan_.heads.head_size, 4); }
   int64_t query_size() const { return rope_column() + round_up(plan_.heads.rope_size, 4); }
-  Tensor mask_of(const Wave& wave) const { return without_repeats(part_of(problem_.mask, heads(), wave)); }
+  Tensor mask_of(const Wave& wave) const {
+    return without_repeats(part_of(problem_.mask, heads(), wave));
+  }
 
   bool too_large(const Wave& wave) const {
-    const int64_t floats = std::max((wave.tokens() + 1) * query_size(),
-                                    planner_.count_states(wave) * state_size(plan_.heads.value_size));
+    const int64_t floats =
+        std::max((wave.tokens() + 1) * query_size(),
+                 planner_.count_states(wave) * state_size(plan_.heads.value_size));
     const Tensor mask = mask_of(wave);
     const int64_t mask_bytes = fits(mask) ? 0 : count_elements(mask) * size_of(mask.dtype);
-    return std::max(4 * heads() * floats, mask_bytes) > Queue::scratch_bytes();
+    const auto products = static_cast<double>(heads() * (query_size() + plan_.heads.value_size)) *
+                          static_cast<double>(planner_.count_scores(wave));
+    return std::max(4 * heads() * floats, mask_bytes) > Queue::scratch_bytes() ||
+           products > kMostProducts;
   }
 
   struct WaveArrays {
@@ -104,10 +119,12 @@ class Attention {
         {mask_of(wave)},
         part_of(problem_.mask_tiles, heads(),
                 {wave.batch,
-                 {wave.queries.begin / kMaskTileQueries, ceil_div(wave.queries.end, kMaskTileQueries)}})};
+                 {wave.queries.begin / kMaskTileQueries,
+                  ceil_div(wave.queries.end, kMaskTileQueries)}})};
     if (query_size() != plan_.key_size()) queue_.clear(arrays.queries);
     if (problem_.alibi_slopes) {
-      Tensor slopes = slice(slice(arrays.queries, 1, {wave.tokens(), wave.tokens() + 1}), 3, {0, 1});
+      Tensor slopes =
+          slice(slice(arrays.queries, 1, {wave.tokens(), wave.tokens() + 1}), 3, {0, 1});
       slopes.shape = {1, heads(), 1, 1};
       slopes.strides = {0, 1, 0, 0};
       convert(tensor_of(problem_.alibi_slopes, 1, heads(), 1), slopes);
@@ -134,7 +151,8 @@ class Attention {
     const Tensor packed = slice(arrays.queries, 1, {0, wave.tokens()});
     for (size_t loaded = SIZE_MAX; const auto& [dispatch, list] : items.dispatches) {
       if (std::exchange(loaded, dispatch.pass) != dispatch.pass) {
-        load_queries(wave, plan_.passes[dispatch.pass], slice(packed, 3, {0, plan_.heads.head_size}),
+        load_queries(wave, plan_.passes[dispatch.pass],
+                     slice(packed, 3, {0, plan_.heads.head_size}),
                      slice(packed, 3, Range{0, plan_.heads.rope_size}.shift(rope_column())));
       }
       const int64_t earlier_queries = static_cast<int64_t>(dispatch.pass) * wave.tokens();
@@ -149,13 +167,11 @@ class Attention {
       first_item += std::ssize(list) * kWords<Item>;
     }
 
-    Array sinks{tensor_of(problem_.sinks, 1, heads(), 1)};
-    if (problem_.sinks) {
-      const Tensor given = sinks;
-      sinks = queue_.scratch(DType::kFloat32, {1, heads(), 1, 1});
-      convert(given, sinks);
-    }
-    finish({.states = arrays.states, .queries = items.queries, .sinks = sinks, .scale = problem_.v_scale},
+    const Tensor sinks = tensor_of(problem_.sinks, 1, heads(), 1);
+    finish({.states = arrays.states,
+            .queries = items.queries,
+            .sinks = sinks,
+            .scale = problem_.v_scale},
            part_of(problem_.out, heads(), wave), part_of(problem_.lse, heads(), wave));
   }
 
@@ -212,7 +228,8 @@ class Attention {
 /// Packed queries [1, tokens, heads, size] as [batch, heads, queries, size].
 Tensor heads_first(Tensor packed, const Wave& wave) {
   packed.shape = {wave.batch.size(), packed.shape[2], wave.queries.size(), packed.shape[3]};
-  packed.strides = {wave.queries.size() * packed.strides[1], packed.strides[2], packed.strides[1], 1};
+  packed.strides = {wave.queries.size() * packed.strides[1], packed.strides[2], packed.strides[1],
+                    1};
   return packed;
 }
 

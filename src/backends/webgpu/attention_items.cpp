@@ -21,7 +21,8 @@ ItemPlanner::ItemPlanner(const Plan& plan, std::span<const Box> slabs, bool dete
       stretch_(kTile * std::min<int64_t>(64, 24576 / (plan.key_size() + plan.heads.value_size))) {
   for (const Pass& pass : plan.passes) {
     std::vector<Division>& divisions = divisions_.emplace_back();
-    for (const Request& request : pass.requests) divisions.push_back(divide(request, deterministic));
+    for (const Request& request : pass.requests)
+      divisions.push_back(divide(request, deterministic));
   }
 }
 
@@ -35,8 +36,8 @@ ItemPlanner::Division ItemPlanner::divide(const Request& request, bool determini
   }
   if (division.keys.empty()) return division;
   const int64_t groups = ceil_div(rows, division.rows()) * plan_.heads.kv_heads;
-  const int64_t split_bytes =
-      4 * division.states_per_split() * plan_.heads.query_heads * state_size(plan_.heads.value_size);
+  const int64_t split_bytes = 4 * division.states_per_split() * plan_.heads.query_heads *
+                              state_size(plan_.heads.value_size);
   const int64_t room = Queue::scratch_bytes() / split_bytes / std::ssize(plan_.passes);
   division.splits = deterministic ? 1
                                   : std::clamp<int64_t>(std::min(kWorkgroupsWanted / groups, room),
@@ -49,7 +50,8 @@ void ItemPlanner::for_each_request(const Wave& wave, const Visit& visit) const {
   for (size_t pass = 0; pass < plan_.passes.size(); ++pass) {
     for (size_t index = 0; index < divisions_[pass].size(); ++index) {
       const Request& request = plan_.passes[pass].requests[index];
-      const Range queries = wave.queries.shift(-request.first_query).intersect({0, request.queries});
+      const Range queries =
+          wave.queries.shift(-request.first_query).intersect({0, request.queries});
       if (wave.batch.contains(request.batch) && !queries.empty()) {
         visit(pass, request, divisions_[pass][index], queries);
       }
@@ -63,6 +65,14 @@ int64_t ItemPlanner::count_states(const Wave& wave) const {
     states += queries.size() * division.states();
   });
   return states;
+}
+
+int64_t ItemPlanner::count_scores(const Wave& wave) const {
+  int64_t scores = 0;
+  for_each_request(wave, [&](size_t, const Request&, const Division& division, Range queries) {
+    scores += queries.size() * std::min(division.keys.size(), plan_.left + plan_.right + 1);
+  });
+  return scores;
 }
 
 WaveItems ItemPlanner::list(const Wave& wave) const {
@@ -83,7 +93,8 @@ WaveItems ItemPlanner::list(const Wave& wave) const {
       const int64_t near = std::clamp<int64_t>(position, 0, request.keys.end);
       const Range keys = visible(query);
       items.queries[pass * wave.tokens() + first_token + query] = {
-          word(keys.begin), word(keys.end),         word(near), static_cast<float>(std::abs(position - near)),
+          word(keys.begin), word(keys.end),
+          word(near),       static_cast<float>(std::abs(position - near)),
           word(states),     word(division.states())};
     }
 
@@ -112,8 +123,8 @@ WaveItems ItemPlanner::list(const Wave& wave) const {
                           .batch = word(batch),
                           .first_query = word(first_query),
                           .first_state = word(split * division.states_per_split())};
-          add_stretches({.pass = pass, .direct = division.direct}, request, item, any.intersect(own),
-                        items);
+          add_stretches({.pass = pass, .direct = division.direct}, request, item,
+                        any.intersect(own), items);
         }
       }
     }
@@ -128,7 +139,8 @@ void ItemPlanner::add_stretches(Dispatch dispatch, const Request& request, Item 
     dispatch.round = 0;
     for (int64_t key = keys.begin; key < keys.end && slab[1].contains(item.kv_head);
          key = round_up(key + 1, stretch_)) {
-      const Range own = trim_to_slab(request, keys.intersect({key, round_up(key + 1, stretch_)}), slab);
+      const Range own =
+          trim_to_slab(request, keys.intersect({key, round_up(key + 1, stretch_)}), slab);
       if (own.empty()) continue;
       item.begin = word(own.begin);
       item.end = word(own.end);

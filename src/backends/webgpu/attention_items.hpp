@@ -1,8 +1,8 @@
 // Divides a plan's requests among workgroups.
 //
 // The tokens go in waves, whose queries and states fit in scratch. The cache is cut into slabs that
-// each fit in a binding. A row has one state for each split of its keys. Where a split spans several
-// slabs or is long, later dispatches resume from the state that earlier ones left.
+// each fit in a binding. A row has one state for each split of its keys. Where a split spans
+// several slabs or is long, later dispatches resume from the state that earlier ones left.
 #pragma once
 
 #include <map>
@@ -63,6 +63,8 @@ class ItemPlanner {
 
   /// That each head of the wave has, over all its tokens.
   int64_t count_states(const Wave& wave) const;
+  /// Likewise, and at most.
+  int64_t count_scores(const Wave& wave) const;
   /// The plan's pages begin the table.
   WaveItems list(const Wave& wave) const;
 

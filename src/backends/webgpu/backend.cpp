@@ -1,5 +1,7 @@
 #include "backends/webgpu/backend.hpp"
 
+#include <atomic>
+
 #include "backends/webgpu/attention.hpp"
 #include "backends/webgpu/copy.hpp"
 #include "backends/webgpu/launch.hpp"
@@ -12,7 +14,8 @@ void classify(const Tensor& mask, const Tensor& tiles) {
   if (count_elements(tiles) == 0) return;
   const int last = mask.rank - 1;
   const auto mask_of = [&](Box box) {
-    for (const auto& [axis, size] : {std::pair{last - 1, kMaskTileQueries}, {last, kMaskTileKeys}}) {
+    for (const auto& [axis, size] :
+         {std::pair{last - 1, kMaskTileQueries}, {last, kMaskTileKeys}}) {
       box[axis] = {box[axis].begin * size, std::min(box[axis].end * size, mask.shape[axis])};
     }
     return crop(mask, box);
@@ -38,7 +41,14 @@ class Backend final : public DeviceBackend {
   std::string name() const override { return Gpu::get().name; }
   void* handle() const override { return Gpu::get().device; }
 
+  /// An array that is let go lasts until its work is done, so a loop must not run far ahead.
   Array allocate(DType dtype, std::span<const int64_t> shape) override {
+    constexpr int64_t kMostElementsAhead = int64_t{1} << 26;
+    const int64_t elements = std::min(count_elements({nullptr, dtype, shape}), kMostElementsAhead);
+    if ((elements_ahead_ += elements) >= kMostElementsAhead) {
+      elements_ahead_ = 0;
+      synchronize();
+    }
     return Gpu::get().allocate(dtype, shape);
   }
 
@@ -76,6 +86,9 @@ class Backend final : public DeviceBackend {
                const Execution& /*execution*/) override {
     Queue::run([&] { convert(x, out, 1, cap); });
   }
+
+ private:
+  std::atomic<int64_t> elements_ahead_ = 0;
 };
 
 }  // namespace

@@ -71,7 +71,8 @@ void for_each_part(const Box& box, const Choose& choose, const Visit& visit) {
   const Range whole = box[*axis];
   // Round halves keep quads and tiles whole.
   const int64_t half = round_down(whole.size() / 2, whole.size() >= 128 ? 64 : 1);
-  for (const Range part : {Range{whole.begin, whole.begin + half}, {whole.begin + half, whole.end}}) {
+  for (const Range part :
+       {Range{whole.begin, whole.begin + half}, {whole.begin + half, whole.end}}) {
     Box smaller = box;
     smaller[*axis] = part;
     for_each_part(smaller, choose, visit);

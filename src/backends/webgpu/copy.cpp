@@ -17,8 +17,8 @@ std::array<Tensor, 2> coalesce(const Tensor& a, const Tensor& b) {
   for (int axis = 0; axis < a.rank; ++axis) {
     if (a.shape[axis] == 1) continue;
     const bool joins = rank > 0 && std::ranges::all_of(pair, [&](const Tensor& each) {
-      return each.strides[rank - 1] == each.shape[axis] * each.strides[axis];
-    });
+                         return each.strides[rank - 1] == each.shape[axis] * each.strides[axis];
+                       });
     rank += joins ? 0 : 1;
     for (Tensor& each : pair) {
       each.shape[rank - 1] = each.shape[axis] * (joins ? each.shape[rank - 1] : 1);
@@ -79,8 +79,12 @@ void convert(const Tensor& from, const Tensor& to, float factor, float cap) {
   if (count_elements(to) == 0) return;
   const std::array pair = coalesce(from, to);
   const auto choose = [&](const Box& box) {
-    const std::optional<int> extra = outer_axis(box, pair[0].rank - 4, true);
-    return extra ? extra : axis_to_cut(box, {crop(pair[0], box), crop(pair[1], box)});
+    const Tensor source = crop(pair[0], box);
+    const Tensor out = crop(pair[1], box);
+    if (const auto extra = outer_axis(box, out.rank - 4, true)) return extra;
+    if (const auto wide = axis_to_cut(box, {source, out})) return wide;
+    return outer_axis(box, out.rank,
+                      bindings_overlap(source, out) && bytes_of(source) > Queue::scratch_bytes());
   };
   for_each_part(box_of(pair[0]), choose, [&](const Box& box) {
     const Tensor out = last_four(crop(pair[1], box));

@@ -13,7 +13,8 @@
 namespace foveal::webgpu {
 namespace {
 
-std::atomic<const char*> unusable = nullptr;  // why, if it is
+std::atomic<bool> lost = false;
+bool forked = false;
 thread_local std::optional<Error> reported;
 
 void on_error(const WGPUDevice* /*device*/, WGPUErrorType type, WGPUStringView message, void* /*a*/,
@@ -28,7 +29,7 @@ void on_error(const WGPUDevice* /*device*/, WGPUErrorType type, WGPUStringView m
 
 void on_loss(const WGPUDevice* /*device*/, WGPUDeviceLostReason /*reason*/,
              WGPUStringView /*message*/, void* /*a*/, void* /*b*/) {
-  unusable = "the WebGPU device was lost, with all arrays on it; the process must start again";
+  lost = true;
 }
 
 /// wgpu-native answers a request before it returns.
@@ -47,10 +48,11 @@ struct Answer {
 Owned<WGPUAdapterImpl> find_adapter() {
   WGPUInstanceExtras extras{};
   extras.chain.sType = static_cast<WGPUSType>(WGPUSType_InstanceExtras);
-  extras.backends = WGPUInstanceBackend_Primary;  // Vulkan, Metal and Direct3D 12, but no OpenGL
+  extras.backends = WGPUInstanceBackend_Primary;     // Vulkan, Metal and Direct3D 12, but no OpenGL
   extras.flags = WGPUInstanceFlag_DiscardHalLabels;  // and so no debugging layers
   const WGPUInstanceDescriptor descriptor{.nextInChain = &extras.chain};
-  const Owned<WGPUInstanceImpl> instance(wgpu().CreateInstance(&descriptor), wgpu().InstanceRelease);
+  const Owned<WGPUInstanceImpl> instance(wgpu().CreateInstance(&descriptor),
+                                         wgpu().InstanceRelease);
 
   const WGPURequestAdapterOptions options{.featureLevel = WGPUFeatureLevel_Core,
                                           .powerPreference = WGPUPowerPreference_HighPerformance};
@@ -132,18 +134,24 @@ Gpu::Gpu() {
   };
   buffer_bytes = whole(limits.maxBufferSize, INT64_MAX);
   // Shaders count places in 32 bits.
-  binding_bytes = whole(std::min(limits.maxStorageBufferBindingSize, limits.maxBufferSize), INT32_MAX);
+  binding_bytes =
+      whole(std::min(limits.maxStorageBufferBindingSize, limits.maxBufferSize), INT32_MAX);
   workgroup_bytes = limits.maxComputeWorkgroupStorageSize;
   axis_groups = limits.maxComputeWorkgroupsPerDimension;
-  os::on_fork_in_child([] {
-    unusable = "a WebGPU device does not survive a fork; start the process with spawn instead";
-  });
+  os::on_fork_in_child([] { forked = true; });
 }
 
 Gpu& Gpu::get() {
   // Never destroyed: a daemon thread may still be in a call when the process exits.
   static auto* const gpu = new Gpu;
-  if (const char* reason = unusable) fail(ErrorCode::kUnavailable, reason);
+  if (forked) {
+    fail(ErrorCode::kUnavailable,
+         "a WebGPU device does not survive a fork; start the process with spawn instead");
+  }
+  if (lost) {
+    fail(ErrorCode::kUnavailable,
+         "the WebGPU device was lost, with all arrays on it; the process must start again");
+  }
   return *gpu;
 }
 
@@ -160,8 +168,10 @@ std::shared_ptr<WGPUBufferImpl> Gpu::create_buffer(int64_t bytes, WGPUBufferUsag
   }
   const WGPUBufferDescriptor descriptor{
       .usage = usage, .size = static_cast<uint64_t>(round_up(std::max<int64_t>(bytes, 1), 16))};
-  std::shared_ptr<WGPUBufferImpl> buffer(wgpu().DeviceCreateBuffer(device, &descriptor),
-                                         wgpu().BufferRelease);
+  std::shared_ptr<WGPUBufferImpl> buffer(
+      wgpu().DeviceCreateBuffer(device, &descriptor), [](WGPUBuffer owned) {
+        if (!forked) wgpu().BufferRelease(owned);  // which would free the parent's memory
+      });
   check();
   return buffer;
 }
@@ -169,9 +179,9 @@ std::shared_ptr<WGPUBufferImpl> Gpu::create_buffer(int64_t bytes, WGPUBufferUsag
 Array Gpu::allocate(DType dtype, std::span<const int64_t> shape) const {
   Tensor view(nullptr, dtype, shape);
   const int64_t elements = std::min(count_elements(view), INT64_MAX / 8);
-  auto buffer = create_buffer(
-      elements * size_of(dtype),
-      WGPUBufferUsage_Storage | WGPUBufferUsage_CopySrc | WGPUBufferUsage_CopyDst);
+  auto buffer =
+      create_buffer(elements * size_of(dtype),
+                    WGPUBufferUsage_Storage | WGPUBufferUsage_CopySrc | WGPUBufferUsage_CopyDst);
   view.data = buffer.get();
   view.device = Device::kWebGpu;
   return {view, std::move(buffer)};

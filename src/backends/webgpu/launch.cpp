@@ -94,7 +94,8 @@ void Launch::bind(std::string_view name, const Tensor& tensor, Access access, bo
     check_binding(tensor);
     binding = {buffer_of(tensor), binding_of(tensor)};
     const Tensor full = with_rank(tensor, 4);
-    for (int axis = 0; axis < 4; ++axis) strides[axis] = full.shape[axis] > 1 ? full.strides[axis] : 0;
+    for (int axis = 0; axis < 4; ++axis)
+      strides[axis] = full.shape[axis] > 1 ? full.strides[axis] : 0;
     first = (tensor.buffer_offset - binding.bytes.begin) / size_of(tensor.dtype);
     size = full.shape[3];
     operand.dtype = tensor.dtype;

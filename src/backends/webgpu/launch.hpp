@@ -18,7 +18,8 @@ template <class Record>
 int64_t append_words(std::span<const Record> records, std::vector<uint32_t>& table) {
   const int64_t first = std::ssize(table);
   table.resize(first + std::ssize(records) * kWords<Record>);
-  std::ranges::copy(std::as_bytes(records), std::as_writable_bytes(std::span(table).subspan(first)).begin());
+  std::ranges::copy(std::as_bytes(records),
+                    std::as_writable_bytes(std::span(table).subspan(first)).begin());
   return first;
 }
 

@@ -117,7 +117,8 @@ struct Hash {
 const Pipeline& pipeline_for(const Shader& shader) {
   static auto& known = *new std::unordered_map<Shader, Pipeline, Hash>;
   const auto found = known.find(shader);
-  return found != known.end() ? found->second : known.emplace(shader, compile(shader)).first->second;
+  return found != known.end() ? found->second
+                              : known.emplace(shader, compile(shader)).first->second;
 }
 
 }  // namespace foveal::webgpu

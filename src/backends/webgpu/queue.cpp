@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstring>
 #include <thread>
+#include <utility>
 
 #include "core/error.hpp"
 #include "core/interrupt.hpp"
@@ -18,9 +19,7 @@ int64_t size_of_buffer(const std::shared_ptr<WGPUBufferImpl>& buffer) {
   return buffer ? static_cast<int64_t>(wgpu().BufferGetSize(buffer.get())) : 0;
 }
 
-int64_t room_for(int64_t bytes) {
-  return bytes > kPieceBytes ? bytes : static_cast<int64_t>(std::bit_ceil<uint64_t>(bytes));
-}
+int64_t room_for(int64_t bytes) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(bytes)); }
 
 }  // namespace
 
@@ -31,7 +30,7 @@ Queue& Queue::get() {
 }
 
 void Queue::begin() {
-  mutex_.lock();
+  while (!mutex_.try_lock_for(std::chrono::milliseconds(50))) InterruptScope::throw_if_requested();
   ++depth_;
 }
 
@@ -72,6 +71,7 @@ int64_t Queue::scratch_bytes() { return std::min(kPieceBytes, Gpu::get().binding
 Array Queue::scratch(DType dtype, std::span<const int64_t> shape) {
   Tensor view(nullptr, dtype, shape);
   const int64_t bytes = count_elements(view) * size_of(dtype);
+  if (bytes > kPieceBytes) return Gpu::get().allocate(dtype, shape);
   const auto idle = [](const Array& array) { return array.memory.use_count() == 1; };
   auto found = std::ranges::find_if(
       scratch_, [&](const Array& array) { return idle(array) && array.shape[0] >= bytes; });
@@ -80,7 +80,8 @@ Array Queue::scratch(DType dtype, std::span<const int64_t> shape) {
       scratch_.erase(small);
     }
     const Array fresh = Gpu::get().allocate(DType::kUint8, std::array{room_for(bytes)});
-    found = scratch_.insert(std::ranges::lower_bound(scratch_, fresh.shape, {}, &Array::shape), fresh);
+    found =
+        scratch_.insert(std::ranges::lower_bound(scratch_, fresh.shape, {}, &Array::shape), fresh);
   }
   view.data = found->data;
   view.device = Device::kWebGpu;
@@ -125,6 +126,8 @@ void Queue::submit() {
 
 void Queue::wait() {
   submit();
+  // Signal handlers run from here, and their calls are no part of this one.
+  const ScopeExit resuming([this, depth = std::exchange(depth_, 0)] { depth_ = depth; });
   const auto start = std::chrono::steady_clock::now();
   while (!wgpu().DevicePoll(Gpu::get().device, false, nullptr)) {
     InterruptScope::throw_if_requested();

@@ -30,7 +30,7 @@ class FOVEAL_INTERNAL Queue {
     queue.begin();
     const ScopeExit ending([&] { queue.end(); });
     record();
-    if (queue.depth_ == 1) queue.submit();
+    queue.submit_unless_held();
   }
 
   /// Copies words to the device, for the work that is being recorded.
@@ -52,6 +52,10 @@ class FOVEAL_INTERNAL Queue {
   void wait();
 
   void submit();
+  /// Unless an outer call, such as a model's step, holds the queue too.
+  void submit_unless_held() {
+    if (depth_ == 1) submit();
+  }
   int64_t submissions() const { return submissions_; }
 
  private:
@@ -61,7 +65,7 @@ class FOVEAL_INTERNAL Queue {
   void end_pass();
   void send_constants();
 
-  std::recursive_mutex mutex_;
+  std::recursive_timed_mutex mutex_;
   int depth_ = 0;
   Owned<WGPUCommandEncoderImpl> encoder_{nullptr, wgpu().CommandEncoderRelease};
   Owned<WGPUComputePassEncoderImpl> pass_{nullptr, wgpu().ComputePassEncoderRelease};

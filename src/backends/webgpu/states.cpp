@@ -62,7 +62,8 @@ void merge_states(std::span<const AttentionState> states, const AttentionState& 
   const int64_t count = std::ssize(states);
   const auto rows_in = [&](const Box& box) { return count_elements(crop(result.lse, box)); };
   const auto choose = [&](const Box& box) {
-    return outer_axis(box, axes, 4 * count * rows_in(box) * state_size(size) > Queue::scratch_bytes());
+    return outer_axis(box, axes,
+                      4 * count * rows_in(box) * state_size(size) > Queue::scratch_bytes());
   };
   for_each_part(box_of(result.out), choose, [&](const Box& box) {
     const int64_t rows = rows_in(box);

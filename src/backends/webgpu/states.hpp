@@ -9,7 +9,7 @@ namespace foveal::webgpu {
 struct States {
   Tensor states;                   // [1, states, heads, state size]
   std::span<const Query> queries;  // [pass][token]: which states are each token's
-  Tensor sinks;                    // float32 [1, heads, 1, 1], or empty
+  Tensor sinks;                    // [1, heads, 1, 1], or empty
   double scale = 1;
   bool normalized = false;  // they hold outputs and log-sum-exps, not sums and top scores
 };

@@ -42,7 +42,8 @@ class DirectProducts {
       });
     };
     score_part(operands_->keys, 0, ahead_.keys);
-    if (heads_.rope_size > 0) score_part(operands_->rope_keys, rope_column(heads_), ahead_.rope_keys);
+    if (heads_.rope_size > 0)
+      score_part(operands_->rope_keys, rope_column(heads_), ahead_.rope_keys);
   }
 
   void accumulate(Matrix<Element> weights, int64_t rows, Range span, Matrix<float> states,
@@ -53,10 +54,10 @@ class DirectProducts {
         constexpr int kLoad = kLoadElements<T>;
         const int64_t whole = round_down(values.size, kLoad);
         for (int64_t column = 0; column < whole; column += 4 * kLanes) {
-          with_constant<4 * kLanes / kLoad>(
-              (whole - column) / kLoad, [&]<int kLoads>(Constant<kLoads>) {
-                add_values<T, kRowCount, kLoads>(weights, values, span, column, states, ahead_.values);
-              });
+          with_constant<4 * kLanes / kLoad>((whole - column) / kLoad, [&]<int kLoads>(
+                                                                          Constant<kLoads>) {
+            add_values<T, kRowCount, kLoads>(weights, values, span, column, states, ahead_.values);
+          });
         }
         if (whole < values.size) {
           add_values<T, kRowCount, 1>(weights, values, span, whole, states, ahead_.values,
@@ -87,8 +88,8 @@ class DirectProducts {
   }
 
   template <class T, int kRowCount>
-  FOVEAL_INLINE static Sums<kRowCount, 4> dot_four(const Operand* queries,
-                                                   RowPointers keys, int64_t size, RowPointers ahead) {
+  FOVEAL_INLINE static Sums<kRowCount, 4> dot_four(const Operand* queries, RowPointers keys,
+                                                   int64_t size, RowPointers ahead) {
     const auto rows = generate<4>([&](int key) { return keys[key]; });
     Accumulator<kRowCount, 4> total;
     const auto add_columns = [&](int64_t column, auto... count) FOVEAL_INLINED {
@@ -120,8 +121,8 @@ class DirectProducts {
     for (int64_t place = span.begin; place < span.end; place += kLanes) {
       Sums<kRowCount, kBlocks> fours;
       for (int block = 0; block < kBlocks; ++block) {
-        const auto sums =
-            dot_four<T, kRowCount>(arranged, &keys.rows[place + 4 * block], size, &ahead[place + 4 * block]);
+        const auto sums = dot_four<T, kRowCount>(arranged, &keys.rows[place + 4 * block], size,
+                                                 &ahead[place + 4 * block]);
         FOVEAL_UNROLL
         for (int row = 0; row < kRowCount; ++row) fours[row][block] = sum_within_blocks(sums[row]);
       }

@@ -66,7 +66,8 @@ class Loop {
     });
     form_groups();
     find_tile(task_.keys.begin);
-    Prefetcher first_tile = scratch_.prefetch_list.start(*next_, problem, task_.heads, states.size());
+    Prefetcher first_tile =
+        scratch_.prefetch_list.start(*next_, problem, task_.heads, states.size());
     for_each_state(run_.plan, task_, states, [&](int64_t index, int64_t query, int64_t head) {
       prefetch(problem.q, query, head);
       first_tile.step();
@@ -259,7 +260,8 @@ void attend(const AttentionRun& run, const Task& task, std::byte* memory, Worker
     DirectProducts direct(run.plan.heads, task.heads.size(), arena);
     Loop(run, task, scratch, direct).run(worker);
   } else {
-    PackedProducts packed(run.plan.heads, packed_tile_keys(run.plan, rows), scratch.prefetch_list, arena);
+    PackedProducts packed(run.plan.heads, packed_tile_keys(run.plan, rows), scratch.prefetch_list,
+                          arena);
     Loop(run, task, scratch, packed).run(worker);
   }
 }

@@ -31,7 +31,8 @@ class PackedProducts {
   /// Paced by the steps that a whole tile takes, for so many groups of rows.
   Ahead look_ahead(const Tile& next, const Problem& problem, Range heads, int64_t groups) {
     const int64_t loads = tile_keys_ / kLanes * key_steps_ + tile_keys_ / kPack * value_strips_;
-    return list_.start(next, problem, heads, (loads / 4 + groups * loads / kTileStrips) * heads.size());
+    return list_.start(next, problem, heads,
+                       (loads / 4 + groups * loads / kTileStrips) * heads.size());
   }
 
   void prepare(const Operands& operands, Range span, Prefetcher& prefetcher) {

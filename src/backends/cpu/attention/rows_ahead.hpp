@@ -1,5 +1,5 @@
-// Fetching the next tile while a few rows read this one. Reading is then the whole cost, so it needs
-// no pacing: each load asks for the same bytes of one row ahead.
+// Fetching the next tile while a few rows read this one. Reading is then the whole cost, so it
+// needs no pacing: each load asks for the same bytes of one row ahead.
 #pragma once
 
 #include "backends/cpu/arena.hpp"
@@ -19,7 +19,8 @@ struct RowsAhead {
 
 /// Into the second-level cache: the tiles of several heads would overflow the first.
 FOVEAL_INLINE void fetch_ahead(const std::byte* row, int64_t offset) {
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(row) + offset), 0, 2);
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(row) + offset), 0,
+                     2);
 }
 
 /// The rows of all the heads of a tile, in the order in which they lie.

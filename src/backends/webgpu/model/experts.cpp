@@ -48,7 +48,8 @@ void add_some(const Tensor& x, const Tensor& logits, const Experts& experts, con
   const int64_t count = logits.shape[1];
   const int64_t chosen = experts.routing.chosen;
   const int64_t rows = x.shape[0] * chosen;
-  const bool tiled = deterministic || (x.shape[0] > kMostDirectRows && rows > kMostDirectRows * count);
+  const bool tiled =
+      deterministic || (x.shape[0] > kMostDirectRows && rows > kMostDirectRows * count);
   const int64_t jobs = std::min(rows, rows / job_rows(tiled) + count);
   const Array choices = route(logits, experts.routing);
   const Array order = group_choices(choices, count, jobs, tiled);
@@ -77,7 +78,8 @@ void add_experts(const Tensor& x, const Tensor& logits, const Experts& experts, 
   const Weights& down = *experts.down[0];
   const int64_t token_bytes = 4 * experts.routing.chosen * std::max(down.inputs, down.outputs);
   const auto choose = [&](const Box& box) {
-    return outer_axis(box, 1, box[0].size() * token_bytes > Queue::scratch_bytes() || !fits(crop(x, box)));
+    return outer_axis(box, 1,
+                      box[0].size() * token_bytes > Queue::scratch_bytes() || !fits(crop(x, box)));
   };
   for_each_part(box_of(x), choose, [&](const Box& box) {
     add_some(crop(x, box, 1), crop(logits, box, 1), experts, crop(out, box, 1), deterministic);

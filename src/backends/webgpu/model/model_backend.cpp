@@ -35,9 +35,12 @@ void move_rows(const Move& move) {
   if (from.x.rank == 0 || tokens * from.x.shape[2] == 0) return;
   const bool normalizes = from.norm != nullptr && *from.norm;
   const auto source = [&](const Box& box) { return move.gather ? from.x : crop(from.x, box, 1); };
-  const auto result = [&](const Box& box) { return move.scatter ? move.to : crop(move.to, box, 1); };
+  const auto result = [&](const Box& box) {
+    return move.scatter ? move.to : crop(move.to, box, 1);
+  };
   const auto choose = [&](const Box& box) {
-    return outer_axis(box, 1, !(move.gather || fits(source(box))) || !(move.scatter || fits(result(box))));
+    return outer_axis(box, 1,
+                      !(move.gather || fits(source(box))) || !(move.scatter || fits(result(box))));
   };
   for_each_part(Box{Range{0, tokens}}, choose, [&](const Box& box) {
     const int team = from.x.shape[2] > 512 ? 64 : 16;
@@ -51,11 +54,13 @@ void move_rows(const Move& move) {
         .given("tokens", box[0].size())
         .given("heads", from.x.shape[1])
         .given_float("epsilon", normalizes ? from.norm->epsilon : 0)
-        .reads("source", source(box), from.rotations ? Launch::Access::kElements : Launch::Access::kQuads)
+        .reads("source", source(box),
+               from.rotations ? Launch::Access::kElements : Launch::Access::kQuads)
         .reads("places", places ? low_words(crop(*places, box)) : Tensor())
         .reads("gain", normalizes ? Tensor(from.norm->gain) : Tensor(), Launch::Access::kElements)
         .reads("rotations",
-               from.rotations ? slice(*from.rotations, 0, box[0].shift(move.first_rotation)) : Tensor(),
+               from.rotations ? slice(*from.rotations, 0, box[0].shift(move.first_rotation))
+                              : Tensor(),
                Launch::Access::kElements)
         .writes("out", result(box))
         .run(ceil_div(box[0].size() * from.x.shape[1], 64 / team));
@@ -75,7 +80,8 @@ class CacheViews {
   }
 
   static int64_t head_features(const CacheShape& shape) {
-    return shape.heads.head_size + shape.heads.rope_size + (shape.latent ? 0 : shape.heads.value_size);
+    return shape.heads.head_size + shape.heads.rope_size +
+           (shape.latent ? 0 : shape.heads.value_size);
   }
 
   // [slots, heads, size]
@@ -91,7 +97,9 @@ class CacheViews {
   }
 
  private:
-  Tensor features(int64_t first, int64_t size) const { return slice(slots_, 2, {first, first + size}); }
+  Tensor features(int64_t first, int64_t size) const {
+    return slice(slots_, 2, {first, first + size});
+  }
 
   Heads heads_;
   Tensor slots_;
@@ -121,7 +129,8 @@ class Backend final : public ModelBackend {
     std::vector<std::byte> widened;
     if (host.dtype != out.dtype) {
       widened.resize(count * size_of(out.dtype));
-      cpu::token_kernels().convert(row_of(host, 0), count, {widened.data(), out.dtype, size_of(out.dtype)});
+      cpu::token_kernels().convert(row_of(host, 0), count,
+                                   {widened.data(), out.dtype, size_of(out.dtype)});
       bytes = widened;
     }
     queue_.begin();
@@ -133,7 +142,8 @@ class Backend final : public ModelBackend {
     result_.resize(count_elements(tensor));
     queue_.begin();
     const ScopeExit ending([&] { queue_.end(); });
-    queue_.read(buffer_of(tensor), tensor.buffer_offset, std::as_writable_bytes(std::span(result_)));
+    queue_.read(buffer_of(tensor), tensor.buffer_offset,
+                std::as_writable_bytes(std::span(result_)));
     return result_;
   }
 
@@ -147,7 +157,8 @@ class Backend final : public ModelBackend {
   std::unique_ptr<Weights> pack(std::span<const Projection> parts, Gate gate,
                                 Residence residence) override {
     // What would be mapped is for one use, and takes no room among the weights that stay.
-    return residence == Residence::kMapped ? WeightPacker().pack(parts, gate) : packer_.pack(parts, gate);
+    return residence == Residence::kMapped ? WeightPacker().pack(parts, gate)
+                                           : packer_.pack(parts, gate);
   }
 
   void embed(const Weights& table, const Tensor& tokens, float scale, const Tensor& out) override {
@@ -180,7 +191,8 @@ class Backend final : public ModelBackend {
       std::swap(tensor.strides[0], tensor.strides[1]);
       return tensor;
     };
-    Queue::run([&] { multiply({heads_first(x), heads_first(out), pointers_to(weights), tiles(x)}); });
+    Queue::run(
+        [&] { multiply({heads_first(x), heads_first(out), pointers_to(weights), tiles(x)}); });
   }
 
   void add_experts(const Tensor& x, const Tensor& logits, const Experts& experts,
@@ -191,7 +203,8 @@ class Backend final : public ModelBackend {
   int64_t page_bytes(const CacheShape& shape) const override {
     require(shape.dtype != DType::kInt8,
             "kv_dtype is int8, but on WebGPU must be float32, float16 or bfloat16");
-    return kPageSize * shape.heads.kv_heads * CacheViews::head_features(shape) * size_of(shape.dtype);
+    return kPageSize * shape.heads.kv_heads * CacheViews::head_features(shape) *
+           size_of(shape.dtype);
   }
 
   /// attend() divides requests by itself, so the planner need cut nothing.
@@ -211,7 +224,8 @@ class Backend final : public ModelBackend {
 
   void load_keys(const Cache& cache, const Tensor& slots, const Tensor& out) override {
     Queue::run([&] {
-      move_rows({.from = {CacheViews(cache).whole_keys()}, .to = insert_axis(out, 1), .gather = &slots});
+      move_rows(
+          {.from = {CacheViews(cache).whole_keys()}, .to = insert_axis(out, 1), .gather = &slots});
     });
   }
 
@@ -225,14 +239,16 @@ class Backend final : public ModelBackend {
     problem.out = Rows(insert_axis(out, 0), false);
     if (sinks) problem.sinks = Rows(insert_axis(insert_axis(insert_axis(sinks, 0), 2), 3));
 
-    const auto load = [&](const Wave& wave, const Pass& pass, const Tensor& plain, const Tensor& rope) {
+    const auto load = [&](const Wave& wave, const Pass& pass, const Tensor& plain,
+                          const Tensor& rope) {
       const Request& request = pass.requests[0];
       for (auto [part, packed] : {std::pair{queries[0], plain}, {queries[1], rope}}) {
         if (part.x.rank == 0) continue;
         part.x = slice(part.x, 0, wave.queries);
-        move_rows({.from = part,
-                   .to = without_first_axis(packed),
-                   .first_rotation = wave.queries.begin + request.first_token - request.first_query});
+        move_rows(
+            {.from = part,
+             .to = without_first_axis(packed),
+             .first_rotation = wave.queries.begin + request.first_token - request.first_query});
       }
     };
     Queue::run([&] { webgpu::attend(plan, problem, load, deterministic_); });

@@ -22,7 +22,8 @@ void multiply_bands(const Product& product, const Band& band, Range members,
   const Routes* routes = product.routes;
   const auto own = [&](const Tensor& x) { return routes ? with_rank(x, 3) : slice(x, 0, members); };
   const Tensor x = own(product.x);
-  const Tensor out = slice(own(product.out), 2, Range{0, band.layout.outputs}.shift(band.first_output));
+  const Tensor out =
+      slice(own(product.out), 2, Range{0, band.layout.outputs}.shift(band.first_output));
 
   const auto choose = [&](const Box& box) {
     return routes ? std::nullopt : axis_to_cut(box, {crop(x, box, 2), crop(out, box, 2)}, 2);
@@ -30,7 +31,8 @@ void multiply_bands(const Product& product, const Band& band, Range members,
   for_each_part(box_of(out), choose, [&](const Box& box) {
     const auto table = routes ? first_vectors : first_vectors.subspan(box[0].begin, box[0].size());
     const int64_t rows = box[1].size();
-    const int64_t jobs = routes ? routes->jobs : box[0].size() * ceil_div(rows, job_rows(product.tiled));
+    const int64_t jobs =
+        routes ? routes->jobs : box[0].size() * ceil_div(rows, job_rows(product.tiled));
     Launch launch = product.tiled ? Launch("weights product tiled_product")
                                   : Launch("weights product direct_product", 64, 16);
     bind_weights(launch, band);

@@ -27,7 +27,8 @@ void lay_out_plain(const StoredMatrix& matrix, const WeightLayout& layout, uint3
     const int64_t run = matrix.column_bytes == size ? matrix.columns : 1;
     for (int64_t row = 4 * strips.begin; row < std::min(4 * strips.end, matrix.rows); ++row) {
       for (int64_t column = 0; column < matrix.columns; column += run) {
-        std::memcpy(bytes + column * size, matrix.row(row) + column * matrix.column_bytes, run * size);
+        std::memcpy(bytes + column * size, matrix.row(row) + column * matrix.column_bytes,
+                    run * size);
       }
       uint32_t* lane = band + row / 4 * 4 * row_words + row % 4;
       for (int64_t word = 0; word < row_words; ++word) lane[4 * word] = words[word];
@@ -36,8 +37,8 @@ void lay_out_plain(const StoredMatrix& matrix, const WeightLayout& layout, uint3
       float one = 1;
       const Row scales = matrix.scales == nullptr
                              ? Row{reinterpret_cast<std::byte*>(&one), DType::kFloat32, 0}
-                             : Row{const_cast<std::byte*>(matrix.scales_of(row)), matrix.scale_dtype,
-                                   size_of(matrix.scale_dtype)};
+                             : Row{const_cast<std::byte*>(matrix.scales_of(row)),
+                                   matrix.scale_dtype, size_of(matrix.scale_dtype)};
       uint32_t* header = band + 4 * (layout.headers() + row / 4 * layout.blocks) + row % 4;
       cpu::token_kernels().convert(scales, layout.blocks, floats_at(header, 4));
     }
@@ -52,13 +53,15 @@ void lay_out_blocks(const StoredMatrix& matrix, const WeightLayout& layout, uint
   cpu::parallel_each(panels, cpu::kPanelColumns * matrix.columns, [&](int64_t panel) {
     std::vector<uint32_t> packed(kPanelStrips * strip_words);
     const int64_t first = panel * cpu::kPanelColumns;
-    block_kernels().pack(matrix.part(first, matrix.rows - first),
-                         {layout.format, matrix.columns, reinterpret_cast<std::byte*>(packed.data()),
-                          4 * strip_words, 4 * strip_words});
+    block_kernels().pack(
+        matrix.part(first, matrix.rows - first),
+        {layout.format, matrix.columns, reinterpret_cast<std::byte*>(packed.data()),
+         4 * strip_words, 4 * strip_words});
     const uint32_t* words = packed.data();
     const int64_t end = std::min((panel + 1) * kPanelStrips, layout.strips) * layout.blocks;
     for (int64_t block = panel * kPanelStrips * layout.blocks; block < end; ++block) {
-      std::copy_n(words, layout.header_words, band + 4 * layout.headers() + block * layout.header_words);
+      std::copy_n(words, layout.header_words,
+                  band + 4 * layout.headers() + block * layout.header_words);
       std::copy_n(words + layout.header_words, code_words, band + block * code_words);
       words += layout.header_words + code_words;
     }
@@ -75,8 +78,9 @@ WeightLayout::WeightLayout(Format format, int64_t inputs, int64_t outputs)
       bits(is_plain(format) ? 8 * size_of(dtype_of(format)) : traits_of(format).bits),
       block(is_plain(format) ? kFloat8Block : traits_of(format).block),
       blocks(ceil_div(inputs, block)),
-      header_words(is_plain(format) ? (bits == 8 ? 4 : 0)
-                                    : block_kernels().strip_bytes(format, block) / 4 - block / 8 * bits) {}
+      header_words(is_plain(format)
+                       ? (bits == 8 ? 4 : 0)
+                       : block_kernels().strip_bytes(format, block) / 4 - block / 8 * bits) {}
 
 std::vector<uint32_t> lay_out(const Projection& projection, int64_t first_output,
                               const WeightLayout& layout) {

@@ -22,7 +22,8 @@ Launch::Four levels_of(const FormatTraits& traits) {
 
 WeightsSummary summarize(std::span<const Projection> parts, Gate gate) {
   return summary_of(parts, gate, [](const Projection& part) {
-    return kVectorBytes * WeightLayout(part.format, part.matrix.columns, part.matrix.rows).vectors();
+    return kVectorBytes *
+           WeightLayout(part.format, part.matrix.columns, part.matrix.rows).vectors();
   });
 }
 
@@ -35,9 +36,11 @@ std::unique_ptr<Weights> WeightPacker::pack(std::span<const Projection> parts, G
     const auto layout_of = [&](int64_t outputs) {
       return WeightLayout(part.format, part.matrix.columns, outputs);
     };
-    const int64_t most = 4 * std::max<int64_t>(largest_slab() / kVectorBytes / layout_of(4).vectors(), 1);
+    const int64_t most =
+        4 * std::max<int64_t>(largest_slab() / kVectorBytes / layout_of(4).vectors(), 1);
     for (int64_t first = 0; first < part.matrix.rows; first += most) {
-      Band band{layout_of(std::min(most, part.matrix.rows - first)), index, earlier_outputs + first};
+      Band band{layout_of(std::min(most, part.matrix.rows - first)), index,
+                earlier_outputs + first};
       place(band);
       const std::vector<uint32_t> words = lay_out(part, first, band.layout);
       Queue::run([&] {
@@ -58,7 +61,8 @@ void WeightPacker::place(Band& band) {
   if (4 * (used_ + vectors) > slab_.shape[0]) {
     // Slabs grow with the model, which bounds the room left over at their ends.
     const int64_t usual = std::min(std::max<int64_t>(total_bytes_ / 8, 1 << 20), largest_slab());
-    slab_ = Gpu::get().allocate(DType::kInt32, std::array{std::max(round_down(usual, bytes), bytes) / 4});
+    slab_ = Gpu::get().allocate(DType::kInt32,
+                                std::array{std::max(round_down(usual, bytes), bytes) / 4});
     used_ = 0;
   }
   band.slab = slab_;

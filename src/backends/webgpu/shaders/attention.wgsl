@@ -100,7 +100,7 @@ fn key_quad(origin: u32, key: u32, quad: u32) -> vec4f {
 
 fn survey(item: Item, tile: u32) -> vec2u {
   var found = vec2u();
-  for (var place = 0u; place < item.rows; place++) {
+  for (var place = 0u; place < item.rows && tile * TILE < item.end; place++) {
     let rows = rows_at(item, vec4u(place));
     let query = given.wave_query + item.first_query + rows.tokens.x;
     let row = tiles_row(item.batch, rows.heads.x, query / 16u - given.wave_query / 16u);
@@ -149,16 +149,17 @@ fn run(group: u32) {
 
   let first_tile = item.begin / TILE;
   let end_tile = (item.end + TILE - 1u) / TILE;
-  if MASKED && first_tile + thread < end_tile {
-    surveys[thread] = survey(item, first_tile + thread);
-  }
+  if MASKED && thread < 64u { surveys[thread] = survey(item, first_tile + thread); }
   start_products(item, rows);
 
   for (var tile = first_tile; tile < end_tile; tile++) {
     var surveyed = vec2u();
     if MASKED {
-      surveyed = workgroupUniformLoad(&surveys[tile - first_tile]);
-      if surveyed.x == 0u { continue; }
+      for (; tile < end_tile; tile++) {
+        surveyed = workgroupUniformLoad(&surveys[tile - first_tile]);
+        if surveyed.x != 0u { break; }
+      }
+      if tile == end_tile { break; }
     }
     let origin = tile * TILE;
     workgroupBarrier();

@@ -11,7 +11,8 @@ fn run(group: u32) {
   var sum = vec4f();
   if SINKS {
     let bits = sinks_gather(sinks_row(0u, 0u, 0u), vec4u(place.y));
-    top = select(bitcast<vec4f>(bits), LOWEST, bits == vec4u(MINUS_INFINITY));
+    let absent = bits == vec4u(lowest_bits(sinks_TYPE) + 1u);  // minus infinity
+    top = select(decode(sinks_TYPE, select(bits, vec4u(), absent)), LOWEST, absent);
     total = weigh(top, top);
   }
   for (var level = 0u; level < given.passes; level++) {

@@ -16,7 +16,7 @@ fn set_job(job: u32, expert: u32, first_row: u32, rows: u32) {
 
 fn run(group: u32) {
   for (var job = thread; job < given.job_count; job += THREADS) { set_job(job, 0u, 0u, 0u); }
-  // Workgroup memory should begin as zeros, but on Mesa's software adapter does not.
+  // The standard zeroes workgroup memory, but wgpu-native does not.
   for (var expert = thread; expert < given.experts; expert += THREADS) {
     atomicStore(&counts[expert], 0u);
   }

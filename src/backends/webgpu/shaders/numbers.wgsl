@@ -94,11 +94,14 @@ fn soft_cap(x: vec4f, cap: f32) -> vec4f {
   return select(x * square * series + x, sign(x) * far, ratio > vec4f(0.625));
 }
 
+fn lowest_bits(dtype: u32) -> u32 {
+  return select(select(0xfbffu, 0xff7fu, dtype == BFLOAT16), 0xff7fffffu, dtype == FLOAT32);
+}
+
 /// Which elements of a mask remove their key: false, or the lowest finite number and below.
 fn removes(dtype: u32, bits: vec4u) -> vec4<bool> {
   if dtype == BOOL { return bits == vec4u(); }
-  let narrow_lowest = select(0xfbffu, 0xff7fu, dtype == BFLOAT16);
-  return bits >= vec4u(select(narrow_lowest, 0xff7fffffu, dtype == FLOAT32));
+  return bits >= vec4u(lowest_bits(dtype));
 }
 
 /// What the other elements add to their scores.

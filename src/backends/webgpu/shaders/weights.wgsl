@@ -9,8 +9,13 @@ struct Piece {
   offset: vec4f,
 }
 
+/// Scales may be subnormal, which unpack2x16float is free to flush.
 fn header_halves(place: u32) -> vec4f {
-  return from_halves(vec2u(words_element(place), words_element(place + 1u)));
+  let words = vec2u(words_element(place), words_element(place + 1u));
+  let bits = spread(16u, words.xyxy);
+  let small = vec4f(bits & vec4u(0x3ffu)) * 0x1p-24f;
+  return select(from_halves(words), select(small, -small, bits > vec4u(0x7fffu)),
+                (bits & vec4u(0x7c00u)) == vec4u());
 }
 
 fn header_bytes(place: u32) -> vec4u { return spread(8u, vec4u(words_element(place))); }
