@@ -3,6 +3,7 @@ project(foveal VERSION 0.1.0 LANGUAGES CXX)
 
 option(FOVEAL_ENGINE "Build the inference engine, which needs nlohmann-json" ON)
 option(FOVEAL_WEBGPU "Build the WebGPU backend, which needs wgpu-native" OFF)
+option(FOVEAL_CUDA "Build attention for CUDA, which needs nvcc" OFF)
 option(FOVEAL_TESTS "Build the C++ tests, which need GoogleTest" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -28,6 +29,9 @@ target_compile_definitions(foveal_settings INTERFACE FOVEAL_VERSION="${PROJECT_V
 target_compile_options(foveal_settings INTERFACE -Wall -Wextra -Wno-missing-field-initializers)
 target_link_libraries(foveal_settings INTERFACE Threads::Threads)
 
+if(FOVEAL_CUDA)
+  include(cmake/cuda.cmake)
+endif()
 if(FOVEAL_WEBGPU)
   include(cmake/webgpu.cmake)
 endif()

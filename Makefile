@@ -7,12 +7,12 @@ export CXX
 export CMAKE_CXX_COMPILER_LAUNCHER ?= $(shell command -v ccache)
 
 NATIVE := $(shell find include src bindings cmake -type f) CMakeLists.txt
-FORMATTED = $(shell find include src bindings tests examples -name '*.[ch]' -o -name '*.[ch]pp')
+FORMATTED = $(shell find include src bindings tests examples -name '*.[ch]' -o -name '*.[ch]pp' -o -name '*.cu*')
 CXX_TEST_PACKAGES := libgtest-dev nlohmann-json3-dev
 STUB := python/foveal/_native.pyi
 FUZZ_SECONDS ?= 600
 
-.PHONY: run test test-cpp test-python test-webgpu test-sanitize test-arm test-wheel fuzz lint format bench bench-engine
+.PHONY: run test test-cpp test-python test-webgpu test-cuda test-sanitize test-arm test-wheel fuzz lint format bench bench-engine
 
 run: .venv/installed
 	foveal run $(ARGS)
@@ -32,6 +32,10 @@ test-webgpu: .venv/installed .venv/group-test
 	cmake --preset release && cmake --build --preset release && ctest --preset webgpu --parallel 2
 	pytest -m "webgpu or any_device" --device=webgpu $(ARGS)
 	FOVEAL_WEBGPU=baseline pytest -m "webgpu or any_device" --device=webgpu $(ARGS)
+
+test-cuda: .venv/group-build
+	tools/require $(CXX_TEST_PACKAGES)
+	$(call build_and_test,cuda)
 
 test-sanitize: .venv/group-build
 	tools/require $(CXX_TEST_PACKAGES) clang-19 libclang-rt-19-dev
@@ -61,6 +65,7 @@ lint: .venv/installed .venv/group-test .venv/group-bench .venv/group-lint
 	mypy
 	python -m nanobind.stubgen -q -m foveal._native -o build/_native.pyi && diff build/_native.pyi $(STUB)
 	cmake --preset release >/dev/null
+	if command -v nvcc >/dev/null; then cmake --preset cuda >/dev/null; fi
 	tools/tidy.py
 
 format: .venv/installed .venv/group-lint

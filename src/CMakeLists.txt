@@ -20,12 +20,18 @@ add_library(foveal_attention_code STATIC
   core/os/mapping.cpp
   core/tensor.cpp)
 target_link_libraries(foveal_attention_code PUBLIC foveal_settings)
+if(FOVEAL_CUDA OR FOVEAL_WEBGPU)
+  target_sources(foveal_attention_code PRIVATE backends/gpu/item_planner.cpp backends/gpu/strided.cpp)
+endif()
+if(FOVEAL_CUDA)
+  target_sources(foveal_attention_code PRIVATE backends/cuda/backend.cpp backends/cuda/waves.cpp)
+  set_source_files_properties(attention/devices.cpp PROPERTIES COMPILE_DEFINITIONS FOVEAL_WITH_CUDA)
+endif()
 if(FOVEAL_WEBGPU)
   foveal_embed_shaders(backends/webgpu/shaders ${CMAKE_CURRENT_BINARY_DIR}/shaders.cpp)
   target_sources(foveal_attention_code PRIVATE
     backends/webgpu/api.cpp
     backends/webgpu/attention.cpp
-    backends/webgpu/attention_items.cpp
     backends/webgpu/backend.cpp
     backends/webgpu/copy.cpp
     backends/webgpu/gpu.cpp

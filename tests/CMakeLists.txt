@@ -11,13 +11,22 @@ else()
   find_package(GTest REQUIRED)
 endif()
 
-add_executable(foveal_tests
+# What every backend must pass.
+add_library(foveal_attention_tests OBJECT
   attention/conformance_test.cpp
   attention/edge_cases_test.cpp
   attention/ops_test.cpp
-  attention/planner_test.cpp
   attention/reference.cpp
   attention/scenario.cpp
+  support/array.cpp
+  support/main.cpp
+  support/mirror.cpp)
+target_include_directories(foveal_attention_tests PUBLIC .)
+target_link_libraries(foveal_attention_tests PUBLIC GTest::gtest foveal_settings)
+set(shared_tests "Seeds/Conformance*:*/EdgeCase*:Broadcast*:Merge*:Classify*:Append*:DeviceCopy*")
+
+add_executable(foveal_tests
+  attention/planner_test.cpp
   backends/cache_test.cpp
   backends/matmul_test.cpp
   backends/thread_pool_test.cpp
@@ -26,21 +35,21 @@ add_executable(foveal_tests
   engine/scheduler_test.cpp
   engine/engine_test.cpp
   support/allocations.cpp
-  support/array.cpp
-  support/main.cpp
-  support/mirror.cpp
   ../bindings/c/engine.cpp
   ../bindings/c/functions.cpp
   ../bindings/c/structs.cpp)
-target_include_directories(foveal_tests PRIVATE .)
-target_link_libraries(foveal_tests PRIVATE GTest::gtest
+target_link_libraries(foveal_tests PRIVATE foveal_attention_tests
   "$<LINK_LIBRARY:WHOLE_ARCHIVE,foveal_attention_code,foveal_engine_code>")
 
+if(FOVEAL_CUDA)
+  target_link_libraries(foveal_tests PRIVATE foveal_cuda)
+  add_subdirectory(cuda)
+endif()
 add_subdirectory(fuzz)
 
 # One suite, once for each instruction set. One that the processor lacks counts as skipped.
 foreach(name IN LISTS FOVEAL_INSTRUCTION_SETS)
-  set(filter "-*WebGpu*")
+  set(filter "-*WebGpu*:DeviceCopy*")
   if(NOT name IN_LIST FLOAT_TARGETS)  # only its integer kernels are new
     set(filter "*Blocks*:*Cache*:TinyModel*")
   endif()
@@ -52,9 +61,9 @@ endforeach()
 # bits, of NaN and of offsets past 2^32 are the CPU's alone.
 if(FOVEAL_WEBGPU)
   target_sources(foveal_tests PRIVATE backends/webgpu_test.cpp)
-  set(filter "Seeds/Conformance*:*/EdgeCase*:Broadcast*:Softcap.Matches*:Merge*:Classify*:Append*")
+  set(filter "${shared_tests}:Softcap.Matches*:*WebGpu*")
   foreach(limits full baseline)
-    add_test(NAME webgpu.${limits} COMMAND foveal_tests --gtest_brief=1 --gtest_filter=${filter}:*WebGpu*)
+    add_test(NAME webgpu.${limits} COMMAND foveal_tests --gtest_brief=1 --gtest_filter=${filter})
     set_tests_properties(webgpu.${limits} PROPERTIES
       ENVIRONMENT "FOVEAL_TEST_DEVICE=webgpu;FOVEAL_WEBGPU=${limits}" SKIP_RETURN_CODE 77)
   endforeach()

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs clang-tidy on all C and C++, in parallel. Needs build/release and build/python."""
+"""Runs clang-tidy on all C and C++, in parallel. Reads build/release, python and cuda."""
 
 import json
 import os
@@ -18,9 +18,13 @@ def flags_by_file() -> dict[Path, list[str]]:
     """A kernel is compiled for each instruction set; the last, and richest, is the one checked."""
     found = {path: ["-std=c++20", f"-I{ROOT}/include"] for path in ROOT.glob("examples/*.cpp")}
     found |= {path: [f"-I{ROOT}/include"] for path in ROOT.glob("examples/*.c")}
-    for build in ("python", "release"):
+    for build in (
+        name for name in ("cuda", "python", "release") if (ROOT / "build" / name).exists()
+    ):
         for entry in json.loads((ROOT / "build" / build / "compile_commands.json").read_text()):
             path = Path(entry["file"]).resolve()
+            if path.suffix == ".cu":  # nvcc's warnings stand in
+                continue
             words = shlex.split(entry["command"])[1:-1]
             if path.exists() and any(path.is_relative_to(ROOT / name) for name in FOLDERS):
                 found[path] = [

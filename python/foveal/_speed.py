@@ -81,13 +81,18 @@ class SpeedTest:
         profile = _by_op(runs[-1][1], ceilings) if ceilings else []
         return Speed(test, tokens, depth, batch, *rates, profile)
 
-    def _operations(self, tokens: int, depth: int, batch: int, prompt: bool) -> list[tuple[str, float]]:
+    def _operations(
+        self, tokens: int, depth: int, batch: int, prompt: bool
+    ) -> list[tuple[str, float]]:
         """By the type that is multiplied."""
         info, footprint = self._engine.info, self._engine.footprint
         lengths = range(depth + 1, depth + tokens + 1)
         weights = info.weight_format if info.weight_format in _PLAIN else "int8"
         attention = sum(footprint.attention_operations(each, prompt) for each in lengths)
-        return [(weights, batch * tokens * footprint.layer_operations), (info.kv_dtype, batch * attention)]
+        return [
+            (weights, batch * tokens * footprint.layer_operations),
+            (info.kv_dtype, batch * attention),
+        ]
 
     def _run(
         self, steps: list[int], depth: int, batch: int

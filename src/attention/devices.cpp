@@ -2,6 +2,7 @@
 
 #include "attention/checks.hpp"
 #include "backends/cpu/attention_backend.hpp"
+#include "backends/cuda/backend.hpp"
 #include "backends/webgpu/backend.hpp"
 #include "foveal/device.hpp"
 
@@ -20,6 +21,9 @@ void refuse_device(Device device) {
 
 DeviceBackend& device_backend(Device device) {
   require(device != Device::kCpu, "device is cpu, but must be a GPU");
+#ifdef FOVEAL_WITH_CUDA
+  if (device == Device::kCuda) return cuda::backend();
+#endif
 #ifdef FOVEAL_WITH_WEBGPU
   if (device == Device::kWebGpu) return webgpu::backend();
 #endif

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/attention_backend.hpp"
+#include "core/device_backend.hpp"
 
 namespace foveal {
 

@@ -19,10 +19,10 @@ void check_mask(const Tensor& mask, const MaskShape& shape) {
           shape.axes);
 }
 
-Array allocate_tiles(const Tensor& mask) {
+Array allocate_tiles(const Tensor& mask, const Execution& execution) {
   Tensor tiles = mask_tiles_for(mask);
   if (mask.device != Device::kCpu) {
-    return device_backend(mask.device).allocate(tiles.dtype, shape_of(tiles).sizes);
+    return device_backend(mask.device).scratch(tiles.dtype, shape_of(tiles).sizes, execution);
   }
   auto memory = std::make_shared<std::vector<MaskTile>>(count_elements(tiles));
   tiles.data = memory->data();
@@ -79,7 +79,7 @@ void run_problem(const Plan& plan, Problem problem, const AttentionTensors& tens
     } else {
       // A mask that the caller has expanded is classified once, not once for every copy.
       const Tensor mask = without_repeats(with_rank(*tensors.mask, 4));
-      own_tiles = allocate_tiles(mask);
+      own_tiles = allocate_tiles(mask, execution);
       backend.classify_mask(mask, own_tiles, execution);
       problem.mask_tiles = Rows(own_tiles);
     }

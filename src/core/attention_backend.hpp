@@ -1,7 +1,6 @@
 #pragma once
 
 #include <span>
-#include <string>
 
 #include "core/problem.hpp"
 #include "foveal/ops.hpp"
@@ -31,19 +30,6 @@ class AttentionBackend {
                             const Execution& execution) = 0;
   virtual void softcap(const Tensor& x, float cap, const Tensor& out,
                        const Execution& execution) = 0;
-};
-
-/// A device with memory of its own. Its ops return once they are queued.
-class DeviceBackend : public AttentionBackend {
- public:
-  virtual std::string name() const = 0;
-  /// What its own API calls the device.
-  virtual void* handle() const = 0;
-  /// Zeros.
-  virtual Array allocate(DType dtype, std::span<const int64_t> shape) = 0;
-  /// One of them may be on the host.
-  virtual void copy(const Tensor& from, const Tensor& to) = 0;
-  virtual void synchronize() = 0;
 };
 
 }  // namespace foveal

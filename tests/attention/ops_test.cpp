@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "foveal/plan.hpp"
 #include "support/array.hpp"
@@ -111,6 +112,23 @@ TEST(Append, RoundsToTheCacheAndTouchesOnlyItsSlots) {
       }
     }
   }
+}
+
+TEST(DeviceCopy, SixAxesToAndFro) {
+  std::vector<uint16_t> values(3 * 4 * 5 * 6 * 7 * 9);
+  std::iota(values.begin(), values.end(), 0);
+  std::vector<uint16_t> back(values.size());
+  const auto reversed = [](Tensor tensor) {
+    std::reverse(tensor.shape.begin(), tensor.shape.begin() + 6);
+    std::reverse(tensor.strides.begin(), tensor.strides.begin() + 6);
+    return tensor;
+  };
+  const DeviceArray first(device_under_test(), kFloat16, {9, 7, 6, 5, 4, 3});
+  const DeviceArray second(device_under_test(), kFloat16, {3, 4, 5, 6, 7, 9});
+  copy({values.data(), kFloat16, {3, 4, 5, 6, 7, 9}}, reversed(first.tensor()));
+  copy(reversed(first.tensor()), second.tensor());
+  copy(reversed(second.tensor()), reversed({back.data(), kFloat16, {3, 4, 5, 6, 7, 9}}));
+  EXPECT_EQ(back, values);
 }
 
 }  // namespace

@@ -76,21 +76,20 @@ TEST_F(WebGpuSplit, AppendToShuffledPages) {
   EXPECT_EQ(append(test::Mirror()), append(std::identity()));
 }
 
-TEST_F(WebGpuSplit, CopiesOfSixAxesToAndFro) {
-  std::vector<uint16_t> values(3 * 4 * 5 * 6 * 7 * 9);
+TEST_F(WebGpuSplit, CopiesAndSoftcapInPlace) {
+  std::vector<float> values(int64_t{77} * 301);
   std::iota(values.begin(), values.end(), 0);
-  std::vector<uint16_t> back(values.size());
-  const auto reversed = [](Tensor tensor) {
-    std::reverse(tensor.shape.begin(), tensor.shape.begin() + 6);
-    std::reverse(tensor.strides.begin(), tensor.strides.begin() + 6);
-    return tensor;
-  };
-  const DeviceArray first(Device::kWebGpu, kFloat16, {9, 7, 6, 5, 4, 3});
-  const DeviceArray second(Device::kWebGpu, kFloat16, {3, 4, 5, 6, 7, 9});
-  copy({values.data(), kFloat16, {3, 4, 5, 6, 7, 9}}, reversed(first.tensor()));
-  copy(reversed(first.tensor()), second.tensor());
-  copy(reversed(second.tensor()), reversed({back.data(), kFloat16, {3, 4, 5, 6, 7, 9}}));
-  EXPECT_EQ(back, values);
+  std::vector<float> capped(values.size());
+  const DeviceArray array(Device::kWebGpu, kFloat32, {301, 77});
+  Tensor turned = array.tensor();
+  turned.shape = {77, 301};
+  turned.strides = {1, 77};
+  copy({values.data(), kFloat32, {77, 301}}, turned);
+  softcap(turned, 9000, turned);
+  copy(turned, {capped.data(), kFloat32, {77, 301}});
+  for (size_t index = 0; index < values.size(); ++index) {
+    ASSERT_NEAR(capped[index], 9000 * std::tanh(values[index] / 9000), 1e-2);
+  }
 }
 
 class WebGpuWeights : public WebGpuSplit, public testing::WithParamInterface<int> {};

@@ -8,7 +8,8 @@ namespace foveal::test {
 
 Device device_under_test() {
   const char* name = std::getenv("FOVEAL_TEST_DEVICE");
-  return name != nullptr && std::string_view(name) == "webgpu" ? Device::kWebGpu : Device::kCpu;
+  const std::string_view chosen = name == nullptr ? "" : name;
+  return chosen == "webgpu" ? Device::kWebGpu : chosen == "cuda" ? Device::kCuda : Device::kCpu;
 }
 
 Tensor Mirror::operator()(const Tensor& host) {
@@ -29,9 +30,10 @@ Tensor Mirror::operator()(const Tensor& host) {
     copy({padded.data(), DType::kUint8, {std::ssize(padded)}}, memory.tensor());
     found = copies_.insert(copies_.end(), {bytes, slice(memory.tensor(), 0, own), memory});
   }
-  placed.data = found->device.data;
-  placed.buffer_offset = found->device.buffer_offset +
-                         (static_cast<std::byte*>(host.data) - static_cast<std::byte*>(bytes.data));
+  const int64_t first = static_cast<std::byte*>(host.data) - static_cast<std::byte*>(bytes.data);
+  const Tensor start = slice(found->device, 0, {first, first});
+  placed.data = start.data;
+  placed.buffer_offset = start.buffer_offset;
   return placed;
 }
 

@@ -1,4 +1,4 @@
-// Lets one test run on any device: FOVEAL_TEST_DEVICE=webgpu chooses that one.
+// Lets one test run on any device: FOVEAL_TEST_DEVICE is webgpu, cuda, or else the CPU.
 #pragma once
 
 #include <optional>

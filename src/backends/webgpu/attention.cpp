@@ -11,6 +11,7 @@ namespace foveal::webgpu {
 namespace {
 
 using Access = Launch::Access;
+using gpu::Dispatch, gpu::Item, gpu::WaveItems;
 
 /// In one submission: a fraction of a second on a small GPU, whose driver resets it after a few.
 constexpr double kMostProducts = 5e10;
@@ -35,22 +36,34 @@ Tensor part_of(const Rows& rows, int64_t heads, const Wave& wave) {
   return rows ? slice(slice(whole, 0, wave.batch), 2, wave.queries) : whole;
 }
 
+/// If `deterministic`, a row's bits depend on no other row.
+gpu::ItemShapes shapes_for(const Plan& plan, bool deterministic) {
+  // A workgroup surveys at most 64 tiles of the mask. Wide heads get fewer, since drivers end a
+  // shader that runs for long: Mesa's software one after 65,535 turns of its loops.
+  const int64_t tiles = std::min<int64_t>(64, 24576 / (plan.key_size() + plan.heads.value_size));
+  return {.most_direct_rows = deterministic ? 0 : 16,
+          .direct_rows = 4,
+          .direct_states = 4,
+          .tiled_rows = 32,
+          .stretch = tiles * kMaskTileKeys,
+          .scratch_bytes = Queue::scratch_bytes(),
+          .splits = !deterministic};
+}
+
 class Attention {
  public:
   Attention(const Plan& plan, const Problem& problem, bool deterministic)
-      : plan_(plan), problem_(problem), planner_(plan, cut_cache(), deterministic) {}
+      : plan_(plan),
+        problem_(problem),
+        planner_(plan, shapes_for(plan, deterministic), cut_cache()) {}
 
   void run(const LoadQueries& load_queries) {
-    Box all{};
-    for (const Request& request : plan_.passes.back().requests) {
-      all[0] = all[0].hull({request.batch, request.batch + 1});
-      all[1] = all[1].hull({request.first_query, request.first_query + request.queries});
-    }
-    if (all[1].empty()) return;
+    const Wave all = planner_.all_tokens();
+    if (all.tokens() == 0) return;
     const auto choose = [&](const Box& box) {
       return outer_axis(box, 2, too_large({box[0], box[1]}));
     };
-    for_each_part(all, choose, [&](const Box& box) {
+    for_each_part({all.batch, all.queries}, choose, [&](const Box& box) {
       run_wave({box[0], box[1]}, load_queries);
       queue_.submit_unless_held();
     });
@@ -222,7 +235,7 @@ class Attention {
   const Problem& problem_;
   Tensor keys_, rope_, values_;  // [page, head, slot, feature]
   std::vector<Box> slabs_;
-  ItemPlanner planner_;
+  gpu::ItemPlanner planner_;
 };
 
 /// Packed queries [1, tokens, heads, size] as [batch, heads, queries, size].
@@ -237,13 +250,7 @@ void load_rotated(const Plan& plan, const Rows& rows, const Wave& wave, const Te
   const Array unrotated = Queue::get().scratch(DType::kFloat32, shape_of(packed).sizes);
   convert(part_of(rows, plan.heads.query_heads, wave), heads_first(unrotated, wave));
   std::vector<uint32_t> table;
-  const int64_t batch_queries = plan.passes.back().requests[0].queries;
-  for (int64_t batch = wave.batch.begin; batch < wave.batch.end; ++batch) {
-    for (int64_t query = wave.queries.begin; query < wave.queries.end; ++query) {
-      const int64_t token = batch * batch_queries + query;
-      append_wide(plan.positions[token] + plan.rotary.query_shifts[token], table);
-    }
-  }
+  for (const int64_t position : gpu::rotary_positions(plan, wave)) append_wide(position, table);
   const int64_t frequencies = append_frequencies(plan.rotary, table);
   Launch("pairs angles rotate")
       .flag("INTERLEAVED", plan.rotary.interleaved)

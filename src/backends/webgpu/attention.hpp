@@ -4,10 +4,13 @@
 
 #include <functional>
 
-#include "backends/webgpu/attention_items.hpp"
+#include "backends/gpu/item_planner.hpp"
+#include "backends/webgpu/boxes.hpp"
 #include "foveal/ops.hpp"
 
 namespace foveal::webgpu {
+
+using gpu::Wave;
 
 /// Fills the plain and the rotary features, [1, tokens, heads, size], of a wave's queries in a
 /// pass.

@@ -1,10 +1,13 @@
 // From softmax states to results.
 #pragma once
 
-#include "backends/webgpu/attention_items.hpp"
+#include "backends/gpu/item_planner.hpp"
+#include "backends/webgpu/boxes.hpp"
 #include "foveal/ops.hpp"
 
 namespace foveal::webgpu {
+
+using gpu::Query, gpu::state_size;
 
 struct States {
   Tensor states;                   // [1, states, heads, state size]

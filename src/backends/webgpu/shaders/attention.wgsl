@@ -6,7 +6,7 @@
 
 const TILE = 64u;
 
-/// As in attention_items.hpp.
+/// As in gpu/item.hpp.
 struct Item {
   begin: u32,  // keys
   end: u32,
@@ -57,7 +57,7 @@ fn rows_at(item: Item, places: vec4u) -> Rows {
   return Rows(rows / given.group_size, item.kv_head * given.group_size + rows % given.group_size);
 }
 
-/// A field of each row's Query, as in attention_items.hpp.
+/// A field of each row's Query, as in gpu/item.hpp.
 fn query_field(item: Item, rows: Rows, field: u32) -> vec4u {
   return table_words(given.queries + 6u * (item.first_token + rows.tokens) + field);
 }

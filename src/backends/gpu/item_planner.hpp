@@ -1,38 +1,17 @@
 // Divides a plan's requests among workgroups.
 //
-// The tokens go in waves, whose queries and states fit in scratch. The cache is cut into slabs that
-// each fit in a binding. A row has one state for each split of its keys. Where a split spans
+// The tokens go in waves, whose queries and states fit in scratch. The cache may be cut into slabs
+// that each fit in a binding. A row has one state for each split of its keys. Where a split spans
 // several slabs or is long, later dispatches resume from the state that earlier ones left.
 #pragma once
 
 #include <map>
 
-#include "backends/webgpu/boxes.hpp"
+#include "backends/gpu/box.hpp"
+#include "backends/gpu/item.hpp"
 #include "core/problem.hpp"
 
-namespace foveal::webgpu {
-
-/// One workgroup's, as in attention.wgsl.
-struct Item {
-  uint32_t begin, end;                // keys
-  uint32_t shared_begin, shared_end;  // keys that every row sees
-  uint32_t first_page;                // in the table
-  uint32_t slot_shift;                // from a key to its place in the request's pages
-  uint32_t kv_head;
-  uint32_t first_row, rows;     // from the request's first token in the wave
-  uint32_t first_token;         // that token, in the wave
-  uint32_t batch, first_query;  // likewise, on the axes of the mask
-  uint32_t first_state;         // among each token's
-  uint32_t resumes;
-};
-
-/// One token of one pass.
-struct Query {
-  uint32_t begin, end;  // keys that it sees
-  uint32_t position;    // or the nearest that 31 bits hold
-  float farther;        // how far the true one is from that
-  uint32_t first_state, states;
-};
+namespace foveal::gpu {
 
 struct Wave {
   Range batch, queries;
@@ -54,13 +33,23 @@ struct WaveItems {
   std::map<Dispatch, std::vector<Item>> dispatches;
 };
 
+/// What a backend's kernels take. A request with few rows is direct, and any other is tiled.
+struct ItemShapes {
+  int64_t most_direct_rows;  // in a request
+  int64_t direct_rows;       // in an item
+  int64_t direct_states;     // that such an item leaves for each row
+  int64_t tiled_rows;
+  int64_t stretch;  // no item's keys cross a multiple of this
+  int64_t scratch_bytes;
+  bool splits = true;
+};
+
 class ItemPlanner {
  public:
-  static constexpr int64_t kTile = 64;
+  /// `slabs` are of [page, head, slot].
+  ItemPlanner(const Plan& plan, const ItemShapes& shapes, std::span<const Box> slabs);
 
-  /// If `deterministic`, a row's bits depend on no other row. `slabs` are of [page, head, slot].
-  ItemPlanner(const Plan& plan, std::span<const Box> slabs, bool deterministic);
-
+  Wave all_tokens() const;
   /// That each head of the wave has, over all its tokens.
   int64_t count_states(const Wave& wave) const;
   /// Likewise, and at most.
@@ -73,14 +62,12 @@ class ItemPlanner {
   struct Division {
     bool direct;
     Range keys;
-    int64_t splits;
+    int64_t rows, states_per_split, splits;
 
-    int64_t rows() const { return direct ? 4 : 32; }
-    int64_t states_per_split() const { return direct ? 4 : 1; }
-    int64_t states() const { return splits * states_per_split(); }
+    int64_t states() const { return splits * states_per_split; }
   };
 
-  Division divide(const Request& request, bool deterministic) const;
+  Division divide(const Request& request) const;
   /// Calls visit(pass, request, division, its queries in the wave).
   template <class Visit>
   void for_each_request(const Wave& wave, const Visit& visit) const;
@@ -90,11 +77,14 @@ class ItemPlanner {
 
   const Plan& plan_;
   std::span<const Box> slabs_;
-  int64_t stretch_;
+  ItemShapes shapes_;
   std::vector<std::vector<Division>> divisions_;  // [pass][request]
 };
+
+/// Of each token's query, if the plan rotates them.
+std::vector<int64_t> rotary_positions(const Plan& plan, const Wave& wave);
 
 /// Floats in a row's state: its sums in whole quads, then its top score and the sum of its weights.
 inline int64_t state_size(int64_t value_size) { return round_up(value_size, 4) + 4; }
 
-}  // namespace foveal::webgpu
+}  // namespace foveal::gpu

@@ -1,0 +1,111 @@
+#include "backends/cuda/backend.hpp"
+
+#include <algorithm>
+
+#include "backends/cuda/arguments.hpp"
+#include "backends/cuda/waves.hpp"
+#include "backends/gpu/strided.hpp"
+
+namespace foveal::cuda {
+namespace {
+
+using gpu::bytes_of;
+
+Array array_in(std::shared_ptr<void> memory, Tensor view) {
+  view.data = memory.get();
+  view.device = Device::kCuda;
+  return {view, std::move(memory)};
+}
+
+void convert(const Tensor& from, const Tensor& to, float cap, void* stream) {
+  if (count_elements(to) == 0) return;
+  const std::array pair = gpu::coalesce(from, to);
+  run_convert({strided(pair[0]), strided(pair[1]), count_elements(to), 1, cap}, stream);
+}
+
+class Backend final : public DeviceBackend {
+ public:
+  std::string name() const override { return device_name(); }
+  void* handle() const override { return nullptr; }
+
+  Array allocate(DType dtype, std::span<const int64_t> shape) override {
+    const Tensor view(nullptr, dtype, shape);
+    return array_in(cuda::allocate(std::min(count_elements(view), INT64_MAX / 8) * size_of(dtype)),
+                    view);
+  }
+
+  Array scratch(DType dtype, std::span<const int64_t> shape, const Execution& execution) override {
+    const Tensor view(nullptr, dtype, shape);
+    return array_in(borrow(bytes_of(view), execution.stream), view);
+  }
+
+  /// A side that is not contiguous goes through a copy that is.
+  void copy(const Tensor& from, const Tensor& to) override {
+    if (count_elements(to) == 0) return;
+    if (from.device == to.device) return convert(from, to, 0, nullptr);
+    const bool up = from.device == Device::kCpu;
+    const Tensor& host = up ? from : to;
+    const Tensor& device = up ? to : from;
+    std::vector<std::byte> gathered(gpu::contiguous(host) ? 0 : bytes_of(host));
+    const Tensor near =
+        gathered.empty() ? host : Tensor(gathered.data(), to.dtype, shape_of(to).sizes);
+    const Array far =
+        gpu::contiguous(device) ? Array{device} : scratch(to.dtype, shape_of(to).sizes, {});
+    if (up) {
+      if (!gathered.empty()) gpu::copy_on_host(host, near);
+      copy_bytes(far.data, near.data, bytes_of(to));
+      if (far) convert(far, device, 0, nullptr);
+    } else {
+      if (far) convert(device, far, 0, nullptr);
+      copy_bytes(near.data, far.data, bytes_of(to));
+      if (!gathered.empty()) gpu::copy_on_host(near, host);
+    }
+  }
+
+  void synchronize() override { synchronize_device(); }
+
+  void attend(const Plan& plan, const Problem& problem, const Execution& execution) override {
+    cuda::attend(plan, problem, execution.stream);
+  }
+
+  void append(const Append& job, const Execution& execution) override {
+    Table table;
+    const auto slots = table.add(job.slots);
+    table.send(execution.stream);
+    run_append({view_of(job.source), view_of(job.cache), table[slots], std::ssize(job.slots),
+                job.heads, job.page_size, job.factor},
+               execution.stream);
+  }
+
+  void classify_mask(const Tensor& mask, const Tensor& tiles, const Execution& execution) override {
+    run_classify({strided(mask), strided(tiles), count_elements(tiles)}, execution.stream);
+  }
+
+  void merge_states(std::span<const AttentionState> states, const AttentionState& result,
+                    const Execution& execution) override {
+    const auto of = [](const AttentionState& state) {
+      return StridedState{strided(state.out), strided(state.lse)};
+    };
+    std::vector<StridedState> list(states.size());
+    std::ranges::transform(states, list.begin(), of);
+    Table table;
+    const auto place = table.add(list);
+    table.send(execution.stream);
+    run_merge({table[place], of(result), std::ssize(list), count_elements(result.lse)},
+              execution.stream);
+  }
+
+  void softcap(const Tensor& x, float cap, const Tensor& out, const Execution& execution) override {
+    convert(x, out, cap, execution.stream);
+  }
+};
+
+}  // namespace
+
+DeviceBackend& backend() {
+  require_device();
+  static auto* const backend = new Backend;
+  return *backend;
+}
+
+}  // namespace foveal::cuda

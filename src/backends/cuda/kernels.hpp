@@ -1,0 +1,98 @@
+// What the host asks of the kernels. Pointers are the device's.
+#pragma once
+
+#include "backends/gpu/item.hpp"
+#include "foveal/tensor.hpp"
+
+namespace foveal::cuda {
+
+/// [batch or page, head, token, feature], with strides in bytes. Absent if it has no data.
+struct View {
+  std::byte* data = nullptr;
+  DType dtype = DType::kFloat32;
+  int size = 0;  // features
+  int64_t strides[4] = {};
+  bool aligned = false;  // each row is contiguous, and whole aligned pieces of 16 bytes
+};
+
+/// Any tensor, with strides in bytes.
+struct Strided {
+  std::byte* data = nullptr;
+  DType dtype = DType::kFloat32;
+  int rank = 0;
+  int64_t shape[Tensor::kMaxRank] = {};
+  int64_t strides[Tensor::kMaxRank] = {};
+};
+
+inline constexpr int kTile = 64;  // keys, and the features of a slice
+
+/// What the warps of a block divide. Over rows, it has 64 of them, and otherwise 16.
+enum class Split { kRows, kKeys, kValues };
+
+struct AttentionArguments {
+  const gpu::Item* items;
+  const gpu::Query* queries;  // of this pass
+  const uint32_t* pages;
+  const double* turns;              // per position, of each rotary pair; null if none turns
+  const int64_t* rotary_positions;  // of each token
+  View q, q_rope, k, k_rope, v;     // a key that is rotated whole is all rotary part
+  View mask, tiles, slopes;
+  float* states;
+  int64_t wave_query;
+  uint32_t page_size;
+  int query_heads, group_size, state_size;
+  float scale, cap;
+  bool interleaved;
+};
+
+/// `element` is the type in which the products are made.
+void run_attention(DType element, Split split, const AttentionArguments& arguments, int64_t items,
+                   void* stream);
+
+struct FinishArguments {
+  const gpu::Query* queries;  // [pass][token]
+  const float* states;
+  View sinks, out, lse;
+  int64_t tokens, wave_queries;
+  int passes, query_heads, state_size;
+  float scale;
+};
+void run_finish(const FinishArguments& arguments, void* stream);
+
+/// to = from * factor or, with a cap, cap * tanh(that / cap).
+struct ConvertArguments {
+  Strided from, to;
+  int64_t elements;
+  float factor, cap;
+};
+void run_convert(const ConvertArguments& arguments, void* stream);
+
+struct AppendArguments {
+  View source, cache;
+  const int64_t* slots;
+  int64_t tokens, heads, page_size;
+  float factor;
+};
+void run_append(const AppendArguments& arguments, void* stream);
+
+struct ClassifyArguments {
+  Strided mask, tiles;
+  int64_t tile_count;
+};
+void run_classify(const ClassifyArguments& arguments, void* stream);
+
+struct StridedState {
+  Strided out, lse;
+};
+struct MergeArguments {
+  const StridedState* states;
+  StridedState result;
+  int64_t count, rows;
+};
+void run_merge(const MergeArguments& arguments, void* stream);
+
+/// Sends whole words as the arguments of kernels. Unlike a copy from the host, that never waits,
+/// and a graph that captures it keeps the words.
+void send_words(const void* host, int64_t bytes, void* device, void* stream);
+
+}  // namespace foveal::cuda

@@ -1,0 +1,107 @@
+#include "backends/cuda/runtime.hpp"
+
+#include <cuda_runtime_api.h>
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+
+#include "core/error.hpp"
+
+namespace foveal::cuda {
+namespace {
+
+void check(cudaError_t status, const char* what) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // so that the caller's own next check does not find it
+  fail(status == cudaErrorMemoryAllocation ? ErrorCode::kOutOfMemory : ErrorCode::kUnavailable,
+       "CUDA cannot ", what, ": ", cudaGetErrorString(status));
+}
+
+int current_device() {
+  int device = 0;
+  check(cudaGetDevice(&device), "find a device");
+  return device;
+}
+
+int attribute(cudaDeviceAttr which) {
+  int value = 0;
+  check(cudaDeviceGetAttribute(&value, which, current_device()), "describe the device");
+  return value;
+}
+
+/// The default pool gives its memory back at each synchronization. This one keeps some.
+cudaMemPool_t pool() {
+  static std::mutex mutex;
+  static std::map<int, cudaMemPool_t> pools;
+  const std::scoped_lock lock(mutex);
+  const int device = current_device();
+  cudaMemPool_t& known = pools[device];
+  if (known != nullptr) return known;
+  const cudaMemPoolProps properties{.allocType = cudaMemAllocationTypePinned,
+                                    .location = {cudaMemLocationTypeDevice, device}};
+  check(cudaMemPoolCreate(&known, &properties), "make a pool of memory");
+  uint64_t kept = uint64_t{512} << 20;
+  check(cudaMemPoolSetAttribute(known, cudaMemPoolAttrReleaseThreshold, &kept), "set up its pool");
+  return known;
+}
+
+}  // namespace
+
+void require_device() {
+  const int major = attribute(cudaDevAttrComputeCapabilityMajor);
+  if (major < 8) {
+    fail(ErrorCode::kUnavailable, device_name(), " has compute capability ", major,
+         ", but foveal needs 8 or more");
+  }
+}
+
+std::string device_name() {
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, current_device()), "describe the device");
+  return properties.name;
+}
+
+// A deleter cannot throw. What makes freeing fail is sticky, and so reaches the next checked call.
+
+std::shared_ptr<void> allocate(int64_t bytes) {
+  void* data = nullptr;
+  check(cudaMalloc(&data, std::max<int64_t>(bytes, 1)), "allocate an array");
+  std::shared_ptr<void> memory(data, cudaFree);
+  check(cudaMemset(data, 0, bytes), "clear an array");
+  check(cudaStreamSynchronize(nullptr), "clear an array");
+  return memory;
+}
+
+std::shared_ptr<void> borrow(int64_t bytes, void* stream) {
+  auto* own = static_cast<cudaStream_t>(stream);
+  void* data = nullptr;
+  check(cudaMallocFromPoolAsync(&data, std::max<int64_t>(bytes, 1), pool(), own),
+        "allocate scratch");
+  return {data, [own](void* borrowed) { cudaFreeAsync(borrowed, own); }};
+}
+
+void copy_bytes(void* to, const void* from, int64_t bytes) {
+  check(cudaMemcpy(to, from, bytes, cudaMemcpyDefault), "copy an array");
+}
+
+void synchronize_device() { check(cudaDeviceSynchronize(), "finish its work"); }
+
+void launch_kernel(const void* kernel, const Grid& grid, const void* arguments) {
+  if (grid.blocks == 0) return;
+  require(grid.blocks <= INT32_MAX, "this call needs ", grid.blocks, " blocks, but CUDA has ",
+          INT32_MAX);
+  if (grid.shared_bytes > 48 << 10) {
+    const int most = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
+    require(grid.shared_bytes <= most, "heads of this size need ", grid.shared_bytes,
+            " bytes of shared memory, but this device has ", most);
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most),
+          "give a kernel its shared memory");
+  }
+  void* list[] = {const_cast<void*>(arguments)};
+  check(cudaLaunchKernel(kernel, dim3(grid.blocks), dim3(kThreads), list, grid.shared_bytes,
+                         static_cast<cudaStream_t>(grid.stream)),
+        "launch a kernel");
+}
+
+}  // namespace foveal::cuda

@@ -1,0 +1,208 @@
+// Bringing an item's rows and keys into shared memory. Keys and values come as a stream of slices
+// of kTile keys by kTile features, through a ring, so one pipeline serves heads of any size.
+#pragma once
+
+#include "backends/cuda/products.cuh"
+
+namespace foveal::cuda {
+
+__host__ __device__ constexpr int slices_of(int features) { return (features + kTile - 1) / kTile; }
+
+/// A row of an item. Those past its last repeat that.
+struct QueryRow {
+  FOVEAL_DEVICE QueryRow(const AttentionArguments& given, const gpu::Item& item, uint32_t place) {
+    const uint32_t row = item.first_row + (place < item.rows ? place : item.rows - 1);
+    token = row / given.group_size;
+    head = item.kv_head * given.group_size + row % given.group_size;
+  }
+
+  FOVEAL_DEVICE uint8_t mask_tile(const AttentionArguments& given, const gpu::Item& item,
+                                  uint32_t tile) const {
+    const int64_t query = given.wave_query + item.first_query + token;
+    return as<uint8_t>(row_of(given.tiles, item.batch, head, query / 16 - given.wave_query / 16) +
+                       tile * given.tiles.strides[3]);
+  }
+
+  uint32_t token;  // from the request's first
+  uint32_t head;
+};
+
+/// The first tile from `tile` on that some row sees. Every warp finds the same.
+FOVEAL_DEVICE uint32_t next_tile(const AttentionArguments& given, const gpu::Item& item,
+                                 uint32_t tile) {
+  for (; given.mask.data != nullptr && tile * kTile < item.end; ++tile) {
+    bool seen = false;
+    for (uint32_t place = thread_index() % 32; place < item.rows; place += 32) {
+      seen |= QueryRow(given, item, place).mask_tile(given, item, tile) != kTileRemoved;
+    }
+    if (any_in_warp(seen)) break;
+  }
+  return tile;
+}
+
+/// Converts one feature, which is zero past the end of its row, and rotates it if it is `rotary`.
+FOVEAL_DEVICE float load_feature(const AttentionArguments& given, const View& view, std::byte* row,
+                                 int feature, bool rotary, int64_t position) {
+  if (feature >= view.size) return 0;
+  const float own = read(view, row, feature);
+  if (!rotary) return own;
+  const int pairs = view.size / 2;
+  const bool second = given.interleaved ? feature % 2 == 1 : feature >= pairs;
+  const int pair = given.interleaved ? feature / 2 : feature - (second ? pairs : 0);
+  const float partner =
+      read(view, row, feature + (given.interleaved ? 1 : pairs) * (second ? -1 : 1));
+  const double turns = static_cast<double>(position) * given.turns[pair];
+  float sine = 0;
+  float cosine = 0;
+  sine_and_cosine(static_cast<float>(turns - rint(turns)), sine, cosine);
+  return own * cosine + partner * (second ? sine : -sine);
+}
+
+/// Only float32 holds a rotated number within the contract's bounds.
+template <class Element>
+FOVEAL_DEVICE bool rotates(const AttentionArguments& given) {
+  return std::is_same_v<Element, float> && given.turns != nullptr;
+}
+
+template <class Element>
+constexpr DType kTypeOf = std::is_same_v<Element, float>    ? DType::kFloat32
+                          : std::is_same_v<Element, __half> ? DType::kFloat16
+                                                            : DType::kBfloat16;
+
+template <class Element>
+FOVEAL_DEVICE bool copies_as_it_is(const View& view, bool rotary) {
+  return view.aligned && view.dtype == kTypeOf<Element> && !rotary;
+}
+
+/// A thread's eight features from `first` on.
+template <class Element>
+FOVEAL_DEVICE void copy_eight(const View& view, std::byte* row, int first, Element* to) {
+#pragma unroll
+  for (int done = 0; done < 8; done += kPadding<Element>) {
+    const bool present = first + done < view.size;
+    copy_async(to + done, row + (present ? (first + done) * sizeof(Element) : 0), present);
+  }
+}
+
+/// The slices of the plain features, and then those of the rotary ones. They join the first commit.
+template <class Element>
+FOVEAL_DEVICE void load_queries(const AttentionArguments& given, const gpu::Item& item, int rows,
+                                Element* queries, int stride) {
+  const int plain = kTile * slices_of(given.k.size);
+  const int eights = (stride - kPadding<Element>) / 8;
+  for (int index = thread_index(); index < rows * eights; index += kThreads) {
+    const QueryRow row(given, item, index / eights);
+    const int column = index % eights * 8;
+    const View& view = column < plain ? given.q : given.q_rope;
+    const int first = column < plain ? column : column - plain;
+    const bool rotary = column >= plain && rotates<Element>(given);
+    std::byte* source = row_of(view, item.batch, row.head, item.first_query + row.token);
+    Element* to = queries + index / eights * stride + column;
+    if (copies_as_it_is<Element>(view, rotary)) {
+      copy_eight(view, source, first, to);
+      continue;
+    }
+    const int64_t position = rotary ? given.rotary_positions[item.first_token + row.token] : 0;
+#pragma unroll 1
+    for (int feature = 0; feature < 8; ++feature) {
+      to[feature] = Element(load_feature(given, view, source, first + feature, rotary, position));
+    }
+  }
+}
+
+template <class Element>
+class SliceStream {
+ public:
+  static constexpr int kStages = sizeof(Element) == 2 ? 4 : 2;
+  static constexpr int kSliceElements = kTile * kSliceStride<Element>;
+  static constexpr int kBytes = kStages * kSliceElements * sizeof(Element);
+
+  FOVEAL_DEVICE SliceStream(const AttentionArguments& given, const gpu::Item& item, Element* ring)
+      : given_(given), item_(item), ring_(ring) {
+    enter(item.begin / kTile);
+#pragma unroll 1
+    for (int stage = 0; stage < kStages - 1; ++stage) fetch(stage);
+  }
+
+  /// The next slice, which lasts until the next call. All threads call together.
+  FOVEAL_DEVICE const Element* next() {
+    wait_for_copies<kStages - 2>();
+    sync_block();  // this slice is whole, and no warp still reads the one before
+    const int stage = stage_;
+    stage_ = (stage + 1) % kStages;
+    fetch((stage + kStages - 1) % kStages);
+    return ring_ + stage * kSliceElements;
+  }
+
+ private:
+  static constexpr int kOwnKeys = kTile * 8 / kThreads;
+
+  /// A key that is not the item's stands in for one that is, so no load needs a check and none
+  /// reads past a request's length.
+  FOVEAL_DEVICE uint32_t key_at(int place) const {
+    const uint32_t key = tile_ * kTile + place;
+    return key < item_.begin ? item_.begin : key < item_.end ? key : item_.end - 1;
+  }
+
+  FOVEAL_DEVICE void locate(uint32_t key, uint32_t& page, uint32_t& slot) const {
+    const uint32_t place = key + item_.slot_shift;
+    page = given_.pages[item_.first_page + place / given_.page_size];
+    slot = place % given_.page_size;
+  }
+
+  FOVEAL_DEVICE void enter(uint32_t tile) {
+    tile_ = next_tile(given_, item_, tile);
+    slice_ = 0;
+    if (tile_ * kTile >= item_.end) return;
+#pragma unroll
+    for (int own = 0; own < kOwnKeys; ++own) {
+      locate(key_at(thread_index() / 8 + own * kThreads / 8), pages_[own], slots_[own]);
+    }
+  }
+
+  FOVEAL_DEVICE void fetch(int stage) {
+    if (tile_ * kTile < item_.end) {
+      const int plain = slices_of(given_.k.size);
+      const int keys = plain + slices_of(given_.k_rope.size);
+      const View& view = slice_ < plain ? given_.k : slice_ < keys ? given_.k_rope : given_.v;
+      const int first = kTile * (slice_ - (slice_ < plain ? 0 : slice_ < keys ? plain : keys));
+      load(view, first, slice_ >= plain && slice_ < keys && rotates<Element>(given_),
+           ring_ + stage * kSliceElements);
+      if (++slice_ == keys + slices_of(given_.v.size)) enter(tile_ + 1);
+    }
+    commit_copies();
+  }
+
+  FOVEAL_DEVICE void load(const View& view, int first, bool rotary, Element* slice) const {
+    if (copies_as_it_is<Element>(view, rotary)) {
+      const int column = thread_index() % 8 * 8;
+#pragma unroll
+      for (int own = 0; own < kOwnKeys; ++own) {
+        const int place = thread_index() / 8 + own * kThreads / 8;
+        copy_eight(view, row_of(view, pages_[own], item_.kv_head, slots_[own]), first + column,
+                   slice + place * kSliceStride<Element> + column);
+      }
+      return;
+    }
+#pragma unroll 1
+    for (int place = thread_index() / kTile; place < kTile; place += kThreads / kTile) {
+      const int column = thread_index() % kTile;
+      uint32_t page = 0;
+      uint32_t slot = 0;
+      locate(key_at(place), page, slot);
+      slice[place * kSliceStride<Element> + column] =
+          Element(load_feature(given_, view, row_of(view, page, item_.kv_head, slot),
+                               first + column, rotary, key_at(place)));
+    }
+  }
+
+  const AttentionArguments& given_;
+  const gpu::Item& item_;
+  Element* ring_;
+  int stage_ = 0;  // of the next slice to give
+  uint32_t tile_;  // of the next to fetch
+  int slice_;
+  uint32_t pages_[kOwnKeys], slots_[kOwnKeys];
+};
+
+}  // namespace foveal::cuda

@@ -1,0 +1,187 @@
+#include "backends/gpu/item_planner.hpp"
+
+#include "core/error.hpp"
+
+namespace foveal::gpu {
+namespace {
+
+constexpr int64_t kWorkgroupsWanted = 512;  // by one request, to fill a large GPU
+
+uint32_t word(int64_t value) { return static_cast<uint32_t>(value); }
+
+}  // namespace
+
+std::vector<int64_t> rotary_positions(const Plan& plan, const Wave& wave) {
+  std::vector<int64_t> positions;
+  const int64_t batch_queries = plan.passes.back().requests[0].queries;
+  for (int64_t batch = wave.batch.begin; plan.rotary && batch < wave.batch.end; ++batch) {
+    for (int64_t query = wave.queries.begin; query < wave.queries.end; ++query) {
+      const int64_t token = batch * batch_queries + query;
+      positions.push_back(plan.positions[token] + plan.rotary.query_shifts[token]);
+    }
+  }
+  return positions;
+}
+
+ItemPlanner::ItemPlanner(const Plan& plan, const ItemShapes& shapes, std::span<const Box> slabs)
+    : plan_(plan), slabs_(slabs), shapes_(shapes) {
+  for (const Pass& pass : plan.passes) {
+    std::vector<Division>& divisions = divisions_.emplace_back();
+    for (const Request& request : pass.requests) divisions.push_back(divide(request));
+  }
+}
+
+ItemPlanner::Division ItemPlanner::divide(const Request& request) const {
+  require(request.keys.end < INT32_MAX, "a request has ", request.keys.end,
+          " keys, but on a GPU may have at most ", INT32_MAX - 1);
+  const int64_t rows = request.queries * plan_.group_size();
+  const bool direct = rows <= shapes_.most_direct_rows;
+  Division division{.direct = direct,
+                    .rows = direct ? shapes_.direct_rows : shapes_.tiled_rows,
+                    .states_per_split = direct ? shapes_.direct_states : 1};
+  for (int64_t query = 0; query < request.queries; ++query) {
+    division.keys = division.keys.hull(plan_.visible_keys(request, query));
+  }
+  if (division.keys.empty()) return division;
+  const int64_t groups = ceil_div(rows, division.rows) * plan_.heads.kv_heads;
+  const int64_t split_bytes =
+      4 * division.states_per_split * plan_.heads.query_heads * state_size(plan_.heads.value_size);
+  const int64_t room = shapes_.scratch_bytes / split_bytes / std::ssize(plan_.passes);
+  division.splits = !shapes_.splits
+                        ? 1
+                        : std::clamp<int64_t>(std::min(kWorkgroupsWanted / groups, room), 1,
+                                              request.chunks(division.keys).size());
+  return division;
+}
+
+template <class Visit>
+void ItemPlanner::for_each_request(const Wave& wave, const Visit& visit) const {
+  for (size_t pass = 0; pass < plan_.passes.size(); ++pass) {
+    for (size_t index = 0; index < divisions_[pass].size(); ++index) {
+      const Request& request = plan_.passes[pass].requests[index];
+      const Range queries =
+          wave.queries.shift(-request.first_query).intersect({0, request.queries});
+      if (wave.batch.contains(request.batch) && !queries.empty()) {
+        visit(pass, request, divisions_[pass][index], queries);
+      }
+    }
+  }
+}
+
+Wave ItemPlanner::all_tokens() const {
+  Wave all;
+  for (const Request& request : plan_.passes.back().requests) {
+    all.batch = all.batch.hull({request.batch, request.batch + 1});
+    all.queries = all.queries.hull({request.first_query, request.first_query + request.queries});
+  }
+  return all;
+}
+
+int64_t ItemPlanner::count_states(const Wave& wave) const {
+  int64_t states = 0;
+  for_each_request(wave, [&](size_t, const Request&, const Division& division, Range queries) {
+    states += queries.size() * division.states();
+  });
+  return states;
+}
+
+int64_t ItemPlanner::count_scores(const Wave& wave) const {
+  int64_t scores = 0;
+  for_each_request(wave, [&](size_t, const Request&, const Division& division, Range queries) {
+    scores += queries.size() * std::min(division.keys.size(), plan_.left + plan_.right + 1);
+  });
+  return scores;
+}
+
+WaveItems ItemPlanner::list(const Wave& wave) const {
+  WaveItems items{std::vector<Query>(plan_.passes.size() * wave.tokens())};
+  const int64_t group = plan_.group_size();
+  int64_t states = 0;
+  for_each_request(
+      wave, [&](size_t pass, const Request& request, const Division& division, Range queries) {
+        const int64_t batch = request.batch - wave.batch.begin;
+        const int64_t first_query = request.first_query + queries.begin - wave.queries.begin;
+        const int64_t first_token = batch * wave.queries.size() + first_query;
+        const auto visible = [&](int64_t query) {
+          const Range keys = plan_.visible_keys(request, queries.begin + query);
+          return keys.empty() ? Range{} : keys;
+        };
+        for (int64_t query = 0; query < queries.size(); ++query, states += division.states()) {
+          const int64_t position = plan_.positions[request.first_token + queries.begin + query];
+          const int64_t near = std::clamp<int64_t>(position, 0, request.keys.end);
+          const Range keys = visible(query);
+          items.queries[pass * wave.tokens() + first_token + query] = {
+              word(keys.begin), word(keys.end),
+              word(near),       static_cast<float>(std::abs(position - near)),
+              word(states),     word(division.states())};
+        }
+
+        for (int64_t split = 0; split < division.splits; ++split) {
+          const Range chunks = request.chunks(division.keys).part(split, division.splits);
+          const Range own{chunks.begin * request.chunk_size, chunks.end * request.chunk_size};
+          // The last rows go first: under a causal mask they have the most keys.
+          const int64_t rows = queries.size() * group;
+          for (int64_t row = round_down(rows - 1, division.rows); row >= 0; row -= division.rows) {
+            const int64_t end = std::min(rows, row + division.rows);
+            Range any;
+            Range all = own;
+            for (int64_t query = row / group; query < ceil_div(end, group); ++query) {
+              any = any.hull(visible(query));
+              all = all.intersect(visible(query));
+            }
+            for (int64_t head = 0; head < plan_.heads.kv_heads; ++head) {
+              const Item item{.shared_begin = word(all.begin),
+                              .shared_end = word(all.end),
+                              .first_page = word(request.first_page),
+                              .slot_shift = word(request.first_slot - request.keys.begin),
+                              .kv_head = word(head),
+                              .first_row = word(row),
+                              .rows = word(end - row),
+                              .first_token = word(first_token),
+                              .batch = word(batch),
+                              .first_query = word(first_query),
+                              .first_state = word(split * division.states_per_split)};
+              add_stretches({.pass = pass, .direct = division.direct}, request, item,
+                            any.intersect(own), items);
+            }
+          }
+        }
+      });
+  return items;
+}
+
+void ItemPlanner::add_stretches(Dispatch dispatch, const Request& request, Item item, Range keys,
+                                WaveItems& items) const {
+  for (dispatch.slab = 0; dispatch.slab < slabs_.size(); ++dispatch.slab) {
+    const Box& slab = slabs_[dispatch.slab];
+    dispatch.round = 0;
+    for (int64_t key = keys.begin; key < keys.end && slab[1].contains(item.kv_head);
+         key = round_up(key + 1, shapes_.stretch)) {
+      const Range own =
+          trim_to_slab(request, keys.intersect({key, round_up(key + 1, shapes_.stretch)}), slab);
+      if (own.empty()) continue;
+      item.begin = word(own.begin);
+      item.end = word(own.end);
+      items.dispatches[dispatch].push_back(item);
+      item.resumes = 1;
+      ++dispatch.round;
+    }
+  }
+  if (item.resumes != 0) return;
+  dispatch.slab = 0;  // with no keys, it leaves empty states
+  items.dispatches[dispatch].push_back(item);
+}
+
+Range ItemPlanner::trim_to_slab(const Request& request, Range keys, const Box& slab) const {
+  if (slabs_.size() == 1) return keys;
+  const int64_t shift = request.first_slot - request.keys.begin;
+  const int64_t size = plan_.page_size;
+  Range inside;
+  for (int64_t page = (keys.begin + shift) / size; page * size < keys.end + shift; ++page) {
+    if (!slab[0].contains(plan_.pages[request.first_page + page])) continue;
+    inside = inside.hull(keys.intersect(slab[2].shift(page * size - shift)));
+  }
+  return inside;
+}
+
+}  // namespace foveal::gpu
