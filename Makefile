@@ -11,6 +11,8 @@ FORMATTED = $(shell find include src bindings tests examples -name '*.[ch]' -o -
 CXX_TEST_PACKAGES := libgtest-dev nlohmann-json3-dev
 STUB := python/foveal/_native.pyi
 FUZZ_SECONDS ?= 600
+# Of 400. Each compiles shaders of its own, for which a software adapter takes two seconds.
+WEBGPU_SEEDS ?= 100
 
 .PHONY: run test test-cpp test-python test-webgpu test-cuda test-sanitize test-arm test-wheel fuzz lint format bench bench-engine
 
@@ -29,9 +31,12 @@ test-python: .venv/installed .venv/group-test
 # With no GPU, Mesa gives a software adapter.
 test-webgpu: .venv/installed .venv/group-test
 	tools/require $(CXX_TEST_PACKAGES) mesa-vulkan-drivers
-	cmake --preset release && cmake --build --preset release && ctest --preset webgpu --parallel 2
-	pytest -m "webgpu or any_device" --device=webgpu $(ARGS)
-	FOVEAL_WEBGPU=baseline pytest -m "webgpu or any_device" --device=webgpu $(ARGS)
+	cmake --preset release && cmake --build --preset release
+	FOVEAL_TEST_SEEDS=$(WEBGPU_SEEDS) ctest --preset webgpu --parallel 2
+	$(MAKE) --jobs 2 models-on-webgpu-full models-on-webgpu-baseline
+
+models-on-webgpu-%:
+	FOVEAL_WEBGPU=$* pytest -q -m "webgpu or any_device" --device=webgpu $(ARGS)
 
 test-cuda: .venv/group-build
 	tools/require $(CXX_TEST_PACKAGES)

@@ -1,7 +1,9 @@
 // Seeded random mixes of every option, against float64.
 #include <cmath>
+#include <cstdlib>
 #include <numeric>
 #include <random>
+#include <string>
 
 #include "attention/scenario.hpp"
 
@@ -126,7 +128,12 @@ class Conformance : public testing::TestWithParam<int> {
 
 TEST_P(Conformance, MeetsTheContract) { EXPECT_TRUE(meets_contract(roll(GetParam()))); }
 
-INSTANTIATE_TEST_SUITE_P(Seeds, Conformance, testing::Range(0, 400));
+int seeds() {
+  const char* count = std::getenv("FOVEAL_TEST_SEEDS");
+  return count == nullptr ? 400 : std::stoi(count);
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, Conformance, testing::Range(0, seeds()));
 
 class SameBits : public Conformance {};
 

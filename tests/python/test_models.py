@@ -84,9 +84,9 @@ for name in sys.argv[1:]: numpy.save(name, foveal.LLM(name).logits({tokens}))"""
 
 
 @pytest.mark.any_device
-def test_default_model_on_real_text(default_model, record_property):
+def test_default_model_on_real_text(default_model, record_property, device):
     llm = foveal.LLM(default_model)
-    tokens = real_text(llm, 800)
+    tokens = real_text(llm, 200 if device == "webgpu" else 800)  # the adapter may be software
     model = transformers.AutoModelForCausalLM.from_pretrained(default_model, dtype=torch.float32)
     divergence = mean_divergence(logits_of(model, tokens), llm.logits(tokens))
     record_property("mean_kl", divergence)

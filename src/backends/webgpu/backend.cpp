@@ -45,7 +45,8 @@ class Backend final : public DeviceBackend {
   Array allocate(DType dtype, std::span<const int64_t> shape) override {
     constexpr int64_t kMostElementsAhead = int64_t{1} << 26;
     const int64_t elements = std::min(count_elements({nullptr, dtype, shape}), kMostElementsAhead);
-    if ((elements_ahead_ += elements) >= kMostElementsAhead) {
+    elements_ahead_ += elements;
+    if (elements_ahead_ >= kMostElementsAhead) {
       elements_ahead_ = 0;
       synchronize();
     }

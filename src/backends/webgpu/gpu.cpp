@@ -20,7 +20,9 @@ thread_local std::optional<Error> reported;
 void on_error(const WGPUDevice* /*device*/, WGPUErrorType type, WGPUStringView message, void* /*a*/,
               void* /*b*/) {
   if (reported) return;  // the others follow from the first
-  if (type == WGPUErrorType_OutOfMemory) {
+  // wgpu-native counts a buffer that it cannot allocate as a validation error.
+  if (type == WGPUErrorType_OutOfMemory ||
+      text_of(message).find("Not enough memory") != std::string::npos) {
     reported.emplace(ErrorCode::kOutOfMemory, "the WebGPU device is out of memory");
   } else {
     reported.emplace(ErrorCode::kInvalidArgument, "WebGPU refused a call: " + text_of(message));
@@ -46,8 +48,7 @@ struct Answer {
 };
 
 Owned<WGPUAdapterImpl> find_adapter() {
-  WGPUInstanceExtras extras{};
-  extras.chain.sType = static_cast<WGPUSType>(WGPUSType_InstanceExtras);
+  WGPUInstanceExtras extras{.chain = {.sType = static_cast<WGPUSType>(WGPUSType_InstanceExtras)}};
   extras.backends = WGPUInstanceBackend_Primary;     // Vulkan, Metal and Direct3D 12, but no OpenGL
   extras.flags = WGPUInstanceFlag_DiscardHalLabels;  // and so no debugging layers
   const WGPUInstanceDescriptor descriptor{.nextInChain = &extras.chain};
@@ -57,9 +58,10 @@ Owned<WGPUAdapterImpl> find_adapter() {
   const WGPURequestAdapterOptions options{.featureLevel = WGPUFeatureLevel_Core,
                                           .powerPreference = WGPUPowerPreference_HighPerformance};
   Answer<WGPUAdapter> answer;
-  wgpu().InstanceRequestAdapter(
-      instance.get(), &options,
-      {.mode = WGPUCallbackMode_AllowSpontaneous, .callback = answer.take, .userdata1 = &answer});
+  wgpu().InstanceRequestAdapter(instance.get(), &options,
+                                {.mode = WGPUCallbackMode_AllowSpontaneous,
+                                 .callback = Answer<WGPUAdapter>::take,
+                                 .userdata1 = &answer});
   if (answer.handle == nullptr) {
     fail(ErrorCode::kUnavailable,
          "there is no WebGPU adapter: no Vulkan, Metal or Direct3D 12 driver found a device");
@@ -68,7 +70,7 @@ Owned<WGPUAdapterImpl> find_adapter() {
 }
 
 std::string describe(WGPUAdapter adapter) {
-  WGPUAdapterInfo info{};
+  WGPUAdapterInfo info{.adapterType = WGPUAdapterType_Unknown};
   wgpu().AdapterGetInfo(adapter, &info);
   std::string name = text_of(info.device);
   if (info.adapterType == WGPUAdapterType_CPU) name += ", in software";
@@ -119,9 +121,10 @@ Gpu::Gpu() {
       .deviceLostCallbackInfo = {.mode = WGPUCallbackMode_AllowSpontaneous, .callback = on_loss},
       .uncapturedErrorCallbackInfo = {.callback = on_error}};
   Answer<WGPUDevice> answer;
-  wgpu().AdapterRequestDevice(
-      adapter.get(), &descriptor,
-      {.mode = WGPUCallbackMode_AllowSpontaneous, .callback = answer.take, .userdata1 = &answer});
+  wgpu().AdapterRequestDevice(adapter.get(), &descriptor,
+                              {.mode = WGPUCallbackMode_AllowSpontaneous,
+                               .callback = Answer<WGPUDevice>::take,
+                               .userdata1 = &answer});
   if (answer.handle == nullptr) {
     fail(ErrorCode::kUnavailable, "cannot open the WebGPU adapter ", name, ": ", answer.message);
   }
