@@ -76,26 +76,26 @@ class Call:
             *rope,
         ]
         if device != "auto" or queries.device != "cpu":
-            arrays = self._place(arrays, device, queries.device)
+            self._place(arrays, device, queries.device)
         scales = number("k_scale", k_scale), number("v_scale", v_scale)
         self.tensors = _native.Tensors(*arrays, *scales)  # type: ignore[call-arg, arg-type]
 
-    def _place(self, arrays: list[View | None], asked: str, of_queries: str) -> list[View | None]:
+    def _place(self, arrays: list[View | None], asked: str, of_queries: str) -> None:
         """Unasked, only the slopes and the sinks move: they are few, and may be lists."""
         if asked == "cpu" != of_queries:
             raise ValueError(f"q is on device {of_queries}, but device is 'cpu'")
         device = of_queries if asked == "auto" else asked
-        for index, host in enumerate(arrays):
-            if host is None or host.device != "cpu" or device == "cpu":
-                continue
-            if asked == "auto" and index not in _PER_HEAD:
+        if device == "cpu":
+            return
+        for index in _PER_HEAD if asked == "auto" else range(len(arrays)):
+            host = arrays[index]
+            if host is None or host.device != "cpu":
                 continue
             if index in _OUTPUTS:
                 arrays[index] = twin = _native.empty(host.shape, host.dtype, device)
                 self._downloads.append((twin, host))
             else:
                 arrays[index] = _native.upload(host, device)
-        return arrays
 
     def results(self) -> Any:
         for twin, host in self._downloads:

@@ -32,13 +32,8 @@ class Waves {
       : plan_(plan), problem_(problem), stream_(stream) {}
 
   void run() const {
-    const auto choose = [&](const gpu::Box& box) {
-      return gpu::outer_axis(box, 2, state_bytes({box[0], box[1]}) > kScratchBytes);
-    };
-    const gpu::Wave all = planner_.all_tokens();
-    if (all.tokens() == 0) return;
-    gpu::for_each_part({all.batch, all.queries}, choose,
-                       [&](const gpu::Box& box) { run_wave({box[0], box[1]}); });
+    planner_.for_each_wave([&](const gpu::Wave& wave) { return state_bytes(wave) > kScratchBytes; },
+                           [&](const gpu::Wave& wave) { run_wave(wave); });
   }
 
  private:

@@ -9,6 +9,20 @@ constexpr int64_t kWorkgroupsWanted = 512;  // by one request, to fill a large G
 
 uint32_t word(int64_t value) { return static_cast<uint32_t>(value); }
 
+Query describe(const Plan& plan, const Request& request, int64_t query, int64_t first_state,
+               int64_t states) {
+  Range keys = plan.visible_keys(request, query);
+  if (keys.empty()) keys = {};
+  const int64_t position = plan.positions[request.first_token + query];
+  const int64_t near = std::clamp<int64_t>(position, 0, request.keys.end);
+  return {.begin = word(keys.begin),
+          .end = word(keys.end),
+          .position = word(near),
+          .farther = static_cast<float>(std::abs(position - near)),
+          .first_state = word(first_state),
+          .states = word(states)};
+}
+
 }  // namespace
 
 std::vector<int64_t> rotary_positions(const Plan& plan, const Wave& wave) {
@@ -95,59 +109,56 @@ int64_t ItemPlanner::count_scores(const Wave& wave) const {
 
 WaveItems ItemPlanner::list(const Wave& wave) const {
   WaveItems items{std::vector<Query>(plan_.passes.size() * wave.tokens())};
-  const int64_t group = plan_.group_size();
   int64_t states = 0;
-  for_each_request(
-      wave, [&](size_t pass, const Request& request, const Division& division, Range queries) {
-        const int64_t batch = request.batch - wave.batch.begin;
-        const int64_t first_query = request.first_query + queries.begin - wave.queries.begin;
-        const int64_t first_token = batch * wave.queries.size() + first_query;
-        const auto visible = [&](int64_t query) {
-          const Range keys = plan_.visible_keys(request, queries.begin + query);
-          return keys.empty() ? Range{} : keys;
-        };
-        for (int64_t query = 0; query < queries.size(); ++query, states += division.states()) {
-          const int64_t position = plan_.positions[request.first_token + queries.begin + query];
-          const int64_t near = std::clamp<int64_t>(position, 0, request.keys.end);
-          const Range keys = visible(query);
-          items.queries[pass * wave.tokens() + first_token + query] = {
-              word(keys.begin), word(keys.end),
-              word(near),       static_cast<float>(std::abs(position - near)),
-              word(states),     word(division.states())};
-        }
-
-        for (int64_t split = 0; split < division.splits; ++split) {
-          const Range chunks = request.chunks(division.keys).part(split, division.splits);
-          const Range own{chunks.begin * request.chunk_size, chunks.end * request.chunk_size};
-          // The last rows go first: under a causal mask they have the most keys.
-          const int64_t rows = queries.size() * group;
-          for (int64_t row = round_down(rows - 1, division.rows); row >= 0; row -= division.rows) {
-            const int64_t end = std::min(rows, row + division.rows);
-            Range any;
-            Range all = own;
-            for (int64_t query = row / group; query < ceil_div(end, group); ++query) {
-              any = any.hull(visible(query));
-              all = all.intersect(visible(query));
-            }
-            for (int64_t head = 0; head < plan_.heads.kv_heads; ++head) {
-              const Item item{.shared_begin = word(all.begin),
-                              .shared_end = word(all.end),
-                              .first_page = word(request.first_page),
-                              .slot_shift = word(request.first_slot - request.keys.begin),
-                              .kv_head = word(head),
-                              .first_row = word(row),
-                              .rows = word(end - row),
-                              .first_token = word(first_token),
-                              .batch = word(batch),
-                              .first_query = word(first_query),
-                              .first_state = word(split * division.states_per_split)};
-              add_stretches({.pass = pass, .direct = division.direct}, request, item,
-                            any.intersect(own), items);
-            }
-          }
-        }
-      });
+  const auto add = [&](size_t pass, const Request& request, const Division& division,
+                       Range queries) {
+    const int64_t batch = request.batch - wave.batch.begin;
+    const int64_t first_query = request.first_query + queries.begin - wave.queries.begin;
+    const int64_t first_token = batch * wave.queries.size() + first_query;
+    const std::span own(&items.queries[pass * wave.tokens() + first_token], queries.size());
+    for (int64_t query = queries.begin; Query& each : own) {
+      each = describe(plan_, request, query++, states, division.states());
+      states += division.states();
+    }
+    const Item common{.first_page = word(request.first_page),
+                      .slot_shift = word(request.first_slot - request.keys.begin),
+                      .first_token = word(first_token),
+                      .batch = word(batch),
+                      .first_query = word(first_query)};
+    add_items(pass, request, division, own, common, items);
+  };
+  for_each_request(wave, add);
   return items;
+}
+
+void ItemPlanner::add_items(size_t pass, const Request& request, const Division& division,
+                            std::span<const Query> queries, Item item, WaveItems& items) const {
+  const int64_t group = plan_.group_size();
+  const int64_t rows = std::ssize(queries) * group;
+  for (int64_t split = 0; split < division.splits; ++split) {
+    const Range chunks = request.chunks(division.keys).part(split, division.splits);
+    const Range own{chunks.begin * request.chunk_size, chunks.end * request.chunk_size};
+    item.first_state = word(split * division.states_per_split);
+    // The last rows go first: under a causal mask they have the most keys.
+    for (int64_t row = round_down(rows - 1, division.rows); row >= 0; row -= division.rows) {
+      const int64_t end = std::min(rows, row + division.rows);
+      Range any;
+      Range all = own;
+      for (int64_t query = row / group; query < ceil_div(end, group); ++query) {
+        const Range seen{queries[query].begin, queries[query].end};
+        any = any.hull(seen);
+        all = all.intersect(seen);
+      }
+      item.shared_begin = word(all.begin);
+      item.shared_end = word(all.end);
+      item.first_row = word(row);
+      item.rows = word(end - row);
+      for (item.kv_head = 0; item.kv_head < plan_.heads.kv_heads; ++item.kv_head) {
+        add_stretches({.pass = pass, .direct = division.direct}, request, item, any.intersect(own),
+                      items);
+      }
+    }
+  }
 }
 
 void ItemPlanner::add_stretches(Dispatch dispatch, const Request& request, Item item, Range keys,

@@ -49,7 +49,17 @@ class ItemPlanner {
   /// `slabs` are of [page, head, slot].
   ItemPlanner(const Plan& plan, const ItemShapes& shapes, std::span<const Box> slabs);
 
-  Wave all_tokens() const;
+  /// Halves the tokens until no part is too_large(), and calls visit() on each.
+  template <class TooLarge, class Visit>
+  void for_each_wave(const TooLarge& too_large, const Visit& visit) const {
+    const Wave all = all_tokens();
+    if (all.tokens() == 0) return;
+    for_each_part(
+        {all.batch, all.queries},
+        [&](const Box& box) { return outer_axis(box, 2, too_large(Wave{box[0], box[1]})); },
+        [&](const Box& box) { visit(Wave{box[0], box[1]}); });
+  }
+
   /// That each head of the wave has, over all its tokens.
   int64_t count_states(const Wave& wave) const;
   /// Likewise, and at most.
@@ -67,10 +77,14 @@ class ItemPlanner {
     int64_t states() const { return splits * states_per_split; }
   };
 
+  Wave all_tokens() const;
   Division divide(const Request& request) const;
   /// Calls visit(pass, request, division, its queries in the wave).
   template <class Visit>
   void for_each_request(const Wave& wave, const Visit& visit) const;
+  /// For each split, block of rows and KV head. `item` has what they all share.
+  void add_items(size_t pass, const Request& request, const Division& division,
+                 std::span<const Query> queries, Item item, WaveItems& items) const;
   void add_stretches(Dispatch dispatch, const Request& request, Item item, Range keys,
                      WaveItems& items) const;
   Range trim_to_slab(const Request& request, Range keys, const Box& slab) const;

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "backends/gpu/strided.hpp"
 #include "backends/webgpu/copy.hpp"
 #include "backends/webgpu/launch.hpp"
 #include "backends/webgpu/states.hpp"
@@ -58,15 +59,11 @@ class Attention {
         planner_(plan, shapes_for(plan, deterministic), cut_cache()) {}
 
   void run(const LoadQueries& load_queries) {
-    const Wave all = planner_.all_tokens();
-    if (all.tokens() == 0) return;
-    const auto choose = [&](const Box& box) {
-      return outer_axis(box, 2, too_large({box[0], box[1]}));
-    };
-    for_each_part({all.batch, all.queries}, choose, [&](const Box& box) {
-      run_wave({box[0], box[1]}, load_queries);
-      queue_.submit_unless_held();
-    });
+    planner_.for_each_wave([&](const Wave& wave) { return too_large(wave); },
+                           [&](const Wave& wave) {
+                             run_wave(wave, load_queries);
+                             queue_.submit_unless_held();
+                           });
   }
 
  private:
@@ -111,7 +108,7 @@ class Attention {
         std::max((wave.tokens() + 1) * query_size(),
                  planner_.count_states(wave) * state_size(plan_.heads.value_size));
     const Tensor mask = mask_of(wave);
-    const int64_t mask_bytes = fits(mask) ? 0 : count_elements(mask) * size_of(mask.dtype);
+    const int64_t mask_bytes = fits(mask) ? 0 : gpu::bytes_of(mask);
     const auto products = static_cast<double>(heads() * (query_size() + plan_.heads.value_size)) *
                           static_cast<double>(planner_.count_scores(wave));
     return std::max(4 * heads() * floats, mask_bytes) > Queue::scratch_bytes() ||

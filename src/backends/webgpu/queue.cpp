@@ -7,6 +7,7 @@
 #include <thread>
 #include <utility>
 
+#include "backends/gpu/strided.hpp"
 #include "core/error.hpp"
 #include "core/interrupt.hpp"
 
@@ -70,7 +71,7 @@ int64_t Queue::scratch_bytes() { return std::min(kPieceBytes, Gpu::get().binding
 
 Array Queue::scratch(DType dtype, std::span<const int64_t> shape) {
   Tensor view(nullptr, dtype, shape);
-  const int64_t bytes = count_elements(view) * size_of(dtype);
+  const int64_t bytes = gpu::bytes_of(view);
   if (bytes > kPieceBytes) return Gpu::get().allocate(dtype, shape);
   const auto idle = [](const Array& array) { return array.memory.use_count() == 1; };
   auto found = std::ranges::find_if(
@@ -109,7 +110,7 @@ void Queue::dispatch(WGPUComputePipeline pipeline, WGPUBindGroup bindings, int64
 
 void Queue::clear(const Array& array) {
   wgpu().CommandEncoderClearBuffer(encoder_outside_pass(), buffer_of(array), 0,
-                                   round_up(count_elements(array) * size_of(array.dtype), 4));
+                                   round_up(gpu::bytes_of(array), 4));
 }
 
 void Queue::submit() {

@@ -52,9 +52,9 @@ class FOVEAL_INTERNAL Queue {
   void wait();
 
   void submit();
-  /// Unless an outer call, such as a model's step, holds the queue too.
+  /// What is recorded, if anything, unless an outer call such as a model's step holds the queue.
   void submit_unless_held() {
-    if (depth_ == 1) submit();
+    if (depth_ == 1 && encoder_) submit();
   }
   int64_t submissions() const { return submissions_; }
 
