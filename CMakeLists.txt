@@ -3,8 +3,9 @@ project(foveal VERSION 0.1.0 LANGUAGES CXX)
 
 option(FOVEAL_ENGINE "Build the inference engine, which needs nlohmann-json" ON)
 option(FOVEAL_WEBGPU "Build the WebGPU backend, which needs wgpu-native" OFF)
-option(FOVEAL_CUDA "Build attention for CUDA, which needs nvcc" OFF)
 option(FOVEAL_TESTS "Build the C++ tests, which need GoogleTest" OFF)
+include(cmake/find_gpu.cmake)
+option(FOVEAL_CUDA "Build the CUDA backend, which needs nvcc" ${gpu_found})
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)

@@ -26,7 +26,7 @@ test-cpp: .venv/group-build
 	$(call build_and_test,release)
 
 test-python: .venv/installed .venv/group-test
-	pytest -m "not webgpu" $(ARGS)
+	pytest -m "not webgpu and not cuda" $(ARGS)
 
 # With no GPU, Mesa gives a software adapter.
 test-webgpu: .venv/installed .venv/group-test
@@ -38,9 +38,12 @@ test-webgpu: .venv/installed .venv/group-test
 models-on-webgpu-%:
 	FOVEAL_WEBGPU=$* pytest -q -m "webgpu or any_device" --device=webgpu $(ARGS)
 
-test-cuda: .venv/group-build
+# On a stand-in for the device, and then on any GPU.
+test-cuda: .venv/installed .venv/group-test
 	tools/require $(CXX_TEST_PACKAGES)
 	$(call build_and_test,cuda)
+	pytest -q -p stand_in -m cuda $(ARGS)
+	pytest -q -m "cuda or any_device" --device=cuda $(ARGS)
 
 test-sanitize: .venv/group-build
 	tools/require $(CXX_TEST_PACKAGES) clang-19 libclang-rt-19-dev

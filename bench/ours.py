@@ -41,8 +41,12 @@ def paged_rows(
     layout: Layout = "NHD",
     page_size: int = 16,
     place: Place = _on_cpu,
+    padded_items: int | None = None,
 ) -> Call:
-    """Decode over shuffled pages, which gives [B, Hq, Dv]. Planning is inside the time."""
+    """Over shuffled pages, which gives [B Q, Hq, Dv].
+
+    Planning is inside the time, unless the plan is uploaded for `padded_items`.
+    """
     q, k, v = inputs
     batch = workload.batch
     pages = workload.keys // page_size
@@ -57,23 +61,28 @@ def paged_rows(
 
     requests = torch.arange(batch + 1)
     table = foveal.PageTable(requests * pages, order, torch.full([batch], page_size), page_size)
-    rows = place(q[:, :, 0])
+    rows = place(q.transpose(1, 2).flatten(0, 1))
+    query_indptr = requests * workload.queries
+    options: Any = {
+        "query_heads": workload.query_heads,
+        "causal": True,
+        "padded_items": padded_items,
+    }
+    kind: Any = foveal.AttentionPlan
     if size := workload.latent_size:
-        parts = rows[..., :size], rows[..., size:], paginate(v), paginate(k[..., size:])
-        return lambda: foveal.LatentAttentionPlan(
-            requests,
-            table,
-            query_heads=workload.query_heads,
-            latent_size=size,
-            rope_size=workload.head_size - size,
-            scale=workload.head_size**-0.5,
-        ).run(*parts)
-    keys, values = paginate(k), paginate(v)
-    return lambda: foveal.AttentionPlan(
-        requests,
-        table,
-        query_heads=workload.query_heads,
-        kv_heads=workload.kv_heads,
-        head_size=workload.head_size,
-        layout=layout,
-    ).run(rows, keys, values)
+        kind = foveal.LatentAttentionPlan
+        arrays = [rows[..., :size], rows[..., size:], paginate(v), paginate(k[..., size:])]
+        head = workload.head_size
+        options |= {"latent_size": size, "rope_size": head - size, "scale": head**-0.5}
+    else:
+        arrays = [rows, paginate(k), paginate(v)]
+        options |= {
+            "kv_heads": workload.kv_heads,
+            "head_size": workload.head_size,
+            "layout": layout,
+        }
+    if padded_items is None:
+        return lambda: kind(query_indptr, table, **options).run(*arrays)
+    plan, buffer = kind(query_indptr, table, **options), place(torch.zeros(1 << 20).byte())
+    plan.upload(buffer)
+    return lambda: plan.run(*arrays, plan_buffer=buffer)

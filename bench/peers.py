@@ -13,11 +13,18 @@ from bench import device, ours, pytorch, report, vllm
 from bench.ggml import Ggml
 from bench.llama_tools import float_caches
 from bench.timing import Timing, interleave
-from bench.workloads import BOUNDS, OTHER_TYPES, WORKLOADS, Inputs, Run, Workload
+from bench.workloads import (
+    BOUNDS,
+    LARGE_GPU,
+    OTHER_TYPES,
+    PEER_BOUND,
+    WORKLOADS,
+    Inputs,
+    Run,
+    Workload,
+)
 
 Contender = Callable[[Workload, Inputs], Run]
-
-_PEER_BOUND = 0.05  # only that the answer is the same one: ggml sums values in float16
 
 
 def contenders(workload: Workload, libraries: dict[str, Ggml], alone: bool) -> dict[str, Contender]:
@@ -49,7 +56,7 @@ def measure(workload: Workload, entrants: dict[str, Contender], rounds: int) -> 
         runs = [prepare(workload, inputs) for inputs in copies]
         error = workload.error(copies[0], runs[0]())
         is_ours = name.startswith("foveal")
-        if error <= (BOUNDS[workload.dtype] if is_ours else _PEER_BOUND):
+        if error <= (BOUNDS[workload.dtype] if is_ours else PEER_BOUND):
             checked[name] = runs
         elif is_ours:
             sys.exit(f"{name} has an error of {error:.2g} on {workload.name}")
@@ -61,16 +68,14 @@ def measure(workload: Workload, entrants: dict[str, Contender], rounds: int) -> 
 
 
 def main() -> None:
-    known = {workload.name: workload for workload in WORKLOADS + OTHER_TYPES}
+    known = {workload.name: workload for workload in WORKLOADS + OTHER_TYPES + LARGE_GPU}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", help=f"default: {' '.join(known)}")
+    parser.add_argument("workloads", nargs="*", help=f"of {' '.join(known)}")
     parser.add_argument("--ggml", type=Path, help="ggml's libggml-cpu.so")
     parser.add_argument("--ik", type=Path, help="ik_llama.cpp's libggml.so")
     parser.add_argument("--vllm", help="the library of vLLM's CPU operators")
     parser.add_argument("--alone", action="store_true", help="run no peers")
-    parser.add_argument(
-        "--device", choices=["cpu", "webgpu"], default="cpu", help="a GPU runs alone"
-    )
+    parser.add_argument("--device", choices=["cpu", "cuda", "webgpu"], default="cpu")
     parser.add_argument(
         "--shrink", type=int, choices=[1, 2, 4, 8, 16], default=1, help="divides lengths"
     )
@@ -81,7 +86,9 @@ def main() -> None:
         parser.error(f"there is no workload {min(unknown)}")
 
     torch.manual_seed(0)
-    workloads = [known[name].shrunk(flags.shrink) for name in flags.workloads or known]
+    usual = WORKLOADS + (LARGE_GPU if flags.device == "cuda" else OTHER_TYPES)
+    chosen = [known[name] for name in flags.workloads] or usual
+    workloads = [workload.shrunk(flags.shrink) for workload in chosen]
     if flags.device != "cpu":
         print(device.measure(workloads, flags.device, flags.rounds))
         return

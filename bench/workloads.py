@@ -13,6 +13,7 @@ Run: TypeAlias = Callable[[], Tensor]
 """Gives the output [B, Hq, Q, Dv]."""
 
 BOUNDS = {torch.float32: 1e-5, torch.float16: 1e-3, torch.bfloat16: 5e-3}
+PEER_BOUND = 0.05  # only that the answer is the same one: ggml sums values in float16
 _BEYOND_CACHES = 200e6  # bytes
 
 
@@ -133,6 +134,13 @@ WORKLOADS = [
     Workload(
         "mla-decode", 128, 1, 576, 1, 8192, latent_size=512, target_speedup=1.7, target_share=0.7
     ),
+]
+
+LARGE_GPU = [
+    Workload("gpu-prefill", 32, 8, 128, 8192, 8192),
+    Workload("gpu-decode", 64, 8, 128, 1, 8192, batch=32),
+    Workload("gpu-decode-8", 64, 8, 128, 8, 8192, batch=32),
+    Workload("gpu-latent", 16, 1, 576, 1, 4096, batch=128, latent_size=512),
 ]
 
 OTHER_TYPES = [

@@ -1,7 +1,7 @@
 # The CUDA kernels and the calls to the runtime. They are a library apart, so that tests can link a
 # stand-in in their place. The runtime is linked statically, and looks for a driver at first use.
 
-if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   set(CMAKE_CUDA_ARCHITECTURES 80-real 90)  # later devices compile the code for 90 at first use
 endif()
 set(CMAKE_CUDA_STANDARD 20)
@@ -9,8 +9,12 @@ set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 enable_language(CUDA)
 find_package(CUDAToolkit 12.1 REQUIRED)  # for kernel arguments of over 4 KB
 
+set(FOVEAL_CUDA_KERNELS attention.cu ops.cu model/products.cu model/routing.cu model/rows.cu)
+list(TRANSFORM FOVEAL_CUDA_KERNELS PREPEND ${PROJECT_SOURCE_DIR}/src/backends/cuda/)
 add_library(foveal_cuda STATIC
-  src/backends/cuda/attention.cu src/backends/cuda/ops.cu src/backends/cuda/runtime.cpp)
+  ${FOVEAL_CUDA_KERNELS} src/backends/cuda/model/dense.cpp src/backends/cuda/runtime.cpp)
+set_source_files_properties(src/backends/cuda/model/dense.cpp PROPERTIES
+  COMPILE_DEFINITIONS FOVEAL_CUDA_LIBRARIES="${CUDAToolkit_LIBRARY_DIR}")
 target_include_directories(foveal_cuda PRIVATE include src)
 target_link_libraries(foveal_cuda PRIVATE CUDA::cudart_static)
 if(FOVEAL_TESTS)  # any warning, and any spilled register, is an error

@@ -85,12 +85,23 @@ add_library(foveal_engine_code STATIC
   model/model.cpp
   model/rotary.cpp)
 target_link_libraries(foveal_engine_code PUBLIC foveal_settings)
+if(FOVEAL_CUDA OR FOVEAL_WEBGPU)
+  target_sources(foveal_engine_code PRIVATE backends/gpu/weight_layout.cpp)
+endif()
+if(FOVEAL_CUDA)
+  target_sources(foveal_engine_code PRIVATE
+    backends/cuda/model/model_backend.cpp
+    backends/cuda/model/moves.cpp
+    backends/cuda/model/products.cpp
+    backends/cuda/model/queue.cpp
+    backends/cuda/model/weights.cpp)
+  set_source_files_properties(engine/backends.cpp PROPERTIES COMPILE_DEFINITIONS FOVEAL_WITH_CUDA)
+endif()
 if(FOVEAL_WEBGPU)
   target_sources(foveal_engine_code PRIVATE
     backends/webgpu/model/experts.cpp
     backends/webgpu/model/model_backend.cpp
     backends/webgpu/model/products.cpp
-    backends/webgpu/model/weight_layout.cpp
     backends/webgpu/model/weights.cpp)
   target_link_libraries(foveal_engine_code PUBLIC foveal_wgpu)
 endif()

@@ -49,7 +49,7 @@ add_subdirectory(fuzz)
 
 # One suite, once for each instruction set. One that the processor lacks counts as skipped.
 foreach(name IN LISTS FOVEAL_INSTRUCTION_SETS)
-  set(filter "-*WebGpu*:DeviceCopy*")
+  set(filter "-*WebGpu*:Cuda*:DeviceCopy*")
   if(NOT name IN_LIST FLOAT_TARGETS)  # only its integer kernels are new
     set(filter "*Blocks*:*Cache*:TinyModel*")
   endif()

@@ -75,6 +75,10 @@ foveal_status foveal_plan_work_items(const foveal_plan* plan, foveal_work_item* 
   });
 }
 
+foveal_status foveal_plan_upload(const foveal_plan* plan, const foveal_execution* execution) {
+  return guarded([&] { c::present("plan", plan).plan.upload(c::execution(execution)); });
+}
+
 foveal_status foveal_plan_run(const foveal_plan* plan, const foveal_attention_tensors* tensors,
                               const foveal_execution* execution) {
   return guarded(

@@ -40,8 +40,12 @@ std::optional<Tensor> optional_tensor(std::string_view name, const foveal_tensor
 
 Execution execution(const foveal_execution* given) {
   if (given == nullptr) return {};
-  auto* memory = static_cast<std::byte*>(sized("execution", given).workspace);
-  return {{memory, memory == nullptr ? 0 : given->workspace_bytes}, given->stream};
+  const auto bytes = [](void* data, size_t size) {
+    return std::span(static_cast<std::byte*>(data), data == nullptr ? 0 : size);
+  };
+  const foveal_execution& own = sized("execution", given);
+  return {bytes(own.workspace, own.workspace_bytes), own.stream,
+          bytes(own.plan_buffer, own.plan_buffer_bytes)};
 }
 
 AttentionOptions options(const foveal_options* given) {

@@ -1,6 +1,15 @@
 find_package(nanobind CONFIG REQUIRED)
-nanobind_add_module(_native NB_SUPPRESS_WARNINGS
-  attention.cpp device.cpp engine.cpp module.cpp view.cpp)
-target_link_libraries(_native PRIVATE
-  "$<LINK_LIBRARY:WHOLE_ARCHIVE,foveal_attention_code,foveal_engine_code>")
-install(TARGETS _native LIBRARY DESTINATION foveal)
+
+# `cuda` is the library of kernels, if any.
+function(foveal_add_module name cuda)
+  file(GLOB sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/*.cpp)
+  nanobind_add_module(${name} NB_SUPPRESS_WARNINGS ${sources})
+  set_target_properties(${name} PROPERTIES OUTPUT_NAME _native)
+  target_link_libraries(${name} PRIVATE
+    "$<LINK_LIBRARY:WHOLE_ARCHIVE,foveal_attention_code,foveal_engine_code>" ${cuda})
+endfunction()
+
+if(SKBUILD)
+  foveal_add_module(_native "$<TARGET_NAME_IF_EXISTS:foveal_cuda>")
+  install(TARGETS _native LIBRARY DESTINATION foveal)
+endif()

@@ -2,6 +2,7 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
+#include "core/error.hpp"
 #include "foveal/ops.hpp"
 #include "foveal/plan.hpp"
 #include "python/module.hpp"
@@ -22,8 +23,10 @@ struct Held {
   Struct value;
   std::vector<nb::ndarray<nb::ro>> arrays;
   std::vector<DeviceArray> device_arrays;
+  Execution execution;
 
   Tensor hold(const View& view) {
+    if (view.stream != 0) execution = view.execution();
     arrays.push_back(view.array);
     if (view.device_array) device_arrays.push_back(*view.device_array);
     return view.tensor;
@@ -37,6 +40,16 @@ using Options = Held<AttentionOptions>;
 using Tensors = Held<AttentionTensors>;
 
 KvLayout layout(bool heads_first) { return heads_first ? KvLayout::kHND : KvLayout::kNHD; }
+
+Execution with_plan_buffer(Execution execution, const View& buffer) {
+  const Tensor& bytes = buffer.tensor;
+  require(bytes.device == Device::kCuda && bytes.dtype == DType::kUint8 && bytes.rank == 1 &&
+              bytes.strides[0] == 1,
+          "plan_buffer must be a contiguous uint8 array of one axis, on cuda");
+  execution.plan_buffer = {static_cast<std::byte*>(bytes.data),
+                           static_cast<size_t>(bytes.shape[0])};
+  return execution;
+}
 
 void bind_structs(nb::module_& module) {
   nb::class_<Options>(module, "Options")
@@ -117,7 +130,17 @@ void bind_plan(nb::module_& module) {
              new (self) AttentionPlan(batch, heads, options.value, schedule);
            })
       .def(
-          "run", [](const AttentionPlan& self, const Tensors& tensors) { self.run(tensors.value); },
+          "run",
+          [](const AttentionPlan& self, const Tensors& tensors, const View* buffer) {
+            self.run(tensors.value,
+                     buffer ? with_plan_buffer(tensors.execution, *buffer) : tensors.execution);
+          },
+          "tensors"_a, "plan_buffer"_a.none(), Guard())
+      .def(
+          "upload",
+          [](const AttentionPlan& self, const View& buffer) {
+            self.upload(with_plan_buffer(buffer.execution(), buffer));
+          },
           Guard())
       .def("work_items", &AttentionPlan::work_items);
 }
@@ -131,7 +154,8 @@ void bind_attention(nb::module_& module) {
       "attention",
       [](const Tensors& tensors, const Options& options, Optional key_lengths) {
         attention(tensors.value, options.value,
-                  key_lengths ? std::optional(key_lengths->tensor) : std::nullopt);
+                  key_lengths ? std::optional(key_lengths->tensor) : std::nullopt,
+                  tensors.execution);
       },
       "tensors"_a, "options"_a, "key_lengths"_a.none(), Guard());
   module.def(
@@ -139,12 +163,15 @@ void bind_attention(nb::module_& module) {
       [](const View& k, const View& v, const View& k_cache, const View& v_cache, double k_scale,
          double v_scale, const View& indptr, const Held<Keys>& pages, bool heads_first) {
         append_kv({k.tensor, v.tensor, k_cache.tensor, v_cache.tensor, k_scale, v_scale},
-                  indptr.tensor, std::get<PageTable>(pages.value), layout(heads_first));
+                  indptr.tensor, std::get<PageTable>(pages.value), layout(heads_first),
+                  k.execution());
       },
       Guard());
   module.def(
       "classify_mask",
-      [](const View& mask, const View& tiles) { classify_mask(mask.tensor, tiles.tensor); },
+      [](const View& mask, const View& tiles) {
+        classify_mask(mask.tensor, tiles.tensor, mask.execution());
+      },
       Guard());
   module.def(
       "merge_states",
@@ -153,12 +180,14 @@ void bind_attention(nb::module_& module) {
         states.reserve(given.size());
         for (const State& state : given)
           states.push_back({state.first.tensor, state.second.tensor});
-        merge_states(states, {out.tensor, lse.tensor});
+        merge_states(states, {out.tensor, lse.tensor}, out.execution());
       },
       Guard());
   module.def(
       "softcap",
-      [](const View& x, double cap, const View& out) { softcap(x.tensor, cap, out.tensor); },
+      [](const View& x, double cap, const View& out) {
+        softcap(x.tensor, cap, out.tensor, x.execution());
+      },
       Guard());
   module.attr("MASK_TILE_QUERIES") = kMaskTileQueries;
   module.attr("MASK_TILE_KEYS") = kMaskTileKeys;

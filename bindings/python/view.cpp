@@ -70,7 +70,7 @@ std::optional<View> view(nb::handle source, std::string_view name, bool writable
   const int device = array.device_type();
   require(device == nb::device::cpu::value || device == nb::device::cuda_host::value ||
               device == nb::device::cuda::value,
-          name, " is on DLPack device type ", device, ", but needs to be on cpu");
+          name, " is on DLPack device type ", device, ", but needs to be on cpu or cuda");
 
   made.tensor = {array.data(), *found, std::span(array.shape_ptr(), array.ndim())};
   std::copy_n(array.stride_ptr(), array.ndim(), made.tensor.strides.begin());
@@ -79,15 +79,28 @@ std::optional<View> view(nb::handle source, std::string_view name, bool writable
 }
 
 template <class... Framework>
-nb::ndarray<Framework...> as_array(const Tensor& tensor, nb::handle owner,
-                                   nb::dlpack::dtype dtype) {
+nb::ndarray<Framework...> as_array(const Tensor& tensor, nb::handle owner, nb::dlpack::dtype dtype,
+                                   int device_index = 0) {
   std::array<size_t, Tensor::kMaxRank> shape{};
   std::copy_n(tensor.shape.begin(), tensor.rank, shape.begin());
-  return {tensor.data, static_cast<size_t>(tensor.rank), shape.data(), owner, nullptr, dtype};
+  const int device =
+      tensor.device == Device::kCuda ? nb::device::cuda::value : nb::device::cpu::value;
+  return {
+      tensor.data, static_cast<size_t>(tensor.rank), shape.data(), owner, nullptr, dtype, device,
+      device_index};
 }
 
 View empty(const std::vector<int64_t>& shape, std::string_view dtype, std::string_view device) {
   return allocate(shape, dtype_named("out_dtype", dtype), device_named(device));
+}
+
+View allocate_beside(const View& like, std::span<const int64_t> shape, DType dtype) {
+  if (!like.allocator) return allocate(shape, dtype, like.tensor.device);
+  return nb::cast<View>(like.allocator(std::vector(shape.begin(), shape.end()), name_of(dtype)));
+}
+
+View empty_beside(const View& like, const std::vector<int64_t>& shape, std::string_view dtype) {
+  return allocate_beside(like, shape, dtype_named("out_dtype", dtype));
 }
 
 /// Shaped like q, with the features of v.
@@ -96,8 +109,8 @@ View empty_output(const View& q, const View& v, std::optional<std::string_view> 
   if (like.rank > 0 && v.tensor.rank > 0)
     like.shape[like.rank - 1] = shape_of(v.tensor).sizes.back();
   if (is_float8(like.dtype)) like.dtype = DType::kBfloat16;
-  return allocate(shape_of(like).sizes, dtype ? dtype_named("out_dtype", *dtype) : like.dtype,
-                  like.device);
+  return allocate_beside(q, shape_of(like).sizes,
+                         dtype ? dtype_named("out_dtype", *dtype) : like.dtype);
 }
 
 }  // namespace
@@ -119,7 +132,8 @@ View allocate(std::span<const int64_t> shape, DType dtype, Device device) {
 
 Device device_named(std::string_view name) {
   const auto* found = std::ranges::find(kDevices, name);
-  require(found != std::end(kDevices), "device is '", name, "', but must be auto, cpu or webgpu");
+  require(found != std::end(kDevices), "device is '", name,
+          "', but must be auto, cpu, cuda or webgpu");
   return static_cast<Device>(found - kDevices);
 }
 
@@ -145,14 +159,18 @@ void bind_view(nb::module_& module) {
                      const auto sizes = shape_of(self.tensor).sizes;
                      return std::vector(sizes.begin(), sizes.end());
                    })
+      .def_rw("stream", &View::stream)
+      .def_rw("allocator", &View::allocator)
       // These three are for the results of empty().
       .def("capsule",
            [](Self self) {
-             return as_array<>(self.p->tensor, self.h, describe(self.p->tensor.dtype));
+             return as_array<>(self.p->tensor, self.h, describe(self.p->tensor.dtype),
+                               self.p->array.device_id());
            })
       .def("dlpack",
-           [](Self self) {
-             return as_array<nb::array_api>(self.p->tensor, self.h, describe(self.p->tensor.dtype));
+           [](Self self, int device_index) {
+             return as_array<nb::array_api>(self.p->tensor, self.h, describe(self.p->tensor.dtype),
+                                            device_index);
            })
       .def("numpy", [](Self self) {  // which knows bfloat16 and float8 only as bits
         const DType dtype = self.p->tensor.dtype;
@@ -163,6 +181,7 @@ void bind_view(nb::module_& module) {
       });
   module.def("view", view, "source"_a.none(), "name"_a, "writable"_a, "dtype"_a = nb::none());
   module.def("empty", empty, "shape"_a, "dtype"_a, "device"_a);
+  module.def("empty_beside", empty_beside);
   module.def("empty_output", empty_output);
 }
 

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "foveal/device.hpp"
+#include "foveal/runtime.hpp"
 
 namespace foveal::python {
 
@@ -17,6 +18,12 @@ struct View {
   Tensor tensor;
   nb::ndarray<nb::ro> array;
   std::optional<DeviceArray> device_array;
+
+  /// From a library with streams of its own: the current one, and what makes its arrays.
+  uintptr_t stream = 0;
+  nb::object allocator;
+
+  Execution execution() const { return {.stream = reinterpret_cast<void*>(stream)}; }
 };
 
 /// Zeros on a device, and anything on the CPU.

@@ -64,6 +64,8 @@ typedef struct foveal_execution {
   void* workspace; /* for this call alone; if null, each calling thread keeps its own */
   size_t workspace_bytes;
   void* stream;
+  void* plan_buffer; /* on CUDA: see foveal_plan_upload */
+  size_t plan_buffer_bytes;
 } foveal_execution;
 
 typedef struct foveal_rotary {
@@ -160,6 +162,9 @@ FOVEAL_API foveal_status foveal_plan_workspace_bytes(const foveal_plan* plan, si
 /* Gives the number of work items, and fills in the first `capacity`. Set items[0].size first. */
 FOVEAL_API foveal_status foveal_plan_work_items(const foveal_plan* plan, foveal_work_item* items,
                                                 size_t capacity, size_t* count);
+/* For CUDA graphs, as AttentionPlan::upload. */
+FOVEAL_API foveal_status foveal_plan_upload(const foveal_plan* plan,
+                                            const foveal_execution* execution);
 FOVEAL_API foveal_status foveal_plan_run(const foveal_plan* plan,
                                          const foveal_attention_tensors* tensors,
                                          const foveal_execution* execution);

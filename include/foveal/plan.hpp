@@ -88,6 +88,12 @@ class FOVEAL_API AttentionPlan {
   ///   mask    broadcasts to [Hq, N, longest key length]; column j is a request's key j
   void run(const AttentionTensors& tensors, const Execution& execution = {}) const;
 
+  /// Queues a copy of a padded plan to the execution's plan_buffer. A CUDA graph that has captured
+  /// a run() with that buffer follows the plan that is there when it is replayed. The two may
+  /// differ only in their index arrays, with as many queries in all; the later one's pages go
+  /// unchecked.
+  void upload(const Execution& execution) const;
+
   /// With this much workspace, and mask_tiles beside any mask, run() allocates nothing.
   size_t workspace_bytes() const;
 

@@ -28,6 +28,8 @@ struct Execution {
   std::span<std::byte> workspace;
   /// The device's queue. The CPU has none, and WebGPU always uses its device's one.
   void* stream = nullptr;
+  /// Memory on CUDA, where AttentionPlan::upload() puts a plan and run() then reads it.
+  std::span<std::byte> plan_buffer;
 };
 
 }  // namespace foveal

@@ -26,9 +26,13 @@ class Library:
         return _native.view(array, name, writable)
 
     def export(self, result: View, like: Array) -> Array:
+        index = 0
+        if result.device == "cuda":
+            index = like.__dlpack_device__()[1]
+            _native.synchronize("cuda")  # the library may go on in a stream of its own
         if hasattr(like, "__array_namespace__"):
-            return like.__array_namespace__().from_dlpack(result.dlpack())
-        return result.dlpack()
+            return like.__array_namespace__().from_dlpack(result.dlpack(index))
+        return result.dlpack(index)
 
 
 class NumPy(Library):
@@ -61,6 +65,7 @@ class Torch(Library):
     """Goes through capsules, which cost a tenth of `Tensor.__dlpack__`."""
 
     def __init__(self, torch: Any) -> None:
+        self._torch = torch
         self._to_capsule = torch.utils.dlpack.to_dlpack
         self._from_capsule = torch._C._from_dlpack
 
@@ -69,15 +74,32 @@ class Torch(Library):
             raise ValueError(
                 f"{name} requires gradients, which foveal does not compute; pass {name}.detach()"
             )
-        if not array.is_cpu:
-            raise ValueError(f"{name} is on device {array.device}, but needs to be on cpu")
+        on_cpu = array.is_cpu
+        if not on_cpu and not array.is_cuda:
+            raise ValueError(f"{name} is on device {array.device}, but needs to be on cpu or cuda")
         if array.is_neg():
             raise ValueError(f"{name} is a lazily negated view; pass {name}.resolve_neg()")
         try:
             capsule = self._to_capsule(array)
         except (RuntimeError, BufferError) as error:
             raise TypeError(f"{name} is no plain strided tensor: {error}") from None
-        return _native.view(capsule, name, writable)
+        found = _native.view(capsule, name, writable)
+        if not on_cpu and found is not None:
+            self._join_stream(name, array.device, found)
+        return found
+
+    def _join_stream(self, name: str, device: Any, found: View) -> None:
+        """Results come from PyTorch's allocator, which neither waits nor breaks a graph."""
+        cuda = self._torch.cuda
+        if device.index != cuda.current_device():
+            raise ValueError(
+                f"{name} is on {device}, but the current device is cuda:{cuda.current_device()};"
+                f" call under torch.cuda.device({device.index})"
+            )
+        found.stream = cuda.current_stream().cuda_stream
+        found.allocator = lambda shape, dtype: view(
+            "out", self._torch.empty(shape, dtype=getattr(self._torch, dtype), device=device), True
+        )
 
     def export(self, result: View, like: Array) -> Array:
         return self._from_capsule(result.capsule())
@@ -112,8 +134,10 @@ def export(result: View, like: ArrayT) -> ArrayT:
 
 
 def indices(name: str, values: Indices) -> View:
-    """An integer, a list of them, or an array."""
+    """An integer, a list of them, or an array. Plans are made on the host."""
     if hasattr(values, "__dlpack__") and not isinstance(values, np.generic):
+        if getattr(values, "is_cuda", False):
+            return view(name, values.cpu())  # type: ignore[union-attr]
         return view(name, values)
     array = np.asarray(values)
     if array.size > 0 and array.dtype.kind not in "iu":

@@ -72,8 +72,8 @@ def attention(
         query_offset: The position of the first query, for all requests or each. Default: K - Q.
         key_lengths: [B]. Keys past a request's length are never read.
         out: Receives the output, and is returned.
-        device: Where to run. Default: where the arrays live. "webgpu" uploads those on the host,
-            and brings the result back if q is one of them.
+        device: Where to run. Default: where the arrays live. "cuda" or "webgpu" uploads those
+            on the host, and brings the result back if q is one of them.
         rotary: Rotates q and k on the fly.
         k_scale: Multiplies the stored keys, as fp8 needs; `v_scale` likewise.
         out_dtype: Default: that of q, or bfloat16 for an fp8 q.

@@ -60,7 +60,7 @@ class Call:
         self._out = out
         self._result = result
         self._lse = (
-            _native.empty(queries.shape[:-1], "float32", queries.device) if return_lse else None
+            _native.empty_beside(queries, queries.shape[:-1], "float32") if return_lse else None
         )
         self._downloads: list[tuple[View, View]] = []
         arrays = [
@@ -99,6 +99,7 @@ class Call:
 
     def results(self) -> Any:
         for twin, host in self._downloads:
+            _native.synchronize(twin.device)  # the call may be on a stream of PyTorch's
             _native.copy(twin, host)
         out = export(self._result, self._like) if self._out is None else self._out
         return out if self._lse is None else (out, export(self._lse, self._like))

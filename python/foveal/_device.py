@@ -25,10 +25,9 @@ _Index: TypeAlias = int | slice | EllipsisType
 def checked_device(device: object) -> str:
     """The name of a device, whose runtime is then ready to load."""
     name = str(device)
-    if name.partition(":")[0] == "cuda":
-        raise RuntimeError(f"device is {name!r}, but this build of foveal does not run on it")
-    if name not in ("auto", "cpu", "webgpu"):
-        raise ValueError(f"device is {name!r}, but must be 'auto', 'cpu' or 'webgpu'")
+    if name not in ("auto", "cpu", "cuda", "webgpu"):
+        hint = "; CUDA_VISIBLE_DEVICES chooses among GPUs" if name.startswith("cuda") else ""
+        raise ValueError(f"device is {name!r}, but must be 'auto', 'cpu', 'cuda' or 'webgpu'{hint}")
     if name == "webgpu":
         _find_wgpu()
     return name
@@ -59,9 +58,11 @@ def synchronize(device: str) -> None:
 
 def devices() -> list[str]:
     """Those that can be used here, with the name of each adapter."""
-    with contextlib.suppress(RuntimeError):
-        return ["cpu", f"webgpu ({_native.device_name(checked_device('webgpu'))})"]
-    return ["cpu"]
+    found = ["cpu"]
+    for device in ("webgpu", "cuda"):
+        with contextlib.suppress(RuntimeError):
+            found.append(f"{device} ({_native.device_name(checked_device(device))})")
+    return found
 
 
 class _OnDevice(Library):
@@ -156,5 +157,5 @@ class DeviceArray:
 
 def _gpu(device: str) -> str:
     if (name := checked_device(device)) in ("auto", "cpu"):
-        raise ValueError(f"device is {name!r}, but must be 'webgpu'")
+        raise ValueError(f"device is {name!r}, but must be 'cuda' or 'webgpu'")
     return name

@@ -48,7 +48,7 @@ class LLM:
     A prompt is a string (taken raw), a list of token ids, or a list of chat messages.
 
     Args:
-        device: "cpu" or "webgpu". "auto" is the CPU, since no GPU has been measured to beat it.
+        device: "cpu", "cuda" or "webgpu". "auto" is the CPU: no GPU has been measured to beat it.
         quantize: "q8_0" or "q4_k", for the weights that are not yet quantized.
         kv_dtype: "float32", "float16", "bfloat16" or "int8". Default: by the weights.
         context: Tokens in one sequence. Default: the model's, or what the cache holds if less.

@@ -24,7 +24,7 @@ def classify_mask(mask: Array) -> TiledMask:
     if len(shape) >= 2:
         shape[-2] = -(-shape[-2] // _native.MASK_TILE_QUERIES)
         shape[-1] = -(-shape[-1] // _native.MASK_TILE_KEYS)
-    tiles = _native.empty(shape, "uint8", source.device)
+    tiles = _native.empty_beside(source, shape, "uint8")
     _native.classify_mask(source, tiles)
     return TiledMask(mask, export(tiles, mask))
 
@@ -47,8 +47,8 @@ def merge_states(
         _native.merge_states(views, view("out", out[0], True), view("lse", out[1], True))
         return out
     first = views[0][0]
-    values = _native.empty(first.shape, first.dtype, first.device)
-    lse = _native.empty(first.shape[:-1], "float32", first.device)
+    values = _native.empty_beside(first, first.shape, first.dtype)
+    lse = _native.empty_beside(first, first.shape[:-1], "float32")
     _native.merge_states(views, values, lse)
     return export(values, states[0][0]), export(lse, states[0][0])
 
@@ -57,7 +57,7 @@ def softcap(x: ArrayT, cap: float, *, out: ArrayT | None = None) -> ArrayT:
     """cap * tanh(x / cap), computed in float32. `out` may be `x`."""
     source = view("x", x)
     result = (
-        _native.empty(source.shape, source.dtype, source.device)
+        _native.empty_beside(source, source.shape, source.dtype)
         if out is None
         else view("out", out, True)
     )

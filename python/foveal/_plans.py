@@ -122,6 +122,20 @@ class _Plan:
             schedule,
         )
 
+    def upload(self, plan_buffer: Array) -> None:
+        """Queues a copy of a padded plan to a uint8 array on CUDA.
+
+        A graph that has captured `run(..., plan_buffer=)` follows the plan that is there when it
+        is replayed. The two may differ only in their index arrays, with as many queries in all.
+        """
+        self._plan.upload(view("plan_buffer", plan_buffer, True))
+
+    def _run(self, call: Call, plan_buffer: Array | None) -> Any:
+        self._plan.run(
+            call.tensors, None if plan_buffer is None else view("plan_buffer", plan_buffer)
+        )
+        return call.results()
+
     def work_items(self) -> list[_native.WorkItem]:
         """In the order in which they are handed to threads."""
         return self._plan.work_items()
@@ -163,6 +177,7 @@ class AttentionPlan(_Plan):
         v: Array,
         *,
         return_lse: Literal[False] = ...,
+        plan_buffer: Array | None = None,
         **options: Unpack[RunOptions],
     ) -> ArrayT: ...
     @overload
@@ -173,6 +188,7 @@ class AttentionPlan(_Plan):
         v: Array,
         *,
         return_lse: Literal[True],
+        plan_buffer: Array | None = None,
         **options: Unpack[RunOptions],
     ) -> tuple[ArrayT, ArrayT]: ...
     def run(
@@ -182,6 +198,7 @@ class AttentionPlan(_Plan):
         v: Array,
         *,
         return_lse: bool = False,
+        plan_buffer: Array | None = None,
         **options: Unpack[RunOptions],
     ) -> Any:
         """q [N, Hq, D] gives out [N, Hq, Dv] and lse [N, Hq].
@@ -190,8 +207,7 @@ class AttentionPlan(_Plan):
         heads before the tokens. A mask broadcasts to [Hq, N, longest key length].
         """
         call = Call(q, view("k", k), view("v", v), return_lse, **options)
-        self._plan.run(call.tensors)
-        return call.results()
+        return self._run(call, plan_buffer)
 
 
 class LatentAttentionPlan(_Plan):
@@ -230,6 +246,7 @@ class LatentAttentionPlan(_Plan):
         k_rope: Array,
         *,
         return_lse: Literal[False] = ...,
+        plan_buffer: Array | None = None,
         **options: Unpack[RunOptions],
     ) -> ArrayT: ...
     @overload
@@ -241,6 +258,7 @@ class LatentAttentionPlan(_Plan):
         k_rope: Array,
         *,
         return_lse: Literal[True],
+        plan_buffer: Array | None = None,
         **options: Unpack[RunOptions],
     ) -> tuple[ArrayT, ArrayT]: ...
     def run(
@@ -251,6 +269,7 @@ class LatentAttentionPlan(_Plan):
         k_rope: Array,
         *,
         return_lse: bool = False,
+        plan_buffer: Array | None = None,
         **options: Unpack[RunOptions],
     ) -> Any:
         """q [N, Hq, latent size] and q_rope [N, Hq, rope size] give out [N, Hq, latent size].
@@ -260,8 +279,7 @@ class LatentAttentionPlan(_Plan):
         cache = view("latent", latent)
         rope = (view("q_rope", q_rope), view("k_rope", k_rope)) if self._has_rope else (None, None)
         call = Call(q, cache, cache, return_lse, rope, **options)
-        self._plan.run(call.tensors)
-        return call.results()
+        return self._run(call, plan_buffer)
 
 
 def append_kv(

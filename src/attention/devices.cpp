@@ -16,7 +16,8 @@ constexpr DType kDeviceTypes[] = {DType::kFloat32,    DType::kFloat16,    DType:
 }  // namespace
 
 void refuse_device(Device device) {
-  fail(ErrorCode::kUnavailable, "this build of foveal does not run on device ", device);
+  fail(ErrorCode::kUnavailable, "this build of foveal does not run on device ", device,
+       device == Device::kCuda ? ": build it with FOVEAL_CUDA=ON" : "");
 }
 
 DeviceBackend& device_backend(Device device) {
@@ -33,6 +34,14 @@ DeviceBackend& device_backend(Device device) {
 AttentionBackend& backend_for(Device device) {
   if (device == Device::kCpu) return cpu::attention_backend();
   return device_backend(device);
+}
+
+void upload_plan([[maybe_unused]] const Plan& plan, [[maybe_unused]] const Execution& execution) {
+#ifdef FOVEAL_WITH_CUDA
+  cuda::upload(plan, execution);
+#else
+  refuse_device(Device::kCuda);
+#endif
 }
 
 DeviceArray::DeviceArray(Device device, DType dtype, std::span<const int64_t> shape) {

@@ -8,6 +8,8 @@ AttentionBackend& backend_for(Device device);
 /// Not for the CPU.
 DeviceBackend& device_backend(Device device);
 
+void upload_plan(const Plan& plan, const Execution& execution);
+
 [[noreturn]] FOVEAL_INTERNAL void refuse_device(Device device);
 
 }  // namespace foveal

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "attention/cache_layout.hpp"
+#include "attention/devices.hpp"
 #include "attention/options.hpp"
 #include "attention/planner.hpp"
 #include "attention/run.hpp"
@@ -127,6 +128,10 @@ void AttentionPlan::run(const AttentionTensors& tensors, const Execution& execut
                3,
                "[query heads, queries, keys of the longest request]"},
               execution);
+}
+
+void AttentionPlan::upload(const Execution& execution) const {
+  upload_plan(state_->plan, execution);
 }
 
 size_t AttentionPlan::workspace_bytes() const {

@@ -154,6 +154,7 @@ class PassPlanner {
 }  // namespace
 
 void divide_work(Plan& plan, const Tiling& tiling, const Schedule& schedule, bool heads_adjacent) {
+  plan.padded_items = schedule.padded_items;
   plan.threads = schedule.threads == 0 ? threads() : schedule.threads;
   for (Pass& pass : plan.passes) {
     for (Request& request : pass.requests) {

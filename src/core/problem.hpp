@@ -83,6 +83,7 @@ struct Plan {
   std::vector<Task>
       uncut_tasks;  // the planner's scratch, kept so that planning again allocates nothing
 
+  int64_t padded_items = 0;
   int threads = 1;
   int64_t most_task_heads = 0;
   int64_t most_task_states = 0;

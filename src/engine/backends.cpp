@@ -2,6 +2,7 @@
 
 #include "attention/devices.hpp"
 #include "backends/cpu/model_backend.hpp"
+#include "backends/cuda/model/model_backend.hpp"
 #include "backends/webgpu/model/model_backend.hpp"
 #include "core/error.hpp"
 
@@ -12,6 +13,9 @@ std::unique_ptr<ModelBackend> make_backend(const EngineOptions& options) {
   const Device device = options.device.value_or(Device::kCpu);
   if (device == Device::kCpu) return cpu::make_model_backend();
   require(!options.lock, "lock is for weights in the CPU's memory, but the device is a GPU");
+#ifdef FOVEAL_WITH_CUDA
+  if (device == Device::kCuda) return cuda::make_model_backend(options.deterministic);
+#endif
 #ifdef FOVEAL_WITH_WEBGPU
   if (device == Device::kWebGpu) return webgpu::make_model_backend(options.deterministic);
 #endif

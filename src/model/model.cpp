@@ -39,12 +39,17 @@ void Model::allocate(std::span<const int64_t> pages, int64_t context) {
 
 std::span<float> Model::forward(const Step& step, Profile* profile) {
   Forward forward(backend_, step, activations_, network_.embedding->inputs, profile);
+  backend_.begin_step();
+  const ScopeExit ending([&] { backend_.end_step(); });
   forward.timed("plan", [&] {
     for (const auto& geometry : network_.geometries) geometry->prepare(forward);
   });
-  backend_.begin_step();
-  const ScopeExit ending([&] { backend_.end_step(); });
-  return backend_.read(run(forward));
+  const std::span<float> logits = backend_.read(run(forward));
+  if (network_.logit_cap != 0 && !logits.empty()) {
+    const Tensor on_host(logits.data(), DType::kFloat32, {std::ssize(logits)});
+    softcap(on_host, network_.logit_cap, on_host);
+  }
+  return logits;
 }
 
 Tensor Model::run(Forward& forward) {
@@ -64,7 +69,6 @@ Tensor Model::run(Forward& forward) {
   backend_.normalize(forward.residual, upload(backend_, step.outputs, outputs_),
                      network_.final_norm, normed, false);
   forward.project_into("logits", normed, {}, *network_.head, logits);
-  if (network_.logit_cap != 0) softcap(logits, network_.logit_cap, logits);
   return logits;
 }
 

@@ -26,11 +26,12 @@ def device(request):
 
 @pytest.fixture(autouse=True)
 def _needs_an_adapter(request, device):
-    if device == "webgpu" or request.node.get_closest_marker("webgpu"):
-        try:
-            foveal.synchronize("webgpu")
-        except RuntimeError as error:
-            pytest.skip(str(error))
+    for name in ("cuda", "webgpu"):
+        if device == name or request.node.get_closest_marker(name):
+            try:
+                foveal.synchronize(name)
+            except RuntimeError as error:
+                pytest.skip(str(error))
 
 
 @pytest.fixture(autouse=True)

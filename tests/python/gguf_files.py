@@ -44,6 +44,20 @@ SETTINGS = {
     "routed_scaling_factor": "expert_weights_scale",
     "norm_topk_prob": "expert_weights_norm",
 }
+_BLOCKS = "Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS MXFP4"
+BLOCK_TYPES = [gguf.GGMLQuantizationType[name] for name in _BLOCKS.split()]
+
+
+def random_blocks(kind, rows, columns, largest=0x3F):
+    """Any float16 among the bytes is finite: its high byte, less its sign, is up to `largest`."""
+    block, block_bytes = gguf.GGML_QUANT_SIZES[kind]
+    stored = np.random.default_rng(0).integers(
+        256, size=(rows * columns // block, block_bytes), dtype=np.uint8
+    )
+    stored[:, 1::2] &= 0x80 | largest
+    if kind.name == "MXFP4":
+        stored[:, 0] = stored[:, 0] % 8 + 123
+    return stored.reshape(rows, -1)
 
 
 def _add_settings(writer, model):

@@ -18,7 +18,7 @@ TOKENS = random_tokens(700)
 )
 @pytest.mark.any_device
 def test_same_bits_whatever_the_chunks_threads_and_batch(name, options, tmp_path, device):
-    if device == "webgpu" and "kv_dtype" in options:
+    if device in ("cuda", "webgpu") and "kv_dtype" in options:
         pytest.skip("only the CPU has an int8 cache")
     family_model(name).bfloat16().save_pretrained(tmp_path)
     llm = foveal.LLM(tmp_path, deterministic=True, **options)

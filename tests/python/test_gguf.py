@@ -7,12 +7,11 @@ import pytest
 import foveal
 from checkpoints import logits_of, random_model, random_tokens
 from families import FAMILIES, family_model
-from gguf_files import write_gguf
+from gguf_files import BLOCK_TYPES, random_blocks, write_gguf
 from oracle import relative_error
 
 TOKENS = random_tokens(200)
 Type = gguf.GGMLQuantizationType
-BLOCKS = "Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS MXFP4"
 
 
 @pytest.mark.parametrize("name", FAMILIES)
@@ -22,20 +21,13 @@ def test_family_matches_its_original(name, tmp_path):
     assert relative_error(llm.logits(TOKENS), logits_of(model, TOKENS)) < 2e-4
 
 
-@pytest.mark.parametrize("kind", [Type[name] for name in ["F16", "BF16", *BLOCKS.split()]], ids=str)
+@pytest.mark.parametrize("kind", [Type.F16, Type.BF16, *BLOCK_TYPES], ids=str)
 def test_each_type_decodes_as_the_gguf_package_does(kind, tmp_path):
     """Random bytes are the embedding of a model whose logits are that, normalized."""
     model = random_model(
         hidden_size=512, vocab_size=512, num_attention_heads=8, num_hidden_layers=1
     )
-    block, block_bytes = gguf.GGML_QUANT_SIZES[kind]
-    stored = np.random.default_rng(0).integers(
-        256, size=(512 * 512 // block, block_bytes), dtype=np.uint8
-    )
-    stored[:, 1::2] &= 0xBF  # any float16 among them is finite
-    if kind == Type.MXFP4:
-        stored[:, 0] = stored[:, 0] % 8 + 123
-    stored = stored.reshape(512, -1)
+    stored = random_blocks(kind, 512, 512)
 
     def encode(name, values):
         if name == "token_embd.weight":

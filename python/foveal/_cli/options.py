@@ -31,7 +31,7 @@ _Setting = Annotated[float | None, Option(help=_OWN)]
 class Loading:
     """The options of LLM, and the threads."""
 
-    device: Annotated[str, Option(help="auto, cpu or webgpu.")] = "auto"
+    device: Annotated[str, Option(help="auto, cpu, cuda or webgpu.")] = "auto"
     quantize: Annotated[str | None, Option(help="q8_0 or q4_k, as the weights load.")] = None
     kv_dtype: Annotated[
         str | None, Option(help="float32, float16, bfloat16 or int8. Default: by the weights.")

@@ -24,6 +24,9 @@ def _attend(
     causal_offset: int | None,
     tokens_first: bool,
 ) -> Tensor:
+    if q.is_cuda and q.device.index != torch.cuda.current_device():
+        with torch.cuda.device(q.device):
+            return _attend(q, k, v, mask, sinks, scale, softcap, causal_offset, tokens_first)
     return foveal.attention(
         q.detach(),
         k.detach(),
@@ -38,7 +41,9 @@ def _attend(
     )
 
 
-_op = torch.library.custom_op("foveal::attention", _attend, mutates_args=(), device_types="cpu")
+_op = torch.library.custom_op(
+    "foveal::attention", _attend, mutates_args=(), device_types=("cpu", "cuda")
+)
 _op.register_fake(lambda q, k, v, *rest: _allocate(q, v, rest[-1]))
 
 

@@ -1,4 +1,4 @@
-"""PyTorch's scaled_dot_product_attention, for inference on the CPU."""
+"""PyTorch's scaled_dot_product_attention, for inference."""
 
 import math
 

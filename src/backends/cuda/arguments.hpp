@@ -44,7 +44,11 @@ class Table {
  public:
   template <class T>
   struct Place {
-    size_t offset;
+    size_t offset = 0;
+
+    const T* in(const void* table) const {
+      return reinterpret_cast<const T*>(static_cast<const std::byte*>(table) + offset);
+    }
   };
 
   template <class List>
@@ -56,20 +60,16 @@ class Table {
     return Place<typename List::value_type>{offset};
   }
 
-  void send(void* stream) {
-    memory_ = borrow(std::ssize(bytes_), stream);
-    send_words(bytes_.data(), std::ssize(bytes_), memory_.get(), stream);
-  }
+  std::span<const std::byte> bytes() const { return bytes_; }
 
-  /// Once it is sent.
-  template <class T>
-  const T* operator[](Place<T> place) const {
-    return reinterpret_cast<const T*>(static_cast<const std::byte*>(memory_.get()) + place.offset);
+  std::shared_ptr<void> send(void* stream) const {
+    std::shared_ptr<void> memory = borrow(std::ssize(bytes_), stream);
+    send_words(bytes_.data(), std::ssize(bytes_), memory.get(), stream);
+    return memory;
   }
 
  private:
   std::vector<std::byte> bytes_;
-  std::shared_ptr<void> memory_;
 };
 
 }  // namespace foveal::cuda

@@ -176,34 +176,32 @@ class Loop {
 template <class Kind>
 FOVEAL_KERNEL void attend(FOVEAL_ARGUMENTS AttentionArguments given) {
   const gpu::Item item = given.items[block_index()];
-  Kind(given, item).run();
+  if (item.rows > 0) Kind(given, item).run();
 }
 
 /// Runs the first of the kernels whose strips hold a value.
 template <class Element, Split kSplit, int kStrips, int... kMore>
-void run(const AttentionArguments& arguments, int64_t items, void* stream) {
+void run(const AttentionArguments& given, void* stream) {
   if constexpr (sizeof...(kMore) > 0) {
-    if (arguments.v.size > kStrips * kTile)
-      return run<Element, kSplit, kMore...>(arguments, items, stream);
+    if (given.v.size > kStrips * kTile) return run<Element, kSplit, kMore...>(given, stream);
   }
   using Kind = Loop<Element, kSplit, kStrips>;
-  launch(attend<Kind>, {items, stream, Kind::shared_bytes(arguments)}, arguments);
+  launch(attend<Kind>, {given.item_count, stream, Kind::shared_bytes(given)}, given);
 }
 
 template <class Element>
-void run(Split split, const AttentionArguments& arguments, int64_t items, void* stream) {
-  if (split == Split::kKeys) return run<Element, Split::kKeys, 2, 4>(arguments, items, stream);
-  if (split == Split::kValues) return run<Element, Split::kValues, 8, 16>(arguments, items, stream);
-  if constexpr (sizeof(Element) == 2) run<Element, Split::kRows, 1, 2, 4>(arguments, items, stream);
+void run(const AttentionArguments& given, void* stream) {
+  if (given.split == Split::kKeys) return run<Element, Split::kKeys, 2, 4>(given, stream);
+  if (given.split == Split::kValues) return run<Element, Split::kValues, 8, 16>(given, stream);
+  if constexpr (sizeof(Element) == 2) run<Element, Split::kRows, 1, 2, 4>(given, stream);
 }
 
 }  // namespace
 
-void run_attention(DType element, Split split, const AttentionArguments& arguments, int64_t items,
-                   void* stream) {
-  if (element == DType::kFloat16) return run<__half>(split, arguments, items, stream);
-  if (element == DType::kBfloat16) return run<__nv_bfloat16>(split, arguments, items, stream);
-  run<float>(split, arguments, items, stream);
+void run_attention(const AttentionArguments& arguments, void* stream) {
+  if (arguments.element == DType::kFloat16) return run<__half>(arguments, stream);
+  if (arguments.element == DType::kBfloat16) return run<__nv_bfloat16>(arguments, stream);
+  run<float>(arguments, stream);
 }
 
 }  // namespace foveal::cuda

@@ -23,6 +23,32 @@ void convert(const Tensor& from, const Tensor& to, float cap, void* stream) {
   run_convert({strided(pair[0]), strided(pair[1]), count_elements(to), 1, cap}, stream);
 }
 
+/// A 16-bit type must hold the inputs exactly, and round weights no more than the output is
+/// rounded.
+DType element_for(const Plan& plan, const Problem& problem) {
+  const auto holds = [&](DType element) {
+    return std::ranges::all_of(
+        std::array{&problem.q, &problem.k, &problem.v, &problem.q_rope, &problem.k_rope},
+        [&](const Rows* rows) {
+          return !*rows || rows->dtype == element || is_float8(rows->dtype);
+        });
+  };
+  if (plan.rotary || problem.out.dtype == DType::kFloat32) return DType::kFloat32;
+  if (holds(problem.out.dtype)) return problem.out.dtype;
+  return holds(DType::kFloat16) ? DType::kFloat16 : DType::kFloat32;
+}
+
+Wave padded_wave(const Plan& plan, std::span<std::byte> buffer) {
+  require(plan.padded_items > 0, "a plan_buffer needs a plan with padded_items");
+  Wave wave = Wave::padded(plan);
+  const size_t bytes = wave.table().bytes().size();
+  require(bytes <= buffer.size(), "plan_buffer has ", buffer.size(), " bytes, but this plan needs ",
+          bytes);
+  require(reinterpret_cast<uintptr_t>(buffer.data()) % 8 == 0,
+          "plan_buffer is at an address that is no multiple of 8");
+  return wave;
+}
+
 class Backend final : public DeviceBackend {
  public:
   std::string name() const override { return device_name(); }
@@ -65,15 +91,28 @@ class Backend final : public DeviceBackend {
   void synchronize() override { synchronize_device(); }
 
   void attend(const Plan& plan, const Problem& problem, const Execution& execution) override {
-    cuda::attend(plan, problem, execution.stream);
+    const DType element = element_for(plan, problem);
+    void* stream = execution.stream;
+    const auto run = [&](const Wave& wave, const void* table) {
+      const std::shared_ptr<void> states = borrow(wave.state_bytes(), stream);
+      const Launches launches = wave.launches(problem, element, table, states.get());
+      for (const AttentionArguments& each : launches.attention) run_attention(each, stream);
+      run_finish(launches.finish, stream);
+    };
+    if (!execution.plan_buffer.empty()) {
+      return run(padded_wave(plan, execution.plan_buffer), execution.plan_buffer.data());
+    }
+    for (const Wave& wave : Wave::divide(plan, element, false)) {
+      run(wave, wave.table().send(stream).get());
+    }
   }
 
   void append(const Append& job, const Execution& execution) override {
     Table table;
     const auto slots = table.add(job.slots);
-    table.send(execution.stream);
-    run_append({view_of(job.source), view_of(job.cache), table[slots], std::ssize(job.slots),
-                job.heads, job.page_size, job.factor},
+    const std::shared_ptr<void> sent = table.send(execution.stream);
+    run_append({view_of(job.source), view_of(job.cache), slots.in(sent.get()),
+                std::ssize(job.slots), job.heads, job.page_size, job.factor},
                execution.stream);
   }
 
@@ -90,8 +129,8 @@ class Backend final : public DeviceBackend {
     std::ranges::transform(states, list.begin(), of);
     Table table;
     const auto place = table.add(list);
-    table.send(execution.stream);
-    run_merge({table[place], of(result), std::ssize(list), count_elements(result.lse)},
+    const std::shared_ptr<void> sent = table.send(execution.stream);
+    run_merge({place.in(sent.get()), of(result), std::ssize(list), count_elements(result.lse)},
               execution.stream);
   }
 
@@ -106,6 +145,13 @@ DeviceBackend& backend() {
   require_device();
   static auto* const backend = new Backend;
   return *backend;
+}
+
+void upload(const Plan& plan, const Execution& execution) {
+  require_device();
+  const Wave wave = padded_wave(plan, execution.plan_buffer);
+  const std::span bytes = wave.table().bytes();
+  send_words(bytes.data(), std::ssize(bytes), execution.plan_buffer.data(), execution.stream);
 }
 
 }  // namespace foveal::cuda

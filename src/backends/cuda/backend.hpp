@@ -6,4 +6,7 @@ namespace foveal::cuda {
 
 DeviceBackend& backend();
 
+/// See AttentionPlan::upload().
+void upload(const Plan& plan, const Execution& execution);
+
 }  // namespace foveal::cuda

@@ -5,6 +5,7 @@
 
 #include <cfloat>
 #include <cmath>
+#include <cstring>
 
 #include "backends/cuda/kernels.hpp"
 #include "backends/cuda/ptx.cuh"
@@ -16,13 +17,53 @@ FOVEAL_DEVICE T& as(std::byte* address) {
   return *reinterpret_cast<T*>(address);
 }
 
+FOVEAL_DEVICE float from_bits(uint32_t bits) {
+  float value;
+  memcpy(&value, &bits, sizeof(value));
+  return value;
+}
+
+/// The low byte. Its bits move to their places in a float32, and a product mends the exponent.
+FOVEAL_DEVICE float from_float8(uint32_t byte, bool e4m3) {
+  const uint32_t size = byte & 0x7f;
+  const uint32_t special = size >= (e4m3 ? 0x7f : 0x7c) ? 0x7f800000 : 0;
+  return from_bits((byte & 0x80) << 24 | size << (e4m3 ? 20 : 21) | special) *
+         (e4m3 ? 0x1p120F : 0x1p112F);
+}
+
+/// Two 16-bit elements, rounded to nearest even.
+template <class Element>
+FOVEAL_DEVICE uint32_t pack(float first, float second) {
+  uint32_t word;
+  if constexpr (std::is_same_v<Element, __half>) {
+    const __half2_raw rounded = __floats2half2_rn(first, second);
+    memcpy(&word, &rounded, sizeof(word));
+  } else {
+    const __nv_bfloat162_raw rounded = __floats2bfloat162_rn(first, second);
+    memcpy(&word, &rounded, sizeof(word));
+  }
+  return word;
+}
+
+/// `to` is aligned to 16 bytes.
+template <class Element>
+FOVEAL_DEVICE void store_eight(const float* from, Element* to) {
+  if constexpr (std::is_same_v<Element, float>) {
+    reinterpret_cast<float4*>(to)[0] = {from[0], from[1], from[2], from[3]};
+    reinterpret_cast<float4*>(to)[1] = {from[4], from[5], from[6], from[7]};
+  } else {
+    *reinterpret_cast<uint4*>(to) = {
+        pack<Element>(from[0], from[1]), pack<Element>(from[2], from[3]),
+        pack<Element>(from[4], from[5]), pack<Element>(from[6], from[7])};
+  }
+}
+
 FOVEAL_DEVICE float read(DType dtype, std::byte* address) {
   switch (dtype) {
     case DType::kFloat32: return as<float>(address);
     case DType::kFloat16: return __half2float(as<__half>(address));
     case DType::kBfloat16: return __bfloat162float(as<__nv_bfloat16>(address));
-    case DType::kFloat8E4M3: return static_cast<float>(as<__nv_fp8_e4m3>(address));
-    default: return static_cast<float>(as<__nv_fp8_e5m2>(address));
+    default: return from_float8(as<uint8_t>(address), dtype == DType::kFloat8E4M3);
   }
 }
 
@@ -69,6 +110,20 @@ FOVEAL_DEVICE std::byte* address_of(const Strided& tensor, int axes, int64_t ind
   }
   return axes > 0 ? address + index * tensor.strides[0] : address;
 }
+
+/// Rotated, a feature is itself times the cosine of its pair, plus sign * partner * sine.
+struct Pairing {
+  FOVEAL_DEVICE Pairing(int feature, int size, bool interleaved) {
+    const bool second = interleaved ? feature % 2 == 1 : feature >= size / 2;
+    const int distance = interleaved ? 1 : size / 2;
+    pair = interleaved ? feature / 2 : feature - (second ? distance : 0);
+    partner = feature + (second ? -distance : distance);
+    sign = second ? 1 : -1;
+  }
+
+  int pair, partner;
+  float sign;
+};
 
 FOVEAL_DEVICE float exponential(float x) { return power_of_two(x * 1.44269504F); }
 

@@ -4,6 +4,10 @@
 #include "backends/gpu/item.hpp"
 #include "foveal/tensor.hpp"
 
+// Graphs are told apart by the bytes of their arguments, so none of those may be padding.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic error "-Wpadded"
+
 namespace foveal::cuda {
 
 /// [batch or page, head, token, feature], with strides in bytes. Absent if it has no data.
@@ -12,7 +16,7 @@ struct View {
   DType dtype = DType::kFloat32;
   int size = 0;  // features
   int64_t strides[4] = {};
-  bool aligned = false;  // each row is contiguous, and whole aligned pieces of 16 bytes
+  int64_t aligned = 0;  // whether each row is contiguous, and whole aligned pieces of 16 bytes
 };
 
 /// Any tensor, with strides in bytes.
@@ -30,7 +34,7 @@ inline constexpr int kTile = 64;  // keys, and the features of a slice
 enum class Split { kRows, kKeys, kValues };
 
 struct AttentionArguments {
-  const gpu::Item* items;
+  const gpu::Item* items;     // any with no rows are padding
   const gpu::Query* queries;  // of this pass
   const uint32_t* pages;
   const double* turns;              // per position, of each rotary pair; null if none turns
@@ -38,16 +42,15 @@ struct AttentionArguments {
   View q, q_rope, k, k_rope, v;     // a key that is rotated whole is all rotary part
   View mask, tiles, slopes;
   float* states;
-  int64_t wave_query;
+  int64_t item_count, pass, wave_query;
   uint32_t page_size;
   int query_heads, group_size, state_size;
   float scale, cap;
-  bool interleaved;
+  DType element;  // in which the products are made
+  Split split;
+  int64_t interleaved;
 };
-
-/// `element` is the type in which the products are made.
-void run_attention(DType element, Split split, const AttentionArguments& arguments, int64_t items,
-                   void* stream);
+void run_attention(const AttentionArguments& arguments, void* stream);
 
 struct FinishArguments {
   const gpu::Query* queries;  // [pass][token]
@@ -71,7 +74,7 @@ struct AppendArguments {
   View source, cache;
   const int64_t* slots;
   int64_t tokens, heads, page_size;
-  float factor;
+  double factor;
 };
 void run_append(const AppendArguments& arguments, void* stream);
 
@@ -96,3 +99,5 @@ void run_merge(const MergeArguments& arguments, void* stream);
 void send_words(const void* host, int64_t bytes, void* device, void* stream);
 
 }  // namespace foveal::cuda
+
+#pragma GCC diagnostic pop

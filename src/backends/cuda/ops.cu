@@ -3,17 +3,10 @@
 #include <cstring>
 
 #include "backends/cuda/elements.cuh"
-#include "core/arithmetic.hpp"
+#include "backends/cuda/grids.cuh"
 
 namespace foveal::cuda {
 namespace {
-
-FOVEAL_DEVICE int64_t global_thread() { return block_index() * kThreads + thread_index(); }
-FOVEAL_DEVICE int64_t global_warp() { return global_thread() / 32; }
-FOVEAL_DEVICE int lane() { return thread_index() % 32; }
-
-Grid threads_for(int64_t count, void* stream) { return {ceil_div(count, kThreads), stream}; }
-Grid warps_for(int64_t count, void* stream) { return {ceil_div(count, kWarps), stream}; }
 
 FOVEAL_DEVICE void move(DType from_type, std::byte* from, DType to_type, std::byte* to,
                         float factor, float cap) {
@@ -46,7 +39,7 @@ FOVEAL_KERNEL void append(FOVEAL_ARGUMENTS AppendArguments given) {
   std::byte* to = row_of(given.cache, slot / given.page_size, head, slot % given.page_size);
   for (int feature = lane(); feature < given.source.size; feature += 32) {
     move(given.source.dtype, from + feature * given.source.strides[3], given.cache.dtype,
-         to + feature * given.cache.strides[3], given.factor, 0);
+         to + feature * given.cache.strides[3], static_cast<float>(given.factor), 0);
   }
 }
 

@@ -2,8 +2,6 @@
 // elements go through the tensor cores. Float32 goes through plain arithmetic, to keep its bound.
 #pragma once
 
-#include <cstring>
-
 #include "backends/cuda/elements.cuh"
 
 namespace foveal::cuda {
@@ -64,14 +62,7 @@ class Weights {
 #pragma unroll
     for (int pair = 0; pair < 2 * kKeyBlocks; ++pair) {
       const float* two = &weights[pair / 2][pair % 2 * 2];
-      uint32_t& word = words_[pair / 4][pair % 4];
-      if constexpr (std::is_same_v<Element, __half>) {
-        const __half2_raw rounded = __floats2half2_rn(two[0], two[1]);
-        memcpy(&word, &rounded, sizeof(word));
-      } else {
-        const __nv_bfloat162_raw rounded = __floats2bfloat162_rn(two[0], two[1]);
-        memcpy(&word, &rounded, sizeof(word));
-      }
+      words_[pair / 4][pair % 4] = pack<Element>(two[0], two[1]);
     }
   }
 

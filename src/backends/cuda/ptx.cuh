@@ -43,6 +43,13 @@ FOVEAL_DEVICE void copy_async(void* shared, const void* global, bool present) {
                : "memory");
 }
 
+/// Likewise, 8.
+FOVEAL_DEVICE void copy_half_async(void* shared, const void* global, bool present) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;" ::"r"(shared_address(shared)),
+               "l"(__cvta_generic_to_global(global)), "r"(present ? 8 : 0)
+               : "memory");
+}
+
 FOVEAL_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 /// Until at most the latest kPending of this thread's commits are unfinished.

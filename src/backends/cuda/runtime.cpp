@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "core/error.hpp"
+#include "core/scope_exit.hpp"
 
 namespace foveal::cuda {
 namespace {
@@ -16,12 +17,6 @@ void check(cudaError_t status, const char* what) {
   cudaGetLastError();  // so that the caller's own next check does not find it
   fail(status == cudaErrorMemoryAllocation ? ErrorCode::kOutOfMemory : ErrorCode::kUnavailable,
        "CUDA cannot ", what, ": ", cudaGetErrorString(status));
-}
-
-int current_device() {
-  int device = 0;
-  check(cudaGetDevice(&device), "find a device");
-  return device;
 }
 
 int attribute(cudaDeviceAttr which) {
@@ -62,6 +57,28 @@ std::string device_name() {
   return properties.name;
 }
 
+int64_t free_bytes() {
+  size_t free = 0;
+  size_t total = 0;
+  check(cudaMemGetInfo(&free, &total), "tell its free memory");
+  return static_cast<int64_t>(free);
+}
+
+int current_device() {
+  int device = 0;
+  check(cudaGetDevice(&device), "find a device");
+  return device;
+}
+
+DeviceScope::DeviceScope(int device) {
+  if (device != earlier_) check(cudaSetDevice(device), "choose a device");
+}
+
+DeviceScope::~DeviceScope() {
+  int device = earlier_;
+  if (cudaGetDevice(&device) == cudaSuccess && device != earlier_) cudaSetDevice(earlier_);
+}
+
 // A deleter cannot throw. What makes freeing fail is sticky, and so reaches the next checked call.
 
 std::shared_ptr<void> allocate(int64_t bytes) {
@@ -83,9 +100,56 @@ std::shared_ptr<void> borrow(int64_t bytes, void* stream) {
 
 void copy_bytes(void* to, const void* from, int64_t bytes) {
   check(cudaMemcpy(to, from, bytes, cudaMemcpyDefault), "copy an array");
+  synchronize_stream(nullptr);  // a copy from the host returns before it has arrived
 }
 
 void synchronize_device() { check(cudaDeviceSynchronize(), "finish its work"); }
+
+std::shared_ptr<void> allocate_pinned(int64_t bytes) {
+  void* data = nullptr;
+  check(cudaMallocHost(&data, std::max<int64_t>(bytes, 1)), "pin memory");
+  return {data, cudaFreeHost};
+}
+
+std::shared_ptr<void> make_stream() {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "make a stream");
+  return {stream, cudaStreamDestroy};
+}
+
+void queue_copy(void* to, const void* from, int64_t bytes, void* stream) {
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, static_cast<cudaStream_t>(stream)),
+        "copy an array");
+}
+
+void synchronize_stream(void* stream) {
+  check(cudaStreamSynchronize(static_cast<cudaStream_t>(stream)), "finish its work");
+}
+
+std::shared_ptr<void> capture(void* stream, const std::function<void()>& work) {
+  auto* own = static_cast<cudaStream_t>(stream);
+  cudaGraph_t graph = nullptr;
+  const ScopeExit destroying([&] {
+    if (graph != nullptr) cudaGraphDestroy(graph);
+  });
+  // Relaxed, so that a library may allocate, and other threads go on as they like.
+  check(cudaStreamBeginCapture(own, cudaStreamCaptureModeRelaxed), "begin a graph");
+  try {
+    work();
+  } catch (...) {
+    if (cudaStreamEndCapture(own, &graph) != cudaSuccess) cudaGetLastError();
+    throw;
+  }
+  check(cudaStreamEndCapture(own, &graph), "end a graph");
+  cudaGraphExec_t ready = nullptr;
+  check(cudaGraphInstantiate(&ready, graph, 0), "prepare a graph");
+  return {ready, cudaGraphExecDestroy};
+}
+
+void replay(void* graph, void* stream) {
+  check(cudaGraphLaunch(static_cast<cudaGraphExec_t>(graph), static_cast<cudaStream_t>(stream)),
+        "launch a graph");
+}
 
 void launch_kernel(const void* kernel, const Grid& grid, const void* arguments) {
   if (grid.blocks == 0) return;

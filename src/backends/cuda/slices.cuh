@@ -46,16 +46,12 @@ FOVEAL_DEVICE float load_feature(const AttentionArguments& given, const View& vi
   if (feature >= view.size) return 0;
   const float own = read(view, row, feature);
   if (!rotary) return own;
-  const int pairs = view.size / 2;
-  const bool second = given.interleaved ? feature % 2 == 1 : feature >= pairs;
-  const int pair = given.interleaved ? feature / 2 : feature - (second ? pairs : 0);
-  const float partner =
-      read(view, row, feature + (given.interleaved ? 1 : pairs) * (second ? -1 : 1));
-  const double turns = static_cast<double>(position) * given.turns[pair];
+  const Pairing paired(feature, view.size, given.interleaved);
+  const double turns = static_cast<double>(position) * given.turns[paired.pair];
   float sine = 0;
   float cosine = 0;
   sine_and_cosine(static_cast<float>(turns - rint(turns)), sine, cosine);
-  return own * cosine + partner * (second ? sine : -sine);
+  return own * cosine + paired.sign * read(view, row, paired.partner) * sine;
 }
 
 /// Only float32 holds a rotated number within the contract's bounds.
@@ -127,6 +123,7 @@ class SliceStream {
   /// The next slice, which lasts until the next call. All threads call together.
   FOVEAL_DEVICE const Element* next() {
     wait_for_copies<kStages - 2>();
+    if (const uint32_t kind = narrow_ >> 2 * stage_ & 3) widen(kind == kE4M3);
     sync_block();  // this slice is whole, and no warp still reads the one before
     const int stage = stage_;
     stage_ = (stage + 1) % kStages;
@@ -136,6 +133,28 @@ class SliceStream {
 
  private:
   static constexpr int kOwnKeys = kTile * 8 / kThreads;
+  static constexpr uint32_t kE4M3 = 1;
+  static constexpr uint32_t kE5M2 = 2;
+
+  FOVEAL_DEVICE Element* own_eight(int stage, int own) const {
+    const int place = thread_index() / 8 + own * kThreads / 8;
+    return ring_ + stage * kSliceElements + place * kSliceStride<Element> + thread_index() % 8 * 8;
+  }
+
+  /// Float8 arrives as it is, and the thread that asked for it widens it in place.
+  FOVEAL_DEVICE void widen(bool e4m3) const {
+#pragma unroll 1
+    for (int own = 0; own < kOwnKeys; ++own) {
+      Element* eight = own_eight(stage_, own);
+      const uint64_t bytes = *reinterpret_cast<const uint64_t*>(eight);
+      float values[8];
+#pragma unroll
+      for (int index = 0; index < 8; ++index) {
+        values[index] = from_float8(static_cast<uint32_t>(bytes >> 8 * index), e4m3);
+      }
+      store_eight(values, eight);
+    }
+  }
 
   /// A key that is not the item's stands in for one that is, so no load needs a check and none
   /// reads past a request's length.
@@ -166,24 +185,33 @@ class SliceStream {
       const int keys = plain + slices_of(given_.k_rope.size);
       const View& view = slice_ < plain ? given_.k : slice_ < keys ? given_.k_rope : given_.v;
       const int first = kTile * (slice_ - (slice_ < plain ? 0 : slice_ < keys ? plain : keys));
-      load(view, first, slice_ >= plain && slice_ < keys && rotates<Element>(given_),
-           ring_ + stage * kSliceElements);
+      load(view, first, slice_ >= plain && slice_ < keys && rotates<Element>(given_), stage);
       if (++slice_ == keys + slices_of(given_.v.size)) enter(tile_ + 1);
     }
     commit_copies();
   }
 
-  FOVEAL_DEVICE void load(const View& view, int first, bool rotary, Element* slice) const {
-    if (copies_as_it_is<Element>(view, rotary)) {
-      const int column = thread_index() % 8 * 8;
+  FOVEAL_DEVICE void load(const View& view, int first, bool rotary, int stage) {
+    const uint32_t kind = !view.aligned || rotary            ? 0
+                          : view.dtype == DType::kFloat8E4M3 ? kE4M3
+                          : view.dtype == DType::kFloat8E5M2 ? kE5M2
+                                                             : 0;
+    narrow_ = (narrow_ & ~(3U << 2 * stage)) | kind << 2 * stage;
+    if (kind != 0 || copies_as_it_is<Element>(view, rotary)) {
+      const int feature = first + thread_index() % 8 * 8;
+      const bool present = feature < view.size;
 #pragma unroll
       for (int own = 0; own < kOwnKeys; ++own) {
-        const int place = thread_index() / 8 + own * kThreads / 8;
-        copy_eight(view, row_of(view, pages_[own], item_.kv_head, slots_[own]), first + column,
-                   slice + place * kSliceStride<Element> + column);
+        std::byte* row = row_of(view, pages_[own], item_.kv_head, slots_[own]);
+        if (kind != 0) {
+          copy_half_async(own_eight(stage, own), row + (present ? feature : 0), present);
+        } else {
+          copy_eight(view, row, feature, own_eight(stage, own));
+        }
       }
       return;
     }
+    Element* slice = ring_ + stage * kSliceElements;
 #pragma unroll 1
     for (int place = thread_index() / kTile; place < kTile; place += kThreads / kTile) {
       const int column = thread_index() % kTile;
@@ -202,6 +230,7 @@ class SliceStream {
   int stage_ = 0;  // of the next slice to give
   uint32_t tile_;  // of the next to fetch
   int slice_;
+  uint32_t narrow_ = 0;  // two bits for each stage: the kind of float8 that it gets, if any
   uint32_t pages_[kOwnKeys], slots_[kOwnKeys];
 };
 

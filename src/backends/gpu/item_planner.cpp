@@ -5,8 +5,6 @@
 namespace foveal::gpu {
 namespace {
 
-constexpr int64_t kWorkgroupsWanted = 512;  // by one request, to fill a large GPU
-
 uint32_t word(int64_t value) { return static_cast<uint32_t>(value); }
 
 Query describe(const Plan& plan, const Request& request, int64_t query, int64_t first_state,
@@ -61,10 +59,8 @@ ItemPlanner::Division ItemPlanner::divide(const Request& request) const {
   const int64_t split_bytes =
       4 * division.states_per_split * plan_.heads.query_heads * state_size(plan_.heads.value_size);
   const int64_t room = shapes_.scratch_bytes / split_bytes / std::ssize(plan_.passes);
-  division.splits = !shapes_.splits
-                        ? 1
-                        : std::clamp<int64_t>(std::min(kWorkgroupsWanted / groups, room), 1,
-                                              request.chunks(division.keys).size());
+  division.splits = std::clamp<int64_t>(std::min(shapes_.items_wanted / groups, room), 1,
+                                        request.chunks(division.keys).size());
   return division;
 }
 

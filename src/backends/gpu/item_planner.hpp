@@ -13,6 +13,8 @@
 
 namespace foveal::gpu {
 
+inline constexpr int64_t kItemsWanted = 512;  // of one request, to fill a large GPU
+
 struct Wave {
   Range batch, queries;
 
@@ -41,7 +43,7 @@ struct ItemShapes {
   int64_t tiled_rows;
   int64_t stretch;  // no item's keys cross a multiple of this
   int64_t scratch_bytes;
-  bool splits = true;
+  int64_t items_wanted;  // up to which a request's keys are split
 };
 
 class ItemPlanner {

@@ -48,7 +48,7 @@ gpu::ItemShapes shapes_for(const Plan& plan, bool deterministic) {
           .tiled_rows = 32,
           .stretch = tiles * kMaskTileKeys,
           .scratch_bytes = Queue::scratch_bytes(),
-          .splits = !deterministic};
+          .items_wanted = deterministic ? 0 : gpu::kItemsWanted};
 }
 
 class Attention {

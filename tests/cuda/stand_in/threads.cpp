@@ -25,6 +25,7 @@ struct Meeting {
 struct Copy {
   void* to;
   const void* from;  // null for zeros
+  size_t bytes;
   size_t commit;
 };
 
@@ -114,6 +115,13 @@ bool arrive(Meeting& meeting, int size) {
   return false;
 }
 
+void start_copy(void* shared, const void* global, size_t bytes, bool present) {
+  check_shared(shared);
+  expect(reinterpret_cast<uintptr_t>(global) % bytes == 0, "the source of a copy is misaligned");
+  std::memset(shared, 0xff, bytes);
+  self().copies.push_back({shared, present ? global : nullptr, bytes, self().commits});
+}
+
 }  // namespace
 
 void run_grid(const Grid& grid, const std::function<void()>& kernel) {
@@ -182,10 +190,11 @@ float shuffle_xor(float value, int distance) {
 }
 
 void copy_async(void* shared, const void* global, bool present) {
-  check_shared(shared);
-  expect(reinterpret_cast<uintptr_t>(global) % 16 == 0, "the source of a copy is misaligned");
-  std::memset(shared, 0xff, 16);
-  self().copies.push_back({shared, present ? global : nullptr, self().commits});
+  start_copy(shared, global, 16, present);
+}
+
+void copy_half_async(void* shared, const void* global, bool present) {
+  start_copy(shared, global, 8, present);
 }
 
 void commit_copies() { ++self().commits; }
@@ -194,7 +203,7 @@ void finish_copies(size_t pending) {
   constexpr std::array<std::byte, 16> kZeros{};
   std::deque<Copy>& copies = self().copies;
   for (; !copies.empty() && copies[0].commit + pending < self().commits; copies.pop_front()) {
-    std::memcpy(copies[0].to, copies[0].from ? copies[0].from : kZeros.data(), 16);
+    std::memcpy(copies[0].to, copies[0].from ? copies[0].from : kZeros.data(), copies[0].bytes);
   }
 }
 

@@ -24,6 +24,7 @@ bool any_in_warp(bool holds);
 float shuffle_xor(float value, int distance);
 
 void copy_async(void* shared, const void* global, bool present);
+void copy_half_async(void* shared, const void* global, bool present);
 void commit_copies();
 void finish_copies(size_t pending);
 

@@ -1,5 +1,6 @@
 """From FlashInfer's way of saying things to foveal's."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -81,6 +82,11 @@ def alibi_slopes(heads: int) -> list[float]:
     return [2 ** (-4 * step / whole) for step in steps]
 
 
+@functools.cache
+def _slopes_on(device: torch.device, heads: int) -> Tensor:
+    return torch.tensor(alibi_slopes(heads), dtype=torch.float32, device=device)
+
+
 @dataclass(frozen=True)
 class Variant:
     causal: bool
@@ -115,5 +121,5 @@ class Variant:
             "rotary": rotary if mode == "ROPE_LLAMA" else None,
         }
 
-    def slopes(self, heads: int) -> list[float] | None:
-        return alibi_slopes(heads) if self.pos_encoding_mode == "ALIBI" else None
+    def slopes(self, heads: int, device: torch.device) -> Tensor | None:
+        return _slopes_on(device, heads) if self.pos_encoding_mode == "ALIBI" else None

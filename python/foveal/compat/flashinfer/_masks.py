@@ -1,6 +1,5 @@
 """FlashInfer's custom masks: each request's Q by K bits, row-major, one request after another."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -25,9 +24,8 @@ def dense_mask(
         strict=True,
     ):
         if packed is not None:
-            part = torch.from_numpy(
-                np.unpackbits(part.numpy(), count=rows * columns, bitorder="little")
-            )
+            shifts = torch.arange(8, dtype=part.dtype, device=part.device)
+            part = (part[:, None] >> shifts & 1).flatten()[: rows * columns]
         blocks.append(
             torch.nn.functional.pad(part.bool().view(rows, columns), (0, int(keys.max()) - columns))
         )

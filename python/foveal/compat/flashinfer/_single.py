@@ -42,7 +42,7 @@ def attend(
         v[None],
         scale=variant.sm_scale,
         mask=mask,
-        alibi_slopes=variant.slopes(q.shape[1]),
+        alibi_slopes=variant.slopes(q.shape[1], q.device),
         k_scale=k_scale,
         v_scale=v_scale,
         out=out.transpose(0, 1)[None],

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import torch
 from torch import Tensor
 
 import foveal
@@ -28,14 +29,24 @@ def page_table(
     indptr: Tensor, indices: Tensor, lengths: Tensor, page_size: int
 ) -> foveal.PageTable:
     """A copy, since `forward` may plan again after the caller has reused its buffers."""
-    return foveal.PageTable(indptr.clone(), indices.clone(), lengths.clone(), page_size)
+    indptr, indices, lengths = (x.to("cpu", copy=True) for x in (indptr, indices, lengths))
+    return foveal.PageTable(indptr, indices, lengths, page_size)
 
 
 class Workspace:
-    """foveal keeps its own scratch memory, and has no graphs to capture on the CPU."""
+    """foveal keeps its own scratch memory. For CUDA graphs, each wrapper has a plan buffer."""
 
-    def __init__(self, use_cuda_graph: bool) -> None:
+    def __init__(self, buffer: Tensor, use_cuda_graph: bool) -> None:
         self.is_cuda_graph_enabled = use_cuda_graph
+        self._plan_buffer = None
+        if use_cuda_graph and getattr(buffer, "is_cuda", False):
+            self._plan_buffer = torch.empty(8 << 20, dtype=torch.uint8, device=buffer.device)
+
+    def _padded_items(self, qo_indptr: Tensor, query_heads: int, kv_heads: int) -> int | None:
+        """The same for any lengths, with a thousand to spare for splitting keys."""
+        if self._plan_buffer is None:
+            return None
+        return 1024 + len(qo_indptr) * kv_heads + int(qo_indptr[-1]) * query_heads // 16
 
     def reset_workspace_buffer(
         self, float_workspace_buffer: object, int_workspace_buffer: object = None, **buffers: object
@@ -47,8 +58,8 @@ class Workspace:
 
 
 class Wrapper(Workspace):
-    def __init__(self, kv_layout: str, use_cuda_graph: bool) -> None:
-        super().__init__(use_cuda_graph)
+    def __init__(self, buffer: Tensor, kv_layout: str, use_cuda_graph: bool) -> None:
+        super().__init__(buffer, use_cuda_graph)
         self._layout = check_layout(kv_layout)
         self._variant: Variant | None = None
 
@@ -64,13 +75,17 @@ class Wrapper(Workspace):
     ) -> None:
         self._variant = None
         masked = any(mask is not None for mask in masks)
-        qo_indptr = qo_indptr.clone()
+        if masked and self._plan_buffer is not None:
+            raise ValueError("a custom mask is set, but foveal's CUDA graphs do not support one")
+        qo_indptr = qo_indptr.to("cpu", copy=True)
+        padded_items = self._padded_items(qo_indptr, *heads[:2])
         layout = self._layout
 
         @functools.cache  # the older interface gives the variant at each run
         def plan_for(variant: Variant) -> foveal.AttentionPlan:
             options = variant.options(masked)
             options["prefixes"] = prefixes
+            options["padded_items"] = padded_items
             return foveal.AttentionPlan(
                 qo_indptr,
                 keys,
@@ -83,7 +98,9 @@ class Wrapper(Workspace):
                 **options,
             )
 
-        plan_for(variant)
+        plan = plan_for(variant)
+        if self._plan_buffer is not None:
+            plan.upload(self._plan_buffer)
         self._mask = None
         if masked and (mask := dense_mask(*masks, qo_indptr.diff(), _lengths(keys))) is not None:
             self._mask = foveal.classify_mask(mask)
@@ -119,18 +136,21 @@ class Wrapper(Workspace):
         variant = variant or planned
         if window_left is not None:
             variant = replace(variant, window_left=window_left)
+        if self._plan_buffer is not None and variant != planned:
+            raise ValueError("with use_cuda_graph, a run must have the options of its plan()")
         result = self._plan_for(variant).run(
             q,
             k,
             v,
             mask=self._mask,
-            alibi_slopes=variant.slopes(self._query_heads),
+            alibi_slopes=variant.slopes(self._query_heads, q.device),
             sinks=sinks,
             k_scale=product(q_scale, k_scale),
             v_scale=product(v_scale),
             out=out,
             out_dtype=self._o_data_type if out is None else None,
             return_lse=True,
+            plan_buffer=self._plan_buffer,
         )
         return with_lse(result, return_lse, lse)
 
@@ -143,5 +163,5 @@ class Wrapper(Workspace):
 
 def _lengths(keys: Any) -> Tensor:
     if isinstance(keys, foveal.RaggedKeys):
-        return Tensor.diff(keys.indptr)  # type: ignore[arg-type]
+        return Tensor.diff(keys.indptr).cpu()  # type: ignore[arg-type]
     return get_seq_lens(keys.indptr, keys.last_page_lengths, keys.page_size)

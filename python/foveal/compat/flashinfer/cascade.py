@@ -24,8 +24,9 @@ def merge_state(v_a: Tensor, s_a: Tensor, v_b: Tensor, s_b: Tensor) -> tuple[Ten
 def merge_state_in_place(
     v: Tensor, s: Tensor, v_other: Tensor, s_other: Tensor, mask: Tensor | None = None
 ) -> None:
-    rows = slice(None) if mask is None else mask.bool()
-    v[rows], s[rows] = merge_state(v[rows], s[rows], v_other[rows], s_other[rows])
+    for own, merged in zip((v, s), merge_state(v, s, v_other, s_other), strict=True):
+        rows = None if mask is None else mask.bool().view(-1, *[1] * (own.ndim - 1))
+        own.copy_(merged if rows is None else torch.where(rows, merged, own))
 
 
 def merge_states(v: Tensor, s: Tensor) -> tuple[Tensor, Tensor]:
@@ -49,7 +50,7 @@ class MultiLevelCascadeAttentionWrapper(Wrapper):
         paged_kv_indices_buf_arr: object = None,
         paged_kv_last_page_len_buf_arr: object = None,
     ) -> None:
-        super().__init__(kv_layout, use_cuda_graph)
+        super().__init__(float_workspace_buffer, kv_layout, use_cuda_graph)
 
     def plan(
         self,
@@ -90,7 +91,7 @@ class MultiLevelCascadeAttentionWrapper(Wrapper):
             ),
             None,
             prefixes=[
-                foveal.SharedPrefix(_as_requests(rows, innermost), table)
+                foveal.SharedPrefix(_as_requests(rows.cpu(), innermost.cpu()), table)
                 for rows, table in zip(outer, shared, strict=True)
             ],
         )
@@ -106,7 +107,7 @@ class _SharedPrefixWrapper(Wrapper):
     """One prefix, outside the paged cache, for every request."""
 
     def __init__(self, float_workspace_buffer: Tensor, kv_layout: str = "NHD") -> None:
-        super().__init__(kv_layout, False)
+        super().__init__(float_workspace_buffer, kv_layout, False)
 
     def _begin(
         self, qo_indptr: Tensor, table: foveal.PageTable, heads: tuple[int, int, int]

@@ -67,7 +67,7 @@ class BatchDecodeWithPagedKVCacheWrapper(Wrapper):
         jit_args: object = None,
     ) -> None:
         check_rest(jit_args=jit_args)
-        super().__init__(kv_layout, use_cuda_graph)
+        super().__init__(float_workspace_buffer, kv_layout, use_cuda_graph)
         self.use_tensor_cores = use_tensor_cores
 
     def plan(

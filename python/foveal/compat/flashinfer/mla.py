@@ -29,7 +29,7 @@ class BatchMLAPagedAttentionWrapper(Workspace):
         kv_len_arr: Tensor | None = None,
         backend: str = "auto",
     ) -> None:
-        super().__init__(use_cuda_graph)
+        super().__init__(float_workspace_buffer, use_cuda_graph)
         self._plan: foveal.LatentAttentionPlan | None = None
 
     def plan(
@@ -51,13 +51,21 @@ class BatchMLAPagedAttentionWrapper(Workspace):
         self._plan = None
         self._plan = foveal.LatentAttentionPlan(
             qo_indptr,
-            _pages_in_use(kv_indptr, kv_indices, kv_len_arr, integer("page_size", page_size, 1)),
+            _pages_in_use(
+                kv_indptr.cpu(),
+                kv_indices.cpu(),
+                kv_len_arr.cpu(),
+                integer("page_size", page_size, 1),
+            ),
             query_heads=num_heads,
             latent_size=head_dim_ckv,
             rope_size=head_dim_kpe,
             scale=sm_scale,
             causal=causal,
+            padded_items=self._padded_items(qo_indptr, num_heads, 1),
         )
+        if self._plan_buffer is not None:
+            self._plan.upload(self._plan_buffer)
 
     def run(
         self,
@@ -93,6 +101,7 @@ class BatchMLAPagedAttentionWrapper(Workspace):
             v_scale=scale,
             out=out,
             return_lse=True,
+            plan_buffer=self._plan_buffer,
         )
         return with_lse(result, return_lse, lse, 1 if return_lse_base_on_e else LOG2_E)
 

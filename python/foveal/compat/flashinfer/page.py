@@ -23,7 +23,9 @@ def get_batch_indices_positions(
     requests = torch.repeat_interleave(append_indptr.diff()).int()
     if len(requests) != nnz:
         raise ValueError(f"nnz is {nnz}, but append_indptr describes {len(requests)} tokens")
-    places = (torch.arange(nnz) + (seq_lens - append_indptr[1:])[requests]).int()
+    places = (
+        torch.arange(nnz, device=seq_lens.device) + (seq_lens - append_indptr[1:])[requests]
+    ).int()
     return (
         requests if batch_indices is None else batch_indices.copy_(requests),
         places if positions is None else positions.copy_(places),
@@ -68,6 +70,7 @@ def _slots(
     requests: Tensor, positions: Tensor, indices: Tensor, indptr: Tensor, page_size: int
 ) -> foveal.PageTable:
     """Tokens may go anywhere, so each is a request of one page that ends at its slot."""
+    requests, positions, indices, indptr = (x.cpu() for x in (requests, positions, indices, indptr))
     _check_within("batch_indices", requests, len(indptr) - 1)
     _check_within("kv_indptr", indptr, len(indices) + 1)
     _check_within("positions", positions, indptr.diff()[requests].long() * page_size)

@@ -96,7 +96,7 @@ class BatchPrefillWithPagedKVCacheWrapper(Wrapper):
         **rest: object,
     ) -> None:
         check_rest(**rest)
-        super().__init__(kv_layout, use_cuda_graph)
+        super().__init__(float_workspace_buffer, kv_layout, use_cuda_graph)
 
     def plan(
         self,
@@ -196,7 +196,7 @@ class BatchPrefillWithRaggedKVCacheWrapper(Wrapper):
         **rest: object,
     ) -> None:
         check_rest(**rest)
-        super().__init__(kv_layout, use_cuda_graph)
+        super().__init__(float_workspace_buffer, kv_layout, use_cuda_graph)
 
     def plan(
         self,

@@ -9,7 +9,7 @@ from torch import Tensor
 
 
 def packbits(x: Tensor, bitorder: Literal["big", "little"] = "big") -> Tensor:
-    return torch.from_numpy(np.packbits(x.bool().numpy(), bitorder=bitorder))
+    return torch.from_numpy(np.packbits(x.bool().numpy(force=True), bitorder=bitorder)).to(x.device)
 
 
 def segment_packbits(
@@ -18,4 +18,4 @@ def segment_packbits(
     """Each segment begins at a new byte. Returns the bytes and their indptr."""
     parts = [packbits(x[begin:end], bitorder) for begin, end in itertools.pairwise(indptr.tolist())]
     offsets = list(itertools.accumulate(map(len, parts), initial=0))
-    return torch.cat([packbits(x[:0]), *parts]), torch.tensor(offsets, dtype=indptr.dtype)
+    return torch.cat([packbits(x[:0]), *parts]), indptr.new_tensor(offsets)

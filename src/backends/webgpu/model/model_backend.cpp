@@ -1,14 +1,15 @@
 #include "backends/webgpu/model/model_backend.hpp"
 
-#include "backends/cpu/ops/kernels.hpp"
+#include "backends/gpu/cache_views.hpp"
 #include "backends/webgpu/attention.hpp"
 #include "backends/webgpu/model/experts.hpp"
 #include "backends/webgpu/model/products.hpp"
-#include "core/error.hpp"
 #include "core/os/machine.hpp"
 
 namespace foveal::webgpu {
 namespace {
+
+using gpu::CacheViews;
 
 /// The low words of int64 indices, as [count, 1].
 Tensor low_words(const Tensor& indices) {
@@ -67,45 +68,6 @@ void move_rows(const Move& move) {
   });
 }
 
-/// A slot holds each head's key, rotary key and, unless it is a latent, value.
-class CacheViews {
- public:
-  explicit CacheViews(const Cache& cache) : heads_(cache.heads), slots_(cache.pages) {
-    const int64_t size = head_features(cache);
-    slots_.dtype = cache.dtype;
-    slots_.rank = 3;
-    slots_.shape = {cache.pages.shape[0] * kPageSize, heads_.kv_heads, size};
-    slots_.strides = {heads_.kv_heads * size, size, 1};
-    first_value_ = size - (cache.latent ? size : heads_.value_size);
-  }
-
-  static int64_t head_features(const CacheShape& shape) {
-    return shape.heads.head_size + shape.heads.rope_size +
-           (shape.latent ? 0 : shape.heads.value_size);
-  }
-
-  // [slots, heads, size]
-  Tensor whole_keys() const { return features(0, heads_.head_size + heads_.rope_size); }
-  Tensor keys() const { return features(0, heads_.head_size); }
-  Tensor rope() const { return features(heads_.head_size, heads_.rope_size); }
-  Tensor values() const { return features(first_value_, heads_.value_size); }
-
-  static Rows in_pages(const Tensor& slots) {
-    Rows rows(insert_axis(slots, 0), false);
-    rows.batch_stride = kPageSize * rows.token_stride;
-    return rows;
-  }
-
- private:
-  Tensor features(int64_t first, int64_t size) const {
-    return slice(slots_, 2, {first, first + size});
-  }
-
-  Heads heads_;
-  Tensor slots_;
-  int64_t first_value_;
-};
-
 class Backend final : public ModelBackend {
  public:
   explicit Backend(bool deterministic) : deterministic_(deterministic) {}
@@ -124,15 +86,8 @@ class Backend final : public ModelBackend {
   }
 
   void write(const Tensor& host, const Tensor& out) override {
-    const int64_t count = count_elements(host);
-    std::span bytes(static_cast<const std::byte*>(host.data), count * size_of(host.dtype));
     std::vector<std::byte> widened;
-    if (host.dtype != out.dtype) {
-      widened.resize(count * size_of(out.dtype));
-      cpu::token_kernels().convert(row_of(host, 0), count,
-                                   {widened.data(), out.dtype, size_of(out.dtype)});
-      bytes = widened;
-    }
+    const std::span bytes = gpu::bytes_as(out.dtype, host, widened);
     queue_.begin();
     const ScopeExit ending([&] { queue_.end(); });
     queue_.write(bytes, buffer_of(out), out.buffer_offset);
@@ -151,7 +106,7 @@ class Backend final : public ModelBackend {
   void end_step() noexcept override { queue_.end(); }
 
   WeightsSummary summarize(std::span<const Projection> parts, Gate gate) const override {
-    return webgpu::summarize(parts, gate);
+    return gpu::summarize(parts, gate);
   }
 
   std::unique_ptr<Weights> pack(std::span<const Projection> parts, Gate gate,
@@ -201,16 +156,9 @@ class Backend final : public ModelBackend {
   }
 
   int64_t page_bytes(const CacheShape& shape) const override {
-    require(shape.dtype != DType::kInt8,
-            "kv_dtype is int8, but on WebGPU must be float32, float16 or bfloat16");
-    return kPageSize * shape.heads.kv_heads * CacheViews::head_features(shape) *
-           size_of(shape.dtype);
+    return CacheViews::page_bytes(shape);
   }
-
-  /// attend() divides requests by itself, so the planner need cut nothing.
-  Tiling tiling(const CacheShape& /*shape*/) const override {
-    return {.least_rows = kMaxPosition, .most_rows = kMaxPosition};
-  }
+  Tiling tiling(const CacheShape& /*shape*/) const override { return gpu::kUncut; }
 
   void store(const HeadParts& keys, const Tensor& values, const Tensor& slots,
              const Cache& cache) override {
@@ -231,14 +179,7 @@ class Backend final : public ModelBackend {
 
   void attend(const Plan& plan, const HeadParts& queries, const Cache& cache, const Array& sinks,
               const Tensor& out) override {
-    const CacheViews views(cache);
-    Problem problem;
-    problem.k = CacheViews::in_pages(views.keys());
-    problem.v = CacheViews::in_pages(views.values());
-    if (plan.heads.rope_size > 0) problem.k_rope = CacheViews::in_pages(views.rope());
-    problem.out = Rows(insert_axis(out, 0), false);
-    if (sinks) problem.sinks = Rows(insert_axis(insert_axis(insert_axis(sinks, 0), 2), 3));
-
+    const Problem problem = CacheViews(cache).problem(sinks, out);
     const auto load = [&](const Wave& wave, const Pass& pass, const Tensor& plain,
                           const Tensor& rope) {
       const Request& request = pass.requests[0];

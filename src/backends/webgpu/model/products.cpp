@@ -1,19 +1,10 @@
 #include "backends/webgpu/model/products.hpp"
 
+#include "backends/gpu/epilogue.hpp"
 #include "backends/webgpu/boxes.hpp"
 
 namespace foveal::webgpu {
 namespace {
-
-/// As in product.wgsl. A gate's first projection is stored activated, and its second multiplies it.
-enum class Epilogue { kStore, kAdd, kSilu, kGelu, kClampedSilu, kMultiply, kMultiplyClamped };
-
-Epilogue epilogue_of(Gate::Kind gate, size_t part, bool add) {
-  using enum Epilogue;
-  if (gate == Gate::kNone) return add ? kAdd : kStore;
-  if (part > 0) return gate == Gate::kClampedSilu ? kMultiplyClamped : kMultiply;
-  return gate == Gate::kSilu ? kSilu : gate == Gate::kGelu ? kGelu : kClampedSilu;
-}
 
 /// The same band of some members, at these vectors of one slab.
 void multiply_bands(const Product& product, const Band& band, Range members,
@@ -44,7 +35,7 @@ void multiply_bands(const Product& product, const Band& band, Range members,
         .given("job_count", jobs)
         .given("jobs", routes ? routes->choices : 0)
         .given("choices_per_input", routes ? routes->choices_per_input : 1)
-        .given("epilogue", static_cast<int>(epilogue_of(gate.kind, band.part, product.add)))
+        .given("epilogue", static_cast<int>(gpu::epilogue_of(gate.kind, band.part, product.add)))
         .given_float("slope", gate.slope)
         .given_float("limit", gate.limit)
         .reads("routes", routes ? routes->order : Tensor(), Launch::Access::kElements)

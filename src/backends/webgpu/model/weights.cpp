@@ -5,30 +5,15 @@
 namespace foveal::webgpu {
 namespace {
 
-constexpr int64_t kVectorBytes = 16;
+using gpu::kVectorBytes;
+using gpu::WeightLayout;
 
 int64_t largest_slab() { return std::min<int64_t>(Gpu::get().binding_bytes, 256 << 20); }
 
-/// What the 16 codes of a format with a table stand for, plus 128, a byte each.
-Launch::Four levels_of(const FormatTraits& traits) {
-  Launch::Four words{};
-  for (int code = 0; traits.table != nullptr && code < 16; ++code) {
-    words[code / 4] |= int64_t{traits.table[code] + 128} << 8 * (code % 4);
-  }
-  return words;
-}
-
 }  // namespace
 
-WeightsSummary summarize(std::span<const Projection> parts, Gate gate) {
-  return summary_of(parts, gate, [](const Projection& part) {
-    return kVectorBytes *
-           WeightLayout(part.format, part.matrix.columns, part.matrix.rows).vectors();
-  });
-}
-
 std::unique_ptr<Weights> WeightPacker::pack(std::span<const Projection> parts, Gate gate) {
-  auto weights = std::make_unique<DeviceWeights>(summarize(parts, gate));
+  auto weights = std::make_unique<DeviceWeights>(gpu::summarize(parts, gate));
   weights->gate = gate;
   int64_t earlier_outputs = 0;
   for (size_t index = 0; index < parts.size(); ++index) {
@@ -72,6 +57,7 @@ void WeightPacker::place(Band& band) {
 void bind_weights(Launch& launch, const Band& band) {
   const WeightLayout& layout = band.layout;
   const FormatTraits& traits = traits_of(layout.format);
+  const std::array levels = gpu::levels_of(layout.format);
   const bool plain = is_plain(layout.format);
   launch.flag("PLAIN", plain)
       .constant("DTYPE", plain ? static_cast<int>(dtype_of(layout.format)) : 0)
@@ -85,7 +71,7 @@ void bind_weights(Launch& launch, const Band& band) {
       .flag("TABLED", traits.table != nullptr)
       .flag("POWER_SCALE", layout.format == Format::kMxfp4)
       .flag("SHARED_MULTIPLES", layout.format == Format::kQ2_K)
-      .given("levels", levels_of(traits))
+      .given("levels", Launch::Four{levels[0], levels[1], levels[2], levels[3]})
       .given("strips", layout.strips)
       .given("units", layout.units)
       .given("blocks", layout.blocks)

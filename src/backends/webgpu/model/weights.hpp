@@ -1,13 +1,13 @@
 #pragma once
 
+#include "backends/gpu/weight_layout.hpp"
 #include "backends/webgpu/launch.hpp"
-#include "backends/webgpu/model/weight_layout.hpp"
 
 namespace foveal::webgpu {
 
 /// As many outputs of one projection as fit in a binding.
 struct Band {
-  WeightLayout layout;
+  gpu::WeightLayout layout;
   size_t part;
   int64_t first_output;  // of the product
   Array slab;            // int32, which it shares with other bands
@@ -24,8 +24,6 @@ struct DeviceWeights : Weights {
 inline const DeviceWeights& on_device(const Weights& weights) {
   return static_cast<const DeviceWeights&>(weights);
 }
-
-WeightsSummary summarize(std::span<const Projection> parts, Gate gate);
 
 /// Lays weights one after another in large buffers, so that one dispatch reaches many experts.
 class WeightPacker {

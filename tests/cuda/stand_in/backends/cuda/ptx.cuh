@@ -12,6 +12,7 @@
 #include <type_traits>
 
 #include "fragments.hpp"
+#include "streams.hpp"
 #include "threads.hpp"
 
 #define FOVEAL_DEVICE inline
@@ -44,7 +45,7 @@ inline void sine_and_cosine(float turns, float& sine, float& cosine) {
 
 template <class Arguments>
 void launch(void (*kernel)(Arguments), const Grid& grid, const Arguments& arguments) {
-  run_grid(grid, [&] { kernel(arguments); });
+  submit([=] { run_grid(grid, [&] { kernel(arguments); }); });
 }
 
 }  // namespace foveal::cuda

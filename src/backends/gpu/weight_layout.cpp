@@ -1,4 +1,4 @@
-#include "backends/webgpu/model/weight_layout.hpp"
+#include "backends/gpu/weight_layout.hpp"
 
 #include <cstring>
 
@@ -6,7 +6,7 @@
 #include "backends/cpu/ops/kernels.hpp"
 #include "backends/cpu/parallel.hpp"
 
-namespace foveal::webgpu {
+namespace foveal::gpu {
 namespace {
 
 /// These have four lanes on every processor.
@@ -30,8 +30,9 @@ void lay_out_plain(const StoredMatrix& matrix, const WeightLayout& layout, uint3
         std::memcpy(bytes + column * size, matrix.row(row) + column * matrix.column_bytes,
                     run * size);
       }
-      uint32_t* lane = band + row / 4 * 4 * row_words + row % 4;
-      for (int64_t word = 0; word < row_words; ++word) lane[4 * word] = words[word];
+      const int64_t lanes = layout.whole_rows ? 1 : 4;
+      uint32_t* lane = band + round_down(row, lanes) * row_words + row % lanes;
+      for (int64_t word = 0; word < row_words; ++word) lane[lanes * word] = words[word];
       if (layout.header_words == 0) continue;
 
       float one = 1;
@@ -70,7 +71,7 @@ void lay_out_blocks(const StoredMatrix& matrix, const WeightLayout& layout, uint
 
 }  // namespace
 
-WeightLayout::WeightLayout(Format format, int64_t inputs, int64_t outputs)
+WeightLayout::WeightLayout(Format format, int64_t inputs, int64_t outputs, bool whole_rows)
     : format(format),
       outputs(outputs),
       strips(ceil_div(outputs, 4)),
@@ -80,7 +81,33 @@ WeightLayout::WeightLayout(Format format, int64_t inputs, int64_t outputs)
       blocks(ceil_div(inputs, block)),
       header_words(is_plain(format)
                        ? (bits == 8 ? 4 : 0)
-                       : block_kernels().strip_bytes(format, block) / 4 - block / 8 * bits) {}
+                       : block_kernels().strip_bytes(format, block) / 4 - block / 8 * bits),
+      whole_rows(whole_rows) {}
+
+WeightsSummary summarize(std::span<const Projection> parts, Gate gate) {
+  return summary_of(parts, gate, [](const Projection& part) {
+    return kVectorBytes *
+           WeightLayout(part.format, part.matrix.columns, part.matrix.rows).vectors();
+  });
+}
+
+std::array<uint32_t, 4> levels_of(Format format) {
+  const int8_t* table = traits_of(format).table;
+  std::array<uint32_t, 4> words{};
+  for (int code = 0; table != nullptr && code < 16; ++code) {
+    words[code / 4] |= static_cast<uint32_t>(table[code] + 128) << 8 * (code % 4);
+  }
+  return words;
+}
+
+std::span<const std::byte> bytes_as(DType dtype, const Tensor& host, std::vector<std::byte>& room) {
+  const int64_t count = count_elements(host);
+  const auto size = static_cast<size_t>(count * size_of(dtype));
+  if (host.dtype == dtype) return {static_cast<const std::byte*>(host.data), size};
+  room.resize(size);
+  cpu::token_kernels().convert(row_of(host, 0), count, {room.data(), dtype, size_of(dtype)});
+  return room;
+}
 
 std::vector<uint32_t> lay_out(const Projection& projection, int64_t first_output,
                               const WeightLayout& layout) {
@@ -94,4 +121,4 @@ std::vector<uint32_t> lay_out(const Projection& projection, int64_t first_output
   return band;
 }
 
-}  // namespace foveal::webgpu
+}  // namespace foveal::gpu

@@ -1,18 +1,21 @@
-// How the device holds a band of a matrix's outputs, in vectors of four words. A strip is four
+// How a GPU holds a band of a matrix's outputs, in vectors of four words. A strip is four
 // outputs, one in each lane of a vector.
 //
 //   codes     [strip][unit of 32 inputs][bits]   as the CPU's planes (matmul/block_layout.hpp), or
-//                                                for a plain format the words of each row
+//                                                for a plain format the words of each row, in
+//                                                lanes or else one whole row after another
 //   biases    [strip]                            float32
 //   headers   [strip][block][header words]       the CPU's scales and offsets, or float8's scales
 #pragma once
 
 #include "core/model_backend.hpp"
 
-namespace foveal::webgpu {
+namespace foveal::gpu {
+
+inline constexpr int64_t kVectorBytes = 16;
 
 struct WeightLayout {
-  WeightLayout(Format format, int64_t inputs, int64_t outputs);
+  WeightLayout(Format format, int64_t inputs, int64_t outputs, bool whole_rows = false);
 
   // In vectors, from the band's first.
   int64_t biases() const { return strips * units * bits; }
@@ -24,10 +27,19 @@ struct WeightLayout {
   Format format;
   int64_t outputs, strips, units, bits;
   int64_t block, blocks, header_words;  // a block is so many inputs
+  bool whole_rows;
 };
+
+WeightsSummary summarize(std::span<const Projection> parts, Gate gate);
+
+/// What the 16 codes of a format with a table stand for, plus 128, a byte each.
+std::array<uint32_t, 4> levels_of(Format format);
+
+/// The bytes of a contiguous host tensor in some type: its own, or a copy in `room`.
+std::span<const std::byte> bytes_as(DType dtype, const Tensor& host, std::vector<std::byte>& room);
 
 /// `projection`, from `first_output` on, quantized if it asks for that.
 std::vector<uint32_t> lay_out(const Projection& projection, int64_t first_output,
                               const WeightLayout& layout);
 
-}  // namespace foveal::webgpu
+}  // namespace foveal::gpu

@@ -1,0 +1,129 @@
+// What the host asks of the kernels of models. Pointers are the device's.
+#pragma once
+
+#include "backends/cuda/kernels.hpp"
+#include "backends/gpu/epilogue.hpp"
+
+#pragma GCC diagnostic push
+#pragma GCC diagnostic error "-Wpadded"
+
+namespace foveal::cuda {
+
+/// Moves rows [1, head, token, feature], and may normalize and rotate them on the way. Features
+/// that only `to` has become zeros.
+struct MoveArguments {
+  View from, to;
+  const int64_t *gather, *scatter;  // the token of either side, if not in order
+  const float* gain;
+  const float* rotations;  // [tokens, size]
+  int tokens, heads;
+  float epsilon;
+  int interleaved, adds, saturates;
+};
+void run_move(const MoveArguments& arguments, void* stream);
+
+struct CopyArguments {
+  const uint32_t* from;
+  uint32_t* to;
+  int64_t words;
+};
+void run_copy(const CopyArguments& arguments, void* stream);
+
+/// As gpu/weight_layout.hpp describes it, with plain formats in whole rows.
+struct Matrix {
+  const uint32_t* codes;
+  const float* biases;
+  const uint32_t* headers;
+  uint64_t low_levels, high_levels;  // both 0 unless the format has a table
+  Format format;
+  int outputs, units, bits, zero;
+  int block_pieces, blocks, header_words, groups, offsets;
+};
+
+struct EmbedArguments {
+  Matrix matrix;
+  const int64_t* tokens;
+  View out;
+  int count;
+  float scale;
+};
+void run_embed(const EmbedArguments& arguments, void* stream);
+
+struct Choice {
+  int expert;
+  float weight;
+};
+
+/// Some rows that go through the weights of one member: a head, or an expert.
+struct Job {
+  int member, first_row, rows;
+};
+inline constexpr int kDirectRows = 4;  // in a job
+inline constexpr int kTiledRows = 64;
+
+/// x and out are [1, member, row, feature]. x is aligned, and padded with zeros to whole units.
+struct ProductArguments {
+  Matrix matrix;
+  const Matrix* members;  // if there are several
+  View x, out;
+  // If routed, rows are choices of experts. Jobs then count in `order`, which sorts them by expert.
+  const Job* jobs;
+  const int* order;
+  int choices_per_input;
+  int rows, job_count;
+  gpu::Epilogue epilogue;
+  float slope, limit;
+};
+/// Bound by reading the weights. x is float32.
+void run_direct_product(const ProductArguments& arguments, void* stream);
+/// In the type of x: on tensor cores, unless that is float32.
+void run_tiled_product(const ProductArguments& arguments, void* stream);
+/// For sums that are already made, which x holds.
+void run_epilogue(const ProductArguments& arguments, void* stream);
+
+/// sums [rows, outputs] = x [rows, inputs] weights [outputs, inputs]^T, all row-major.
+struct DenseArguments {
+  void* library;  // from open_dense_library()
+  const void *x, *weights;
+  float* sums;
+  void* workspace;
+  int rows, inputs, outputs;
+  DType dtype;
+};
+inline constexpr int64_t kDenseWorkspaceBytes = 32 << 20;
+std::shared_ptr<void> open_dense_library();
+void run_dense(const DenseArguments& arguments, void* stream);
+
+inline constexpr int kMostExperts = 1024;  // whose ranks fit in shared memory
+
+/// Chooses each token's experts, as Routing says.
+struct RouteArguments {
+  View logits;
+  const float* bias;
+  Choice* choices;  // [tokens, chosen]
+  int64_t tokens;
+  int chosen, groups, kept_groups, sigmoid, normalized;
+  float scale;
+};
+void run_route(const RouteArguments& arguments, void* stream);
+
+/// Sorts choices by expert, and cuts each expert's into jobs. Jobs that are left over have no rows.
+struct GroupArguments {
+  const Choice* choices;
+  int* order;
+  Job* jobs;
+  int experts, choice_count, job_count, job_rows;
+};
+void run_group(const GroupArguments& arguments, void* stream);
+
+/// out += the weighted results of each token's choices.
+struct MixArguments {
+  const Choice* choices;
+  View results, out;
+  int tokens, chosen;
+};
+void run_mix(const MixArguments& arguments, void* stream);
+
+}  // namespace foveal::cuda
+
+#pragma GCC diagnostic pop

@@ -1,0 +1,176 @@
+#include "backends/cuda/model/model_backend.hpp"
+
+#include "backends/cuda/model/moves.hpp"
+#include "backends/cuda/model/products.hpp"
+#include "backends/cuda/waves.hpp"
+#include "backends/gpu/cache_views.hpp"
+#include "backends/gpu/weight_layout.hpp"
+
+namespace foveal::cuda {
+namespace {
+
+using gpu::CacheViews;
+
+constexpr int64_t kScratchReserve = int64_t{1} << 30;
+
+class Backend final : public ModelBackend {
+ public:
+  explicit Backend(bool deterministic) : deterministic_(deterministic) {}
+
+  std::string name() const override { return "cuda (" + device_name() + ")"; }
+
+  Array allocate(DType dtype, std::initializer_list<int64_t> shape) override {
+    Tensor view(nullptr, dtype, shape);
+    std::shared_ptr<void> memory = queue_.allocate(count_elements(view) * size_of(dtype));
+    view.data = memory.get();
+    view.device = Device::kCuda;
+    return {view, std::move(memory)};
+  }
+
+  Capacity capacity() const override {
+    const int64_t free = std::max<int64_t>(free_bytes() - kScratchReserve, 0);
+    return {.free_bytes = free, .usual_cache_bytes = free / 2};
+  }
+
+  void write(const Tensor& host, const Tensor& out) override {
+    std::vector<std::byte> widened;
+    const std::span bytes = gpu::bytes_as(out.dtype, host, widened);
+    if (!in_step_) return queue_.upload(bytes, out.data);
+    queue_.add<run_copy>(CopyArguments{static_cast<const uint32_t*>(queue_.send(bytes)),
+                                       static_cast<uint32_t*>(out.data), std::ssize(bytes) / 4});
+  }
+
+  std::span<float> read(const Tensor& tensor) override { return queue_.finish(tensor); }
+
+  void begin_step() override { in_step_ = true; }
+  void end_step() noexcept override {
+    in_step_ = false;
+    queue_.discard();
+    sent_plans_.clear();
+  }
+
+  WeightsSummary summarize(std::span<const Projection> parts, Gate gate) const override {
+    return gpu::summarize(parts, gate);
+  }
+
+  std::unique_ptr<Weights> pack(std::span<const Projection> parts, Gate gate,
+                                Residence /*residence*/) override {
+    return std::make_unique<DeviceWeights>(queue_, parts, gate);
+  }
+
+  void embed(const Weights& table, const Tensor& tokens, float scale, const Tensor& out) override {
+    queue_.add<run_embed>(EmbedArguments{on_device(table).parts[0],
+                                         static_cast<const int64_t*>(tokens.data), token_view(out),
+                                         static_cast<int>(out.shape[0]), scale});
+  }
+
+  void normalize(const Tensor& x, const std::optional<Tensor>& rows, const Norm& norm,
+                 const Tensor& out, bool add) override {
+    move_rows(queue_,
+              {.from = {x, &norm}, .to = out, .gather = rows ? &*rows : nullptr, .adds = add});
+  }
+
+  void project(const Tensor& x, const Norm& norm, const Weights& weights, const Tensor& out,
+               bool add) override {
+    queue_.begin_op();
+    products_.project(x, norm, weights, out, add);
+  }
+
+  void project_heads(const Tensor& x, Members weights, const Tensor& out) override {
+    queue_.begin_op();
+    products_.project_heads(x, weights, out);
+  }
+
+  void add_experts(const Tensor& x, const Tensor& logits, const Experts& experts,
+                   const Tensor& out) override {
+    queue_.begin_op();
+    products_.add_experts(x, logits, experts, out);
+  }
+
+  int64_t page_bytes(const CacheShape& shape) const override {
+    return CacheViews::page_bytes(shape);
+  }
+  Tiling tiling(const CacheShape& /*shape*/) const override { return gpu::kUncut; }
+
+  void store(const HeadParts& keys, const Tensor& values, const Tensor& slots,
+             const Cache& cache) override {
+    const CacheViews views(cache);
+    move_rows(queue_, {.from = keys[0], .to = views.keys(), .scatter = &slots});
+    move_rows(queue_, {.from = keys[1], .to = views.rope(), .scatter = &slots});
+    if (!cache.latent)
+      move_rows(queue_, {.from = {values}, .to = views.values(), .scatter = &slots});
+  }
+
+  void load_keys(const Cache& cache, const Tensor& slots, const Tensor& out) override {
+    move_rows(queue_, {.from = {CacheViews(cache).whole_keys()}, .to = out, .gather = &slots});
+  }
+
+  void attend(const Plan& plan, const HeadParts& queries, const Cache& cache, const Array& sinks,
+              const Tensor& out) override {
+    queue_.begin_op();
+    std::vector problems(plan.passes.size(), CacheViews(cache).problem(sinks, out));
+    for (size_t pass = 0; pass < problems.size(); ++pass) {
+      const Request& last = plan.passes[pass].requests.back();
+      problems[pass].q = load_queries(queries[0], last, cache.dtype);
+      if (plan.heads.rope_size > 0)
+        problems[pass].q_rope = load_queries(queries[1], last, cache.dtype);
+    }
+    const SentPlan& sent = send(plan, cache.dtype);
+    void* states = queue_.scratch(sent.state_bytes);
+    for (size_t index = 0; index < sent.waves.size(); ++index) {
+      Launches launches;
+      for (int64_t pass = 0; const Problem& problem : problems) {
+        launches = sent.waves[index].launches(problem, cache.dtype, sent.tables[index], states);
+        for (const AttentionArguments& each : launches.attention) {
+          if (each.pass == pass) queue_.add<run_attention>(each);
+        }
+        ++pass;
+      }
+      queue_.add<run_finish>(launches.finish);
+    }
+  }
+
+ private:
+  struct SentPlan {
+    std::vector<Wave> waves;
+    std::vector<const void*> tables;
+    int64_t state_bytes = 0;
+  };
+
+  /// Once in a step, for all layers.
+  const SentPlan& send(const Plan& plan, DType element) {
+    const auto [found, is_new] = sent_plans_.try_emplace(&plan);
+    SentPlan& sent = found->second;
+    if (!is_new) return sent;
+    sent.waves = Wave::divide(plan, element, deterministic_);
+    for (const Wave& wave : sent.waves) {
+      sent.tables.push_back(queue_.send(wave.table().bytes()));
+      sent.state_bytes = std::max(sent.state_bytes, wave.state_bytes());
+    }
+    return sent;
+  }
+
+  /// Normalized, rotated and rounded, up to the end of the `last` request of a pass.
+  Rows load_queries(const HeadPart& part, const Request& last, DType dtype) {
+    const Tensor loaded =
+        queue_.scratch(dtype, {last.first_query + last.queries, part.x.shape[1], part.x.shape[2]});
+    move_rows(queue_,
+              {.from = part, .to = loaded, .first_rotation = last.first_token - last.first_query});
+    return Rows(insert_axis(loaded, 0), false);
+  }
+
+  bool deterministic_;
+  Queue queue_;
+  Products products_{queue_, deterministic_};
+  bool in_step_ = false;
+  std::map<const Plan*, SentPlan> sent_plans_;
+};
+
+}  // namespace
+
+std::unique_ptr<ModelBackend> make_model_backend(bool deterministic) {
+  require_device();
+  return std::make_unique<Backend>(deterministic);
+}
+
+}  // namespace foveal::cuda

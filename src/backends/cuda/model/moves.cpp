@@ -1,0 +1,34 @@
+#include "backends/cuda/model/moves.hpp"
+
+#include "backends/cuda/arguments.hpp"
+
+namespace foveal::cuda {
+
+View token_view(const Tensor& tensor) {
+  return view_of(Rows(insert_axis(tensor.rank == 2 ? insert_axis(tensor, 1) : tensor, 0), false));
+}
+
+void move_rows(Queue& queue, const Move& move) {
+  const HeadPart& from = move.from;
+  if (from.x.rank == 0 || count_elements(from.x) == 0) return;
+  const auto indices = [](const Tensor* places) {
+    return places ? static_cast<const int64_t*>(places->data) : nullptr;
+  };
+  const Tensor* places = move.scatter ? move.scatter : move.gather;
+  const bool normalizes = from.norm != nullptr && *from.norm;
+  queue.add<run_move>(MoveArguments{
+      .from = token_view(from.x),
+      .to = token_view(move.to),
+      .gather = indices(move.gather),
+      .scatter = indices(move.scatter),
+      .gain = normalizes ? floats_of(from.norm->gain, 0) : nullptr,
+      .rotations = from.rotations ? floats_of(*from.rotations, move.first_rotation) : nullptr,
+      .tokens = static_cast<int>((places ? *places : move.to).shape[0]),
+      .heads = static_cast<int>(move.to.rank == 2 ? 1 : move.to.shape[1]),
+      .epsilon = normalizes ? from.norm->epsilon : 0,
+      .interleaved = from.interleaved,
+      .adds = move.adds,
+      .saturates = move.to.dtype == DType::kFloat16});
+}
+
+}  // namespace foveal::cuda

@@ -1,0 +1,61 @@
+#include "backends/cuda/model/weights.hpp"
+
+#include <bit>
+
+#include "backends/gpu/weight_layout.hpp"
+
+namespace foveal::cuda {
+namespace {
+
+template <class T>
+std::shared_ptr<void> uploaded(Queue& queue, const std::vector<T>& values) {
+  const std::span bytes = std::as_bytes(std::span(values));
+  std::shared_ptr<void> memory = queue.allocate(std::ssize(bytes));
+  queue.upload(bytes, memory.get());
+  return memory;
+}
+
+Matrix describe(const gpu::WeightLayout& layout, const uint32_t* words) {
+  const FormatTraits& traits = traits_of(layout.format);
+  const auto levels = std::bit_cast<std::array<uint64_t, 2>>(gpu::levels_of(layout.format));
+  return {.codes = words,
+          .biases = reinterpret_cast<const float*>(words + 4 * layout.biases()),
+          .headers = words + 4 * layout.headers(),
+          .low_levels = levels[0],
+          .high_levels = levels[1],
+          .format = layout.format,
+          .outputs = static_cast<int>(layout.outputs),
+          .units = static_cast<int>(layout.units),
+          .bits = static_cast<int>(layout.bits),
+          .zero = traits.zero,
+          .block_pieces = static_cast<int>(layout.block / 16),
+          .blocks = static_cast<int>(layout.blocks),
+          .header_words = static_cast<int>(layout.header_words),
+          .groups = is_plain(layout.format) ? 1 : traits.block / traits.group,
+          .offsets = traits.offsets};
+}
+
+}  // namespace
+
+DeviceWeights::DeviceWeights(Queue& queue, std::span<const Projection> projections, Gate gate)
+    : Weights(gpu::summarize(projections, gate)), gate(gate) {
+  for (const Projection& part : projections) {
+    const gpu::WeightLayout layout(part.format, part.matrix.columns, part.matrix.rows, true);
+    memory_.push_back(uploaded(queue, gpu::lay_out(part, 0, layout)));
+    parts.push_back(describe(layout, static_cast<const uint32_t*>(memory_.back().get())));
+  }
+}
+
+const Matrix* DeviceWeights::table_of(Queue& queue, Members members) const {
+  std::shared_ptr<void>& table = tables_[members.size()];
+  if (!table) {
+    std::vector<Matrix> all;
+    for (size_t part = 0; part < parts.size(); ++part) {
+      for (const auto& member : members) all.push_back(on_device(*member).parts[part]);
+    }
+    table = uploaded(queue, all);
+  }
+  return static_cast<const Matrix*>(table.get());
+}
+
+}  // namespace foveal::cuda

@@ -1,0 +1,151 @@
+// Decodes weights of any format. A strip is four outputs; a piece is 16 inputs, which share a
+// scale; a step is four inputs. Branches are on the format, so a warp takes them together.
+#pragma once
+
+#include "backends/cuda/elements.cuh"
+#include "backends/cuda/model/kernels.hpp"
+
+namespace foveal::cuda {
+
+using Piece = float[4][16];
+
+FOVEAL_DEVICE float half_at(uint32_t word, int half) {
+  return __half2float(__ushort_as_half(static_cast<uint16_t>(word >> 16 * half)));
+}
+
+FOVEAL_DEVICE uint32_t byte_at(uint32_t word, int byte) { return word >> 8 * byte & 0xff; }
+
+/// Less `zero`. It goes into the low bits of 2^23, since a conversion has a quarter of the speed.
+FOVEAL_DEVICE float byte_as_float(uint32_t word, int byte, float zero) {
+  return from_bits(0x4b000000 | byte_at(word, byte)) - (0x1p23F + zero);
+}
+
+FOVEAL_DEVICE void load_vector(const uint32_t* from, uint32_t (&words)[4]) {
+  const uint4 vector = *reinterpret_cast<const uint4*>(from);
+  memcpy(words, &vector, sizeof(vector));
+}
+
+template <int kBits>
+FOVEAL_DEVICE void read_plain(const Matrix& matrix, int strip, int piece, Piece& weights) {
+#pragma unroll
+  for (int output = 0; output < 4; ++output) {
+    const uint32_t* row = matrix.codes + (int64_t{4} * strip + output) * matrix.units * kBits;
+    float scale = 1;
+    if constexpr (kBits == 8) {
+      scale = from_bits(matrix.headers[4 * (strip * matrix.blocks + piece / 8) + output]);
+    }
+#pragma unroll
+    for (int vector = 0; vector < kBits / 8; ++vector) {
+      uint32_t words[4];
+      load_vector(row + piece * kBits / 2 + 4 * vector, words);
+#pragma unroll
+      for (int index = 0; index < 128 / kBits; ++index) {
+        const uint32_t bits = words[index * kBits / 32] >> index * kBits % 32;
+        weights[output][vector * 128 / kBits + index] =
+            kBits == 32  ? from_bits(bits)
+            : kBits == 8 ? scale * from_float8(bits, matrix.format == Format::kFloat8E4M3)
+            : matrix.format == Format::kFloat16 ? half_at(bits, 0)
+                                                : from_bits(bits << 16);
+      }
+    }
+  }
+}
+
+/// Adds kWidth bits of each code, from kFirstBit on, to codes [step][output], a byte for each
+/// input.
+template <int kFirstBit, int kWidth>
+FOVEAL_DEVICE void read_plane(const uint32_t* unit, int half, uint32_t (&codes)[4][4]) {
+  const uint32_t* first = unit + 4 * (kFirstBit + half * kWidth / 2);
+  const int shift = half * 4 * kWidth % 8;
+#pragma unroll
+  for (int step = 0; step < 4; ++step) {
+    uint32_t words[4];
+    load_vector(first + 4 * (step * kWidth / 8), words);
+#pragma unroll
+    for (int output = 0; output < 4; ++output) {
+      const uint32_t bits = words[output] >> (shift + step * kWidth % 8);
+      codes[step][output] |= (bits & 0x01010101U * ((1U << kWidth) - 1)) << kFirstBit;
+    }
+  }
+}
+
+/// weight = scale * level + offset
+struct Affine {
+  FOVEAL_DEVICE Affine(const Matrix& matrix, int strip, int piece, int output) {
+    const int64_t block = int64_t{strip} * matrix.blocks + piece / matrix.block_pieces;
+    const uint32_t* header = matrix.headers + block * matrix.header_words;
+    if (matrix.format == Format::kMxfp4) {  // halved, since the levels are doubled
+      const uint32_t exponent = byte_at(*header, output);
+      scale = exponent > 1 ? from_bits((exponent - 1) << 23) : 0;
+      return;
+    }
+    scale = half_at(header[output / 2], output % 2);
+    if (matrix.offsets) offset = half_at(header[2 + output / 2], output % 2);
+    if (matrix.groups == 1) return;
+    header += (matrix.offsets ? 4 : 2) + piece % 16 * matrix.groups / 16;
+    const uint32_t multiple = byte_at(*header, output);
+    if (matrix.format == Format::kQ2_K) {
+      scale *= static_cast<float>(multiple & 15);
+      offset *= static_cast<float>(multiple >> 4);
+    } else if (matrix.offsets) {
+      scale *= static_cast<float>(multiple);
+      offset *= static_cast<float>(byte_at(header[matrix.groups], output));
+    } else {
+      scale *= static_cast<float>(multiple) - 128;
+    }
+  }
+
+  float scale;
+  float offset = 0;
+};
+
+/// What the table has for each of four codes.
+FOVEAL_DEVICE uint32_t look_up(const Matrix& matrix, uint32_t codes) {
+  uint32_t levels = 0;
+#pragma unroll
+  for (int input = 0; input < 4; ++input) {
+    const uint32_t code = byte_at(codes, input);
+    const uint64_t eight = code < 8 ? matrix.low_levels : matrix.high_levels;
+    levels |= static_cast<uint32_t>(eight >> 8 * (code % 8) & 0xff) << 8 * input;
+  }
+  return levels;
+}
+
+FOVEAL_DEVICE void read_blocks(const Matrix& matrix, int strip, int piece, Piece& weights) {
+  const uint32_t* unit =
+      matrix.codes + (int64_t{strip} * matrix.units + piece / 2) * matrix.bits * 4;
+  uint32_t codes[4][4] = {};
+  if (matrix.bits == 8) read_plane<0, 8>(unit, piece % 2, codes);
+  if (matrix.bits / 4 == 1) read_plane<0, 4>(unit, piece % 2, codes);
+  if (matrix.bits / 2 == 1) read_plane<0, 2>(unit, piece % 2, codes);
+  if (matrix.bits == 6) read_plane<4, 2>(unit, piece % 2, codes);
+  if (matrix.bits == 5) read_plane<4, 1>(unit, piece % 2, codes);
+  if (matrix.bits == 3) read_plane<2, 1>(unit, piece % 2, codes);
+
+  const bool tabled = matrix.low_levels != 0;
+  const auto zero = static_cast<float>(tabled ? 128 : matrix.zero);
+  const uint32_t signs = matrix.bits == 8 ? 0x80808080 : 0;
+#pragma unroll
+  for (int output = 0; output < 4; ++output) {
+    const Affine affine(matrix, strip, piece, output);
+#pragma unroll
+    for (int step = 0; step < 4; ++step) {
+      const uint32_t own = codes[step][output];
+      const uint32_t levels = tabled ? look_up(matrix, own) : own ^ signs;
+#pragma unroll
+      for (int input = 0; input < 4; ++input) {
+        weights[output][4 * step + input] =
+            affine.scale * byte_as_float(levels, input, zero) + affine.offset;
+      }
+    }
+  }
+}
+
+FOVEAL_DEVICE void read_piece(const Matrix& matrix, int strip, int piece, Piece& weights) {
+  if (matrix.format >= Format::kQ8_0) return read_blocks(matrix, strip, piece, weights);
+  if (matrix.bits == 16) return read_plain<16>(matrix, strip, piece, weights);
+  if (matrix.bits == 32) return read_plain<32>(matrix, strip, piece, weights);
+  read_plain<8>(matrix, strip, piece, weights);
+}
+
+}  // namespace foveal::cuda

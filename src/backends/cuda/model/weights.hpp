@@ -1,0 +1,31 @@
+#pragma once
+
+#include <map>
+
+#include "backends/cuda/model/kernels.hpp"
+#include "backends/cuda/model/queue.hpp"
+
+namespace foveal::cuda {
+
+using Members = std::span<const std::shared_ptr<Weights>>;
+
+class DeviceWeights : public Weights {
+ public:
+  DeviceWeights(Queue& queue, std::span<const Projection> projections, Gate gate);
+
+  /// [part][member] on the device, for a list that begins with these weights.
+  const Matrix* table_of(Queue& queue, Members members) const;
+
+  Gate gate;
+  std::vector<Matrix> parts;
+
+ private:
+  std::vector<std::shared_ptr<void>> memory_;
+  mutable std::map<size_t, std::shared_ptr<void>> tables_;  // by the number of members
+};
+
+inline const DeviceWeights& on_device(const Weights& weights) {
+  return static_cast<const DeviceWeights&>(weights);
+}
+
+}  // namespace foveal::cuda

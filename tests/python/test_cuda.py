@@ -1,0 +1,145 @@
+"""Models and arrays on CUDA, at sizes that the stand-in runs in seconds."""
+
+import gguf
+import numpy as np
+import pytest
+import torch
+
+import foveal
+import oracle
+from checkpoints import fed_logits, random_model, random_tokens
+from families import FAMILIES, family_model
+from foveal import DeviceArray
+from foveal.compat import flashinfer
+from foveal.compat.torch import scaled_dot_product_attention
+from gguf_files import BLOCK_TYPES, random_blocks, write_gguf
+from oracle import relative_error
+
+pytestmark = pytest.mark.cuda
+with_torch = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no GPU")
+
+TOKENS = random_tokens(90)
+STEPS = [70, 8, 3, *[1] * 9]
+
+
+def on_both(path, steps=STEPS, **options):
+    models = (foveal.LLM(path, device=name, context=128, **options) for name in ("cuda", "cpu"))
+    return [fed_logits(llm, TOKENS[: sum(steps)], steps) for llm in models]
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_each_family_matches_the_cpu(name, tmp_path):
+    family_model(name).save_pretrained(tmp_path)
+    got, wanted = on_both(tmp_path)
+    assert relative_error(got, wanted) < 2e-4
+    assert relative_error(got[-1], wanted[-1]) < 2e-4
+
+
+def test_a_ring_matches_the_cpu(tmp_path):
+    family_model("llama3", num_hidden_layers=1).save_pretrained(tmp_path)
+    assert relative_error(*on_both(tmp_path, ring=40)) < 2e-4
+
+
+@pytest.mark.parametrize(("dtype", "bound"), [(torch.float16, 4e-3), (torch.bfloat16, 3e-2)])
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_16_bit_weights_and_cache(dtype, bound, deterministic, tmp_path):
+    random_model(attention_bias=True).to(dtype).save_pretrained(tmp_path)
+    assert relative_error(*on_both(tmp_path, [20, 2, 1], deterministic=deterministic)) < bound
+
+
+@pytest.mark.parametrize("kind", BLOCK_TYPES, ids=str)
+def test_each_block_format_in_each_kernel(kind, tmp_path):
+    """Random bytes are the embedding and the head of a model whose layer adds nothing."""
+    model = random_model(
+        hidden_size=512, vocab_size=258, num_attention_heads=8, num_hidden_layers=1, head_dim=4
+    )
+    stored = random_blocks(kind, 258, 512, largest=0x1F)
+
+    def encode(name, values):
+        if name in ("token_embd.weight", "output.weight"):
+            return stored, kind
+        return np.full_like(values, name == "output_norm.weight"), None
+
+    llm = foveal.LLM(write_gguf(model, tmp_path / "model.gguf", encode), device="cuda", context=64)
+    got = fed_logits(llm, TOKENS[:9], [6, 3])
+    weights = gguf.dequantize(stored, kind).astype(np.float64)
+    x = weights[TOKENS[:9]]
+    wanted = x / np.sqrt((x**2).mean(-1, keepdims=True) + model.config.rms_norm_eps) @ weights.T
+    assert relative_error(got[:6], wanted[:6]) < 1e-3  # in float16
+    assert relative_error(got[6:], wanted[6:]) < 1e-5
+
+
+def test_quantized_experts_give_the_same_bits_in_any_step_if_deterministic(tmp_path):
+    family_model("deepseek_v3", num_hidden_layers=2).bfloat16().save_pretrained(tmp_path)
+    llm = foveal.LLM(tmp_path, device="cuda", context=128, quantize="q8_0", deterministic=True)
+    got = llm.logits(TOKENS[:70])
+    assert np.array_equal(fed_logits(llm, TOKENS[:70], [1, 66, 2, 1]), got)
+    exact = foveal.LLM(tmp_path, device="cpu").logits(TOKENS[:70])
+    assert np.median([relative_error(*rows) for rows in zip(got, exact, strict=True)]) < 0.1
+
+
+def test_host_arrays_go_up_and_the_result_comes_back():
+    q, k, v = torch.randn(3, 1, 2, 40, 32, dtype=torch.bfloat16)
+    out = foveal.attention(q, k, v, causal=True, sinks=[1, 2], device="cuda")
+    wanted = oracle.attention(q, k, v, causal=True, sinks=torch.tensor([1.0, 2.0]))[0]
+    oracle.assert_close(out, wanted)
+
+
+def test_a_run_follows_the_plan_in_its_buffer():
+    q, k = torch.randn(2, 2, 16), torch.randn(50, 2, 16)
+    first, second = (
+        foveal.AttentionPlan(
+            [0, 1, 2],
+            foveal.RaggedKeys(ends),
+            query_heads=2,
+            kv_heads=2,
+            head_size=16,
+            padded_items=8,
+        )
+        for ends in ([0, 1, 2], [0, 9, 50])
+    )
+    buffer = DeviceArray.zeros([1024], "uint8", "cuda")
+    second.upload(buffer)
+    out = first.run(*(DeviceArray(x, "cuda") for x in (q, k, k)), plan_buffer=buffer)
+    oracle.assert_close(torch.from_numpy(out.numpy()), second.run(q, k, k).double())
+    with pytest.raises(ValueError, match="plan_buffer must be a contiguous uint8"):
+        second.upload(buffer[::2])
+
+
+def test_mistakes_are_named(tiny_model):
+    with pytest.raises(ValueError, match="CUDA_VISIBLE_DEVICES"):
+        foveal.LLM(tiny_model, device="cuda:1")
+    with pytest.raises(ValueError, match="kv_dtype is int8, but on a GPU"):
+        foveal.LLM(tiny_model, device="cuda", kv_dtype="int8")
+    with pytest.raises(MemoryError):
+        DeviceArray.zeros([1 << 20, 1 << 20], device="cuda")
+
+
+@with_torch
+def test_pytorch_tensors_run_on_the_current_stream():
+    q, k, v = torch.randn(3, 2, 4, 300, 64, dtype=torch.float16)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        out = scaled_dot_product_attention(q.cuda(), k.cuda(), v.cuda(), is_causal=True).cpu()
+    oracle.assert_close(out, oracle.attention(q, k, v, causal=True)[0])
+
+
+@with_torch
+def test_flashinfers_graph_follows_each_new_plan():
+    q, cache = torch.randn(1, 4, 64).half().cuda(), torch.randn(9, 2, 16, 2, 64).half().cuda()
+    wrapper = flashinfer.BatchDecodeWithPagedKVCacheWrapper(q, use_cuda_graph=True)
+
+    def plan(pages):
+        table = (torch.tensor(x, device="cuda") for x in ([0, pages], range(pages), [16]))
+        wrapper.plan(*table, 4, 2, 64, 16)
+
+    plan(1)
+    wrapper.run(q, cache)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out = wrapper.run(q, cache)
+    plan(9)
+    graph.replay()
+    k, v = cache.cpu().permute(1, 3, 0, 2, 4).flatten(2, 3)
+    oracle.assert_close(
+        out.cpu().transpose(0, 1), oracle.attention(q.cpu().transpose(0, 1), k, v)[0]
+    )
