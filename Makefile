@@ -14,7 +14,7 @@ FUZZ_SECONDS ?= 600
 # Of 400. Each compiles shaders of its own, for which a software adapter takes two seconds.
 WEBGPU_SEEDS ?= 100
 
-.PHONY: run test test-cpp test-python test-webgpu test-cuda test-sanitize test-arm test-wheel fuzz lint format bench bench-engine
+.PHONY: run test test-cpp test-python test-webgpu test-cuda test-sanitize test-arm test-wheel fuzz lint format bench bench-engine bench-server
 
 run: .venv/installed
 	foveal run $(ARGS)
@@ -88,6 +88,10 @@ bench: .venv/installed .venv/group-bench
 # make bench-engine ARGS="model.gguf --llama .../bin --ik .../bin"
 bench-engine: .venv/installed .venv/group-bench
 	python -m bench.engine $(ARGS)
+
+# make bench-server ARGS="model.gguf --llama .../bin"
+bench-server: .venv/installed .venv/group-bench
+	python -m bench.server $(ARGS)
 
 define build_and_test
 cmake --preset $(1) && cmake --build --preset $(1) && ctest --preset $(1) --parallel 2

@@ -1,6 +1,8 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
@@ -15,6 +17,15 @@ namespace {
 
 using namespace nb::literals;
 using Inboxes = nb::typed<nb::dict, int64_t, nb::typed<nb::list, Progress>>;
+
+void constrain(Generation& generation, std::function<nb::bytes(std::optional<int64_t>)> allowed) {
+  generation.allowed_tokens = [allowed = std::move(allowed)](std::optional<int64_t> last) {
+    const nb::gil_scoped_acquire lock;
+    const nb::bytes bits = allowed(last);
+    const auto* first = static_cast<const uint8_t*>(bits.data());
+    return std::vector(first, first + bits.size());
+  };
+}
 
 void bind_structs(nb::module_& module) {
   nb::class_<Sampling>(module, "Sampling")
@@ -33,7 +44,25 @@ void bind_structs(nb::module_& module) {
       .value("LENGTH", Finish::kLength)
       .value("NOT_FINITE", Finish::kNotFinite)
       .value("OUT_OF_MEMORY", Finish::kOutOfMemory);
+  nb::class_<Generation>(module, "Generation")
+      .def(nb::init<std::vector<int64_t>, Sampling, std::optional<int64_t>, std::vector<int64_t>>(),
+           "prompt"_a, "sampling"_a, "max_tokens"_a.none(), "end_tokens"_a)
+      .def_rw("logit_bias", &Generation::logit_bias)
+      .def_rw("scores", &Generation::scores)
+      .def_rw("score_prompt", &Generation::score_prompt)
+      .def("constrain", constrain);
+  nb::class_<Score>(module, "Score")
+      .def_ro("logprob", &Score::logprob)
+      .def_ro("likeliest", &Score::likeliest);
+  nb::class_<Load>(module, "Load")
+      .def_ro("running", &Load::running)
+      .def_ro("waiting", &Load::waiting)
+      .def_ro("pages", &Load::pages)
+      .def_ro("used_pages", &Load::used_pages)
+      .def_ro("evictable_pages", &Load::evictable_pages);
   nb::class_<Progress>(module, "Progress")
+      .def_ro("cached", &Progress::cached)
+      .def_prop_ro("scores", [](const Progress& self) { return self.scores; })
       .def_ro("prefilled", &Progress::prefilled)
       .def_ro("token", &Progress::token)
       .def_ro("finish", &Progress::finish);
@@ -162,13 +191,10 @@ void bind_engine(nb::module_& module) {
           "model"_a, "options"_a, "progress"_a.none())
       .def_prop_ro("info", &Runner::info)
       .def_prop_ro("footprint", &Runner::footprint)
-      .def(
-          "submit",
-          [](Runner& self, std::vector<int64_t> prompt, const Sampling& sampling,
-             std::optional<int64_t> max_tokens, std::vector<int64_t> end_tokens) {
-            return self.submit({std::move(prompt), sampling, max_tokens, std::move(end_tokens)});
-          },
-          "prompt"_a, "sampling"_a, "max_tokens"_a.none(), "end_tokens"_a)
+      .def("check", &Runner::check)
+      .def("submit",
+           [](Runner& self, const Generation& generation) { return self.submit(generation); })
+      .def("load", [](Runner& self) { return self.scheduler().load(); })
       .def("cancel", [](Runner& self, int64_t id) { self.scheduler().cancel(id); })
       .def("speculate", [](Runner& self, bool wanted) { self.scheduler().speculates = wanted; })
       .def("step", step)

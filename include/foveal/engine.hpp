@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -32,6 +33,20 @@ struct Generation {
   Sampling sampling;
   std::optional<int64_t> max_tokens;  // default: until the context is full
   std::vector<int64_t> end_tokens;
+
+  std::map<int64_t, double> logit_bias;  // by token, added before the penalties
+  /// Asked before each token, with the one before it if that is of the reply. It must not throw.
+  /// Token t may be chosen if bit t % 8 of byte t / 8 is set, and one token at least must be.
+  std::function<std::vector<uint8_t>(std::optional<int64_t> last)> allowed_tokens;
+  /// Asks for a Score for each new token, with this many of the likeliest.
+  std::optional<int64_t> scores;
+  bool score_prompt = false;  // likewise from its second token on; it then uses no cached prefix
+};
+
+/// Natural log-probabilities, as the model gives them before any bias or sampling.
+struct Score {
+  float logprob = 0;
+  std::vector<std::pair<int64_t, float>> likeliest;  // tokens, the likeliest first
 };
 
 enum class Finish {
@@ -49,6 +64,8 @@ struct Progress {
   int64_t prefilled = 0;  // tokens of the prompt so far
   std::optional<int64_t> token;
   Finish finish = Finish::kNone;
+  int64_t cached = 0;         // of those prefilled, which did not need computing
+  std::vector<Score> scores;  // of the prompt's next tokens, and then of `token`
 };
 
 enum class Quantization { kNone, kQ8_0, kQ4_K };

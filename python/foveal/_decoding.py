@@ -5,6 +5,20 @@ from collections.abc import Callable, Sequence
 _INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
 
 
+def split_at(text: str, marks: Sequence[str]) -> tuple[str, str | None, str]:
+    """What is before the first mark, that mark, and what is after it.
+
+    With no mark, the last is the end of the text that more text might make into one.
+    """
+    if found := [mark for mark in marks if mark in text]:
+        return text.partition(min(found, key=text.index))
+    first = max(len(text) - max(map(len, marks), default=0), 0)
+    for start in range(first, len(text)):
+        if any(mark.startswith(text[start:]) for mark in marks):
+            return text[:start], None, text[start:]
+    return text, None, ""
+
+
 class TextStream:
     """Holds back what may be part of a character, or of a stop string."""
 
@@ -36,15 +50,7 @@ class TextStream:
         return self._held
 
     def _release(self, text: str) -> str:
-        if found := [text.index(stop) for stop in self._stop if stop in text]:
-            self.stopped = True
-            self._held = ""
-            return text[: min(found)]
-        starts = (
-            start
-            for start in range(len(text))
-            if any(stop.startswith(text[start:]) for stop in self._stop)
-        )
-        safe = next(starts, len(text))
-        self._held = text[safe:]
-        return text[:safe]
+        released, stop, rest = split_at(text, self._stop)
+        self.stopped = stop is not None
+        self._held = "" if self.stopped else rest
+        return released

@@ -41,15 +41,9 @@ class SharedEngine:
         self.info = self._engine.info
         self.footprint = self._engine.footprint
 
-    def submit(
-        self,
-        prompt: list[int],
-        sampling: _native.Sampling,
-        max_tokens: int | None,
-        end_tokens: list[int],
-    ) -> int:
+    def submit(self, generation: _native.Generation) -> int:
         with _lock:
-            ticket = self._engine.submit(prompt, sampling, max_tokens, end_tokens)
+            ticket = self._engine.submit(generation)
             self._inboxes[ticket] = []
             return ticket
 

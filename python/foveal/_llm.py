@@ -137,12 +137,13 @@ class LLM:
         )
         token_ids = self._encode(prompt, is_chat, options.get("template_arguments"))
         end_tokens = options.get("end_tokens")
-        ticket = self._engine.submit(
+        generation = _native.Generation(
             token_ids,
-            _sampling(self._engine.info.sampling, options),
+            sampling_of(self._engine.info.sampling, options),
             optional_integer("max_tokens", options.get("max_tokens")),
             self._end_tokens if end_tokens is None else _token_ids(end_tokens),
         )
+        ticket = self._engine.submit(generation)
         before = [] if is_chat else token_ids[-4:]
         text = TextStream(self._tokenizer.decode, before, stop) if self._tokenizer else None
         return Reply(self._engine, ticket, len(token_ids), text)
@@ -187,7 +188,7 @@ def _stop_strings(stop: str | Sequence[str] | None) -> list[str]:
     return list(strings)
 
 
-def _sampling(defaults: _native.Sampling, options: GenerationOptions) -> _native.Sampling:
+def sampling_of(defaults: _native.Sampling, options: Mapping[str, Any]) -> _native.Sampling:
     sampling = _native.Sampling(defaults)
     for name, value in options.items():
         if value is None or not hasattr(sampling, name):

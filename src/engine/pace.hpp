@@ -24,7 +24,9 @@ class Pace {
     for (const Step::Part& part : step.parts) {
       total += static_cast<double>(part.positions.size()) * operations(part.positions.end);
     }
-    if (step.size() == std::ssize(step.outputs)) {
+    const bool replies_only = step.size() == std::ssize(step.outputs) &&
+                              step.size() < kLeastBesideReplies + std::ssize(step.parts);
+    if (replies_only) {
       reply_seconds_ = seconds;
     } else if (step.size() >= kLeastBesideReplies) {
       rate_ = total / std::max(seconds, 1e-9);

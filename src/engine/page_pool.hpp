@@ -15,6 +15,8 @@ class PagePool {
   PagePool(size_t index, const Footprint::Pool& shape, int64_t size)
       : shape(shape), index_(index), size_(size) {}
 
+  int64_t size() const { return size_; }
+  int64_t evictable() const { return std::ssize(idle_); }
   int64_t available() const { return size_ - std::ssize(used_); }
 
   /// One must be available.

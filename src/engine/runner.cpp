@@ -9,6 +9,8 @@
 namespace foveal {
 namespace {
 
+constexpr int64_t kMostScores = 1024;
+
 void check_options(const EngineOptions& options) {
   const DType dtype = options.kv_dtype.value_or(DType::kFloat32);
   require(dtype == DType::kFloat32 || dtype == DType::kFloat16 || dtype == DType::kBfloat16 ||
@@ -93,11 +95,22 @@ void Runner::check_tokens(std::span<const int64_t> tokens, int64_t length) const
   }
 }
 
-int64_t Runner::submit(Generation generation) {
+void Runner::check(const Generation& generation) const {
   check_tokens(generation.prompt, std::ssize(generation.prompt));
   check_sampling(generation.sampling);
   require(generation.max_tokens.value_or(0) >= 0, "max_tokens is ",
           generation.max_tokens.value_or(0), ", but must be 0 or more");
+  const int64_t scores = generation.scores.value_or(0);
+  require(scores >= 0 && scores <= kMostScores, "scores is ", scores, ", but must be from 0 to ",
+          kMostScores);
+  for (const auto& [token, bias] : generation.logit_bias) {
+    check_tokens({&token, 1}, 1);
+    require(bias < 1e30, "logit_bias is ", bias, " for token ", token, ", but must be below 1e30");
+  }
+}
+
+int64_t Runner::submit(Generation generation) {
+  check(generation);
   return scheduler_.submit(std::move(generation));
 }
 

@@ -23,6 +23,8 @@ class Runner {
   const Footprint& footprint() const { return model_.footprint(); }
   Scheduler& scheduler() { return scheduler_; }
 
+  /// Any thread may call it, at any time.
+  void check(const Generation& generation) const;
   int64_t submit(Generation generation);
   std::vector<Progress> step();
   std::vector<float> logits(std::span<const int64_t> tokens);

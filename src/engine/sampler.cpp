@@ -59,14 +59,40 @@ void check_sampling(const Sampling& sampling) {
   require(top_k >= 0, "top_k is ", top_k, ", but must be 1 or more, or 0 for no limit");
 }
 
-Sampler::Sampler(const Sampling& sampling, std::span<const int64_t> prompt)
-    : sampling_(sampling), random_(sampling.seed ? *sampling.seed : std::random_device()()) {
-  if (sampling.repetition_penalty == 1) return;
-  for (const int64_t token : prompt) uses_.emplace(token, 0);
+Score score_of(int64_t token, std::span<const float> logits, int64_t likeliest) {
+  Score score;
+  auto& best = score.likeliest;
+  float top = logits[0];
+  for (int64_t index = 0; const float logit : logits) {
+    top = std::max(top, logit);
+    if (std::ssize(best) < likeliest || (likeliest > 0 && logit > best.back().second)) {
+      const auto place = std::ranges::find_if(best, [&](auto each) { return each.second < logit; });
+      best.emplace(place, index, logit);
+      best.resize(std::min(std::ssize(best), likeliest));
+    }
+    ++index;
+  }
+  double total = 0;
+  for (const float logit : logits) total += std::exp(logit - top);
+  const auto shift = static_cast<float>(std::log(total));
+  score.logprob = logits[token] - top - shift;
+  for (auto& each : best) each.second = each.second - top - shift;
+  return score;
+}
+
+Sampler::Sampler(const Generation& generation)
+    : sampling_(generation.sampling),
+      logit_bias_(generation.logit_bias),
+      allowed_tokens_(generation.allowed_tokens),
+      random_(sampling_.seed ? *sampling_.seed : std::random_device()()) {
+  if (sampling_.repetition_penalty == 1) return;
+  for (const int64_t token : generation.prompt) uses_.emplace(token, 0);
 }
 
 std::optional<int64_t> Sampler::next(std::span<float> logits) {
+  for (const auto& [token, bias] : logit_bias_) logits[token] += static_cast<float>(bias);
   penalize(logits);
+  if (allowed_tokens_) forbid(logits);
   float top = -std::numeric_limits<float>::infinity();
   int64_t token = 0;
   for (int64_t index = 0; index < std::ssize(logits); ++index) {
@@ -79,7 +105,15 @@ std::optional<int64_t> Sampler::next(std::span<float> logits) {
   if (std::isinf(top)) return std::nullopt;
   if (sampling_.temperature > 0) token = draw(logits, top);
   ++uses_[token];
-  return token;
+  return last_ = token;
+}
+
+void Sampler::forbid(std::span<float> logits) const {
+  std::vector<uint8_t> bits = allowed_tokens_(last_);
+  bits.resize(logits.size() / 8 + 1);
+  for (size_t token = 0; token < logits.size(); ++token) {
+    if ((bits[token / 8] >> token % 8 & 1) == 0) logits[token] = -INFINITY;
+  }
 }
 
 void Sampler::penalize(std::span<float> logits) const {

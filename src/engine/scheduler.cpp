@@ -1,6 +1,7 @@
 #include "engine/scheduler.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 namespace foveal {
 namespace {
@@ -12,14 +13,29 @@ void let_go(Sequence& sequence) {
   sequence.pages.clear();
 }
 
+/// `logits` has a row for each of the sequence's next tokens. Gives whether they were finite.
+bool score_prompt(Sequence& sequence, std::span<const float> logits, int64_t vocabulary,
+                  std::vector<Score>& scores) {
+  const int64_t first = sequence.pages.length() + 1;
+  for (; sequence.is_scoring() && (sequence.scored - first) * vocabulary < std::ssize(logits);
+       ++sequence.scored) {
+    const auto row = logits.subspan((sequence.scored - first) * vocabulary, vocabulary);
+    scores.push_back(score_of(sequence.tokens[sequence.scored], row, sequence.scores.value_or(0)));
+    if (std::isnan(scores.back().logprob)) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 Sequence::Sequence(Generation generation, int64_t context, PageStore& store)
-    : tokens(std::move(generation.prompt)),
+    : sampler(generation),
+      tokens(std::move(generation.prompt)),
       prompt_length(length()),
       limit(length() + std::min(generation.max_tokens.value_or(context), context - length())),
       end_tokens(std::move(generation.end_tokens)),
-      sampler(generation.sampling, tokens),
+      scores(generation.scores),
+      scored(scores && generation.score_prompt ? 1 : length()),
       pages(store) {}
 
 int64_t Scheduler::submit(Generation&& generation) {
@@ -61,7 +77,7 @@ Scheduler::Budget Scheduler::survey() {
   for (int64_t seen = 0; auto& [id, sequence] : sequences_) {
     if (seen++ == Step::kMaxOutputs) break;
     suspect_ = id;
-    if (!sequence.is_replying()) sequence.pages.adopt(sequence.tokens);
+    if (!sequence.is_replying() && !sequence.is_scoring()) sequence.pages.adopt(sequence.tokens);
     if (sequence.is_replying()) {
       ++replies;
     } else if (first == nullptr) {
@@ -75,6 +91,7 @@ Scheduler::Budget Scheduler::survey() {
     budget.guesses = speculates ? kFreeTokens / std::max<int64_t>(replies, 1) - 1 : 0;
     return budget;
   }
+  budget.scores = std::max<int64_t>(Step::kMaxOutputs - std::ssize(sequences_), 0);
   budget.prompts =
       std::min(pace_.chunk(first->pages.length(), replies > 0), Step::kMaxTokens - replies);
   if (shortest != nullptr) {
@@ -100,7 +117,12 @@ int64_t Scheduler::plan_prompt(int64_t id, Sequence& sequence, Budget& budget) {
   if (!make_room(id, [&] { return sequence.pages.could_reach(sequence.length()); })) {
     return allowed = 0;
   }
-  const int64_t tokens = reserve(sequence.pages, std::min(allowed, sequence.pending()), id);
+  int64_t tokens = std::min(allowed, sequence.pending());
+  if (sequence.is_scoring()) {
+    tokens = std::min(tokens, 1 + budget.scores);
+    budget.scores -= tokens - 1;
+  }
+  tokens = reserve(sequence.pages, tokens, id);
   allowed -= tokens;
   return tokens;
 }
@@ -111,7 +133,7 @@ const Step& Scheduler::schedule() {
   for (int64_t seen = 0; auto& [id, sequence] : sequences_) {
     if (seen++ == Step::kMaxOutputs) break;
     suspect_ = id;
-    const bool full = sequence.length() == sequence.limit;
+    const bool full = sequence.length() == sequence.limit && !sequence.is_scoring();
     const int64_t tokens = full                     ? 0
                            : sequence.is_replying() ? plan_reply(id, sequence, budget.guesses)
                                                     : plan_prompt(id, sequence, budget);
@@ -121,17 +143,16 @@ const Step& Scheduler::schedule() {
 
   std::ranges::sort(scheduled_, {}, [](Scheduled part) { return std::pair(part.tokens, part.id); });
   step_.clear();
-  for (const auto& [id, tokens] : scheduled_) {
+  for (auto& [id, tokens, outputs] : scheduled_) {
     if (tokens == 0) continue;
     suspect_ = id;
     const Sequence& sequence = sequences_.at(id);
     const int64_t position = sequence.pages.length();
-    if (sequence.is_replying()) {
-      step_.add(sequence.draft, position, sequence.pages.lists(), tokens);
-    } else {
-      step_.add(std::span(sequence.tokens).subspan(position, tokens), position,
-                sequence.pages.lists(), tokens == sequence.pending() ? 1 : 0);
-    }
+    const bool all = sequence.is_replying() || sequence.is_scoring();
+    outputs = all ? tokens : tokens == sequence.pending() ? 1 : 0;
+    step_.add(sequence.is_replying() ? sequence.draft
+                                     : std::span(sequence.tokens).subspan(position, tokens),
+              position, sequence.pages.lists(), outputs);
   }
   return step_;
 }
@@ -142,16 +163,12 @@ std::vector<Progress> Scheduler::commit(std::span<float> logits, int64_t vocabul
   report.reserve(scheduled_.size() + step_.outputs.size());
   pace_.observe(step_, seconds);
   for (const Scheduled& part : scheduled_) {
-    const Sequence& sequence = sequences_.at(part.id);
-    const int64_t rows = sequence.is_replying()              ? part.tokens
-                         : part.tokens == sequence.pending() ? 1
-                                                             : 0;
     try {
-      commit(part, logits.first(rows * vocabulary), vocabulary, report);
+      commit(part, logits.first(part.outputs * vocabulary), vocabulary, report);
     } catch (const std::bad_alloc&) {
       report.push_back({.id = part.id, .finish = Finish::kOutOfMemory});
     }
-    logits = logits.subspan(rows * vocabulary);
+    logits = logits.subspan(part.outputs * vocabulary);
     const Finish finish = report.back().finish;
     if (finish == Finish::kStop || finish == Finish::kLength) cancel(part.id);
     if (finish != Finish::kNone) sequences_.erase(part.id);
@@ -163,29 +180,59 @@ std::vector<Progress> Scheduler::commit(std::span<float> logits, int64_t vocabul
 void Scheduler::commit(const Scheduled& part, std::span<float> logits, int64_t vocabulary,
                        std::vector<Progress>& report) {
   Sequence& sequence = sequences_.at(part.id);
-  const int64_t rows = std::ssize(logits) / vocabulary;
+  Progress progress{.id = part.id};
+  int64_t rows = part.outputs;
+  if (!sequence.has_replied()) sequence.computed += part.tokens;
+  if (sequence.is_scoring()) {
+    if (!score_prompt(sequence, logits, vocabulary, progress.scores)) {
+      return report.push_back({.id = part.id, .finish = Finish::kNotFinite});
+    }
+    rows = part.tokens == sequence.pending() && sequence.length() < sequence.limit ? 1 : 0;
+    logits = logits.last(rows * vocabulary);
+  }
   sequence.pages.advance(part.tokens - rows);
-  Progress progress{part.id, std::min(sequence.pages.length() + rows, sequence.prompt_length)};
-  if (part.tokens == 0) {
-    progress.finish = sequence.length() == sequence.limit ? Finish::kLength : Finish::kOutOfMemory;
+  progress.prefilled = std::min(sequence.pages.length() + rows, sequence.prompt_length);
+  progress.cached = std::max<int64_t>(progress.prefilled - sequence.computed, 0);
+  if (part.tokens == 0) progress.finish = Finish::kOutOfMemory;
+  if (sequence.length() == sequence.limit && !sequence.is_scoring()) {
+    progress.finish = Finish::kLength;
   }
   if (rows == 0) report.push_back(progress);
   for (int64_t row = 0; row < rows && progress.finish == Finish::kNone; ++row) {
     if (row > 0 && sequence.draft[row] != sequence.tokens.back()) break;
-    progress.token = sequence.sampler.next(logits.subspan(row * vocabulary, vocabulary));
-    if (!progress.token) {
-      progress.finish = Finish::kNotFinite;
-    } else {
-      sequence.tokens.push_back(*progress.token);
-      sequence.pages.advance(1);
-      if (sequence.length() == sequence.prompt_length + 1) sequence.pages.share(sequence.tokens);
-      if (sequence.length() == sequence.limit) progress.finish = Finish::kLength;
-      if (std::ranges::count(sequence.end_tokens, *progress.token) > 0) {
-        progress.finish = Finish::kStop;
-      }
-    }
+    take_token(sequence, logits.subspan(row * vocabulary, vocabulary), progress);
     report.push_back(progress);
+    progress.scores.clear();
   }
+}
+
+void Scheduler::take_token(Sequence& sequence, std::span<float> logits, Progress& progress) {
+  if (sequence.scores) unsampled_.assign(logits.begin(), logits.end());
+  progress.token = sequence.sampler.next(logits);
+  if (!progress.token) {
+    progress.finish = Finish::kNotFinite;
+    return;
+  }
+  const int64_t token = *progress.token;
+  if (sequence.scores) progress.scores.push_back(score_of(token, unsampled_, *sequence.scores));
+  sequence.tokens.push_back(token);
+  sequence.pages.advance(1);
+  if (sequence.length() == sequence.prompt_length + 1) sequence.pages.share(sequence.tokens);
+  if (sequence.length() == sequence.limit) progress.finish = Finish::kLength;
+  if (std::ranges::count(sequence.end_tokens, token) > 0) progress.finish = Finish::kStop;
+}
+
+Load Scheduler::load() const {
+  Load load;
+  for (const auto& [id, sequence] : sequences_) {
+    ++(sequence.pages.length() > 0 ? load.running : load.waiting);
+  }
+  for (const PagePool& pool : store_.pools) {
+    load.pages += pool.size();
+    load.used_pages += pool.size() - pool.available();
+    load.evictable_pages += pool.evictable();
+  }
+  return load;
 }
 
 std::vector<Progress> Scheduler::fail_step() {

@@ -18,15 +18,28 @@ struct Sequence {
   /// Only then is it known that its pages give finite logits.
   bool has_replied() const { return length() > prompt_length; }
   bool is_replying() const { return has_replied() && pending() == 1; }
+  bool is_scoring() const { return scored < prompt_length; }
 
+  Sampler sampler;
   std::vector<int64_t> tokens;  // the prompt, then the reply
   int64_t prompt_length;
   int64_t limit;  // of the length
   std::vector<int64_t> end_tokens;
-  Sampler sampler;
+  std::optional<int64_t> scores;
+  int64_t scored;        // the prompt's tokens before this need no score
+  int64_t computed = 0;  // tokens of the prompt that went through the model
   Pages pages;
   Lookup lookup;
   std::vector<int64_t> draft;  // the last token, and guesses at those after it
+};
+
+/// Pages are of all pools together.
+struct Load {
+  int64_t running = 0;
+  int64_t waiting = 0;
+  int64_t pages = 0;
+  int64_t used_pages = 0;
+  int64_t evictable_pages = 0;
 };
 
 class Scheduler {
@@ -48,6 +61,7 @@ class Scheduler {
   /// As Pages::reserve for pages that are no generation's, and so come before all of them.
   int64_t reserve(Pages& pages, int64_t tokens) { return reserve(pages, tokens, -1); }
   PageStore& store() { return store_; }
+  Load load() const;
 
   bool speculates = true;
 
@@ -55,11 +69,13 @@ class Scheduler {
   struct Scheduled {
     int64_t id;
     int64_t tokens;  // 0 for one that ends with no step
+    int64_t outputs = 0;
   };
   /// What the sequences of a step have to divide, in tokens.
   struct Budget {
     int64_t prompts = 0;
     int64_t guesses = 0;  // for each reply
+    int64_t scores = 0;   // outputs beyond one for each sequence
     int64_t overtaker = -1;
     int64_t overtaker_tokens = 0;
   };
@@ -72,6 +88,7 @@ class Scheduler {
   int64_t reserve(Pages& pages, int64_t tokens, int64_t id);
   void commit(const Scheduled& part, std::span<float> logits, int64_t vocabulary,
               std::vector<Progress>& report);
+  void take_token(Sequence& sequence, std::span<float> logits, Progress& progress);
 
   PageStore store_;
   Pace pace_;
@@ -80,7 +97,8 @@ class Scheduler {
   std::map<int64_t, Sequence> sequences_;  // oldest first
   std::vector<Scheduled> scheduled_;
   Step step_;
-  int64_t suspect_ = 0;  // the generation to blame if memory runs out
+  std::vector<float> unsampled_;  // a row of logits, as the model gave it
+  int64_t suspect_ = 0;           // the generation to blame if memory runs out
 };
 
 }  // namespace foveal

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from foveal._cli import bench, info, passkey, perplexity, talk
+from foveal._cli import bench, info, passkey, perplexity, serve, talk
 from foveal._cli.options import expand_groups
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app = typer.Typer(
 for command in (
     talk.run,
     talk.chat,
+    serve.serve,
     bench.bench,
     perplexity.perplexity,
     passkey.passkey,

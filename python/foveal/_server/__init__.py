@@ -1,0 +1,1 @@
+"""The HTTP server: text and protocols, over the scheduler of the native engine."""

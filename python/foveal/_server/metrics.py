@@ -1,0 +1,34 @@
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+from foveal._native import Load
+
+_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 150, 600)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = own = CollectorRegistry()
+        ProcessCollector(registry=own)
+
+        def latency(name: str, meaning: str) -> Histogram:
+            return Histogram(f"foveal_{name}_seconds", meaning, registry=own, buckets=_SECONDS)
+
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(f"foveal_{name}", meaning, labels, registry=own)
+
+        self.first_token = latency("first_token", "From a request's arrival to its first token.")
+        self.between_tokens = latency("between_tokens", "From one token of a reply to the next.")
+        self.prompt_tokens = counter("prompt_tokens", "Of the prompts that were read.")
+        self.cached_tokens = counter("cached_tokens", "Of those, found in the cache.")
+        self.generated_tokens = counter("generated_tokens", "Of all replies.")
+        self.replies = counter("replies", "That have ended.", "reason")
+        self.refusals = counter("refusals", "Requests that got an error.", "status")
+        self._sequences = Gauge("foveal_sequences", "In the engine.", ["state"], registry=own)
+        self._pages = Gauge("foveal_pages", "Of the cache.", ["state"], registry=own)
+
+    def observe(self, load: Load, unsubmitted: int) -> None:
+        self._sequences.labels("running").set(load.running)
+        self._sequences.labels("waiting").set(load.waiting + unsubmitted)
+        self._pages.labels("used").set(load.used_pages)
+        self._pages.labels("evictable").set(load.evictable_pages)
+        self._pages.labels("free").set(load.pages - load.used_pages - load.evictable_pages)

@@ -1,0 +1,1 @@
+"""Each interface: its requests in, and its events and results out."""

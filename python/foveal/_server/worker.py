@@ -1,0 +1,94 @@
+"""The thread that steps the engine, so that the event loop never waits for a step."""
+
+import asyncio
+import logging
+import queue
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeAlias
+
+from foveal._native import Engine, Finish, Generation, Progress
+
+News: TypeAlias = list[Progress] | Exception
+
+
+@dataclass(eq=False)
+class Order:
+    generation: Generation
+    deliver: Callable[[News], None]
+    """Called in the event loop, after each step that has news."""
+    ticket: int | None = None
+
+
+class Worker:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._commands: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._orders: dict[int, Order] = {}
+        self._inboxes: dict[int, list[Progress]] = {}
+        self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
+        self.load = engine.load()
+        self.failure: Exception | None = None
+        """Of the latest step."""
+
+    def start(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._commands.put(None)
+        self._thread.join()
+
+    def submit(self, order: Order) -> None:
+        self._commands.put(partial(self._submit, order))
+
+    def cancel(self, order: Order) -> None:
+        self._commands.put(partial(self._forget, order))
+
+    def _run(self) -> None:
+        while True:
+            while not self._orders or not self._commands.empty():
+                if (command := self._commands.get()) is None:
+                    return
+                command()
+                self.load = self._engine.load()
+            news = self._step()
+            self.load = self._engine.load()
+            self._loop.call_soon_threadsafe(_deliver, news)
+
+    def _step(self) -> list[tuple[Order, News]]:
+        news: list[tuple[Order, News]] = []
+        try:
+            self._engine.step(self._inboxes)
+            self.failure = None
+        except Exception as error:  # as when a device is lost
+            logging.getLogger("foveal").exception("a step failed")
+            self.failure = error
+        for ticket, order in list(self._orders.items()):
+            inbox = self._inboxes[ticket]
+            if self.failure or inbox:
+                news.append((order, self.failure or inbox))
+                self._inboxes[ticket] = []
+            if self.failure or (inbox and inbox[-1].finish != Finish.NONE):
+                self._forget(order)
+        return news
+
+    def _submit(self, order: Order) -> None:
+        try:
+            order.ticket = ticket = self._engine.submit(order.generation)
+        except MemoryError as error:
+            self._loop.call_soon_threadsafe(order.deliver, error)
+            return
+        self._orders[ticket], self._inboxes[ticket] = order, []
+
+    def _forget(self, order: Order) -> None:
+        if order.ticket in self._orders:
+            del self._orders[order.ticket], self._inboxes[order.ticket]
+            self._engine.cancel(order.ticket)
+
+
+def _deliver(news: list[tuple[Order, News]]) -> None:
+    for order, own in news:
+        order.deliver(own)
