@@ -13,7 +13,7 @@ class Pace {
   /// Tokens of prompts, at this depth, for the next step.
   int64_t chunk(int64_t position, bool replies_wait) const {
     const double seconds =
-        replies_wait ? std::max(kSecondsBesideReplies, 3 * reply_seconds_) : kSecondsAlone;
+        replies_wait ? std::max(kSecondsBesideReplies, 1.5 * reply_seconds_) : kSecondsAlone;
     const double tokens = seconds * rate_ / operations(position);
     return static_cast<int64_t>(std::clamp<double>(
         tokens, replies_wait ? kLeastBesideReplies : kLeastAlone, Step::kMaxTokens));

@@ -64,6 +64,7 @@ void Queue::launch_each() const {
 }
 
 void Queue::launch() {
+  if (commands_.empty()) return;
   const auto found = std::ranges::find(known_, commands_, &Known::commands);
   if (found == known_.end()) {
     known_.push_front({commands_});
