@@ -4,6 +4,7 @@ add_library(foveal_attention_code STATIC
   attention/append.cpp
   attention/cache_layout.cpp
   attention/checks.cpp
+  attention/delta.cpp
   attention/dense.cpp
   attention/devices.cpp
   attention/ops.cpp
@@ -34,6 +35,7 @@ if(FOVEAL_WEBGPU)
     backends/webgpu/attention.cpp
     backends/webgpu/backend.cpp
     backends/webgpu/copy.cpp
+    backends/webgpu/delta.cpp
     backends/webgpu/gpu.cpp
     backends/webgpu/launch.cpp
     backends/webgpu/pipelines.cpp
@@ -43,6 +45,7 @@ if(FOVEAL_WEBGPU)
   target_link_libraries(foveal_attention_code PUBLIC foveal_wgpu)
 endif()
 foveal_add_kernels(foveal_attention_code FLOAT
+  backends/cpu/attention/delta_chunk.cpp
   backends/cpu/attention/loop.cpp
   backends/cpu/attention/row_ops.cpp)
 
@@ -69,16 +72,20 @@ add_library(foveal_engine_code STATIC
   formats/checkpoint.cpp
   formats/config.cpp
   formats/gguf.cpp
+  formats/gguf_names.cpp
   formats/gguf_translation.cpp
   formats/safetensors.cpp
   model/architecture.cpp
+  model/blocks/gated_delta.cpp
   model/blocks/latent_attention.cpp
   model/builder.cpp
   model/families/deepseek.cpp
   model/families/gemma.cpp
+  model/families/gemma4.cpp
   model/families/gpt_oss.cpp
   model/families/llama.cpp
   model/families/qwen.cpp
+  model/families/qwen3_5.cpp
   model/forward.cpp
   model/geometry.cpp
   model/loader.cpp

@@ -14,6 +14,7 @@ endif()
 # What every backend must pass.
 add_library(foveal_attention_tests OBJECT
   attention/conformance_test.cpp
+  attention/delta_test.cpp
   attention/edge_cases_test.cpp
   attention/ops_test.cpp
   attention/reference.cpp
@@ -23,7 +24,7 @@ add_library(foveal_attention_tests OBJECT
   support/mirror.cpp)
 target_include_directories(foveal_attention_tests PUBLIC .)
 target_link_libraries(foveal_attention_tests PUBLIC GTest::gtest foveal_settings)
-set(shared_tests "Seeds/Conformance*:*/EdgeCase*:Broadcast*:Merge*:Classify*:Append*:DeviceCopy*")
+set(shared_tests "Seeds/Conformance*:*/EdgeCase*:Broadcast*:Merge*:Classify*:Append*:Delta*:DeviceCopy*")
 
 add_executable(foveal_tests
   attention/planner_test.cpp

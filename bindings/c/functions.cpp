@@ -113,6 +113,19 @@ foveal_status foveal_merge_states(const foveal_state* const* states, size_t coun
   });
 }
 
+foveal_status foveal_gated_delta_rule(const foveal_delta_rule* rule,
+                                      const foveal_execution* execution) {
+  return guarded([&] {
+    const foveal_delta_rule& given = c::sized("rule", rule);
+    foveal::gated_delta_rule(
+        {c::tensor("q", given.q), c::tensor("k", given.k), c::tensor("v", given.v),
+         c::tensor("log_decay", given.log_decay), c::tensor("beta", given.beta),
+         c::tensor("state", given.state), c::tensor("out", given.out)},
+        {given.scale ? std::optional(*given.scale) : std::nullopt, given.normalize},
+        c::execution(execution));
+  });
+}
+
 foveal_status foveal_softcap(const foveal_tensor* x, double cap, const foveal_tensor* out,
                              const foveal_execution* execution) {
   return guarded([&] {

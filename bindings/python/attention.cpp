@@ -189,6 +189,15 @@ void bind_attention(nb::module_& module) {
         softcap(x.tensor, cap, out.tensor, x.execution());
       },
       Guard());
+  module.def(
+      "gated_delta_rule",
+      [](const View& q, const View& k, const View& v, const View& log_decay, const View& beta,
+         const View& state, const View& out, std::optional<double> scale, bool normalize) {
+        gated_delta_rule(
+            {q.tensor, k.tensor, v.tensor, log_decay.tensor, beta.tensor, state.tensor, out.tensor},
+            {scale, normalize}, q.execution());
+      },
+      Guard());
   module.attr("MASK_TILE_QUERIES") = kMaskTileQueries;
   module.attr("MASK_TILE_KEYS") = kMaskTileKeys;
 }

@@ -68,6 +68,14 @@ typedef struct foveal_execution {
   size_t plan_buffer_bytes;
 } foveal_execution;
 
+/* As DeltaTensors and DeltaOptions in ops.hpp. */
+typedef struct foveal_delta_rule {
+  size_t size;
+  const foveal_tensor *q, *k, *v, *log_decay, *beta, *state, *out;
+  const double* scale;
+  bool normalize;
+} foveal_delta_rule;
+
 typedef struct foveal_rotary {
   size_t size;
   double theta; /* 0 means 10000 */
@@ -177,6 +185,8 @@ FOVEAL_API foveal_status foveal_classify_mask(const foveal_tensor* mask, const f
 FOVEAL_API foveal_status foveal_merge_states(const foveal_state* const* states, size_t count,
                                              const foveal_state* result,
                                              const foveal_execution* execution);
+FOVEAL_API foveal_status foveal_gated_delta_rule(const foveal_delta_rule* rule,
+                                                 const foveal_execution* execution);
 FOVEAL_API foveal_status foveal_softcap(const foveal_tensor* x, double cap,
                                         const foveal_tensor* out,
                                         const foveal_execution* execution);

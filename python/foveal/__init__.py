@@ -5,7 +5,7 @@ from foveal._attention import attention
 from foveal._device import DeviceArray, synchronize
 from foveal._llm import LLM
 from foveal._native import WorkItem
-from foveal._ops import TiledMask, classify_mask, merge_states, softcap
+from foveal._ops import TiledMask, classify_mask, gated_delta_rule, merge_states, softcap
 from foveal._options import Rotary
 from foveal._plans import (
     AttentionPlan,
@@ -36,6 +36,7 @@ __all__ = [
     "append_kv",
     "attention",
     "classify_mask",
+    "gated_delta_rule",
     "instruction_set",
     "merge_states",
     "set_threads",

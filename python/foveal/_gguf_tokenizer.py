@@ -34,8 +34,9 @@ _CASED = (  # DeepSeek's list of letters is these, with a few gaps
 )
 
 
-def _words(digits: str) -> str:
-    return rf"{_CONTRACTION}|{_LEAD}\p{{L}}+|{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{_SPACES}"
+def _words(digits: str, letters: str = r"\p{L}") -> str:
+    others = rf" ?[^\s{letters}\p{{N}}]+[\r\n]*"
+    return rf"{_CONTRACTION}|{_LEAD}[{letters}]+|{digits}|{others}|{_SPACES}"
 
 
 def _cased_words(ending: str, digits: str) -> str:
@@ -74,6 +75,7 @@ _PRE_TOKENIZERS = {
     "llama-v3": _LLAMA3,
     "llama3": _LLAMA3,
     "qwen2": _QWEN2,
+    "qwen35": _ByteLevel((_words(r"\p{N}", r"\p{L}\p{M}"),), normalizer="NFC"),
     "smollm": _ByteLevel((r"\p{N}", _GPT2)),
     "tekken": _ByteLevel((_cased_words("", r"\p{N}"),), whole_words=True, adds_bos=True),
 }
@@ -85,8 +87,10 @@ def translate(metadata: Mapping[str, Any]) -> tuple[Json, Json] | None:
     kind = fields.get("model", "none")
     if kind in ("none", "no_vocab"):
         return None
-    if kind not in ("gpt2", "llama"):
-        raise ValueError(f"the tokenizer {kind!r} is not supported; foveal reads gpt2 and llama")
+    if kind not in ("gpt2", "llama", "gemma4"):
+        raise ValueError(
+            f"the tokenizer {kind!r} is not supported; foveal reads gpt2, llama and gemma4"
+        )
     tokens: list[str] = fields["tokens"]
     types: list[int] = fields.get("token_type", [_NORMAL] * len(tokens))
     vocabulary: dict[str, int] = {}
@@ -135,11 +139,8 @@ def _byte_level(fields: Json) -> tuple[Json, bool]:
     return definition, scheme.adds_bos
 
 
-def _sentence_piece(
-    fields: Json, vocabulary: dict[str, int], types: list[int]
-) -> tuple[Json, bool]:
+def _merges(scores: list[float], vocabulary: dict[str, int], types: list[int]) -> list[Any]:
     """It joins the pair whose token scores best; of those, the leftmost, which is the longest."""
-    scores = fields["scores"]
     ranked = sorted(
         (-scores[index], -cut, index, token[:cut], token[cut:])
         for token, index in vocabulary.items()
@@ -147,6 +148,14 @@ def _sentence_piece(
         for cut in range(1, len(token))
         if token[:cut] in vocabulary and token[cut:] in vocabulary
     )
+    return [merge[3:] for merge in ranked]
+
+
+def _sentence_piece(
+    fields: Json, vocabulary: dict[str, int], types: list[int]
+) -> tuple[Json, bool]:
+    listed = fields["model"] == "gemma4"
+    merges = fields["merges"] if listed else _merges(fields["scores"], vocabulary, types)
     normalizers: list[Json] = [{"type": "Replace", "pattern": {"String": " "}, "content": _SPACE}]
     decoders: list[Json] = [
         {"type": "Replace", "pattern": {"String": _SPACE}, "content": " "},
@@ -159,7 +168,7 @@ def _sentence_piece(
     definition = {
         "normalizer": {"type": "Sequence", "normalizers": normalizers},
         "decoder": {"type": "Sequence", "decoders": decoders},
-        "model": {"merges": [merge[3:] for merge in ranked], "byte_fallback": True},
+        "model": {"merges": merges, "byte_fallback": True},
     }
     return definition, True
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from foveal import _native
 from foveal._arrays import Array, ArrayT, export, view
-from foveal._scalars import number
+from foveal._scalars import number, optional_number
 
 
 @dataclass(frozen=True)
@@ -63,3 +63,41 @@ def softcap(x: ArrayT, cap: float, *, out: ArrayT | None = None) -> ArrayT:
     )
     _native.softcap(source, number("cap", cap), result)
     return export(result, x) if out is None else out
+
+
+def gated_delta_rule(
+    q: Array,
+    k: Array,
+    v: ArrayT,
+    log_decay: Array,
+    beta: Array,
+    state: Array,
+    *,
+    scale: float | None = None,
+    normalize: bool = False,
+    out: ArrayT | None = None,
+) -> ArrayT:
+    """The recurrence of Gated DeltaNet. Gives [B, H, T, Dv], and updates `state` in place.
+
+    For each token in turn: state *= exp(log_decay); state += beta k^T (v - k state); out = q state.
+
+    Args:
+        q: [B, Hk, T, D], as is `k`. H is a multiple of Hk.
+        v: [B, H, T, Dv].
+        log_decay: [B, H, T], as is `beta`.
+        state: Float32 [B, H, D, Dv]; zeros before a sequence's first token.
+        scale: Multiplies q. Default: 1 / sqrt(D).
+        normalize: First divides q and k by sqrt(their sum of squares + 1e-6).
+    """
+    values = view("v", v)
+    result = (
+        _native.empty_beside(values, values.shape, values.dtype)
+        if out is None
+        else view("out", out, True)
+    )
+    gates = view("log_decay", log_decay), view("beta", beta)
+    options = optional_number("scale", scale), bool(normalize)
+    _native.gated_delta_rule(
+        view("q", q), view("k", k), values, *gates, view("state", state, True), result, *options
+    )
+    return export(result, v) if out is None else out

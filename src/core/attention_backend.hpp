@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "core/delta_problem.hpp"
 #include "core/problem.hpp"
 #include "foveal/ops.hpp"
 
@@ -23,6 +24,7 @@ class AttentionBackend {
 
   virtual void attend(const Plan& plan, const Problem& problem, const Execution& execution) = 0;
 
+  virtual void apply_delta_rule(const DeltaProblem& problem, const Execution& execution) = 0;
   virtual void append(const Append& append, const Execution& execution) = 0;
   virtual void classify_mask(const Tensor& mask, const Tensor& tiles,
                              const Execution& execution) = 0;

@@ -87,6 +87,7 @@ struct Routing {
   int64_t kept_groups = 1;  // by their best score or, with a bias, the sum of their best two
   bool normalized = false;  // the chosen weights sum to 1 before they are scaled
   float scale = 1;
+  Array expert_scales;  // and then each by its expert's, if there are any
 };
 
 struct Experts {
@@ -111,10 +112,39 @@ struct Cache : CacheShape {
 struct HeadPart {
   Tensor x;  // [tokens, heads, size]
   const Norm* norm = nullptr;
-  const Tensor* rotations = nullptr;  // [tokens, size]: the cosine of each pair, then the sines
-  bool interleaved = false;           // pairs are (2d, 2d + 1) rather than (d, d + size / 2)
+  /// [tokens, size], for the first so many features: the cosine of each pair, then the sines.
+  const Tensor* rotations = nullptr;
+  bool interleaved = false;  // pairs are (2d, 2d + 1) rather than (d, d + size / 2)
 };
 using HeadParts = std::array<HeadPart, 2>;
+
+/// out = kept * out + factor * norm(x) * activation(gate), for each head of each token. Tensors are
+/// [tokens, heads, size] or [tokens, size], and none overlaps out.
+struct Blend {
+  enum Activation { kUngated, kSigmoid, kSilu, kGelu };
+
+  Tensor x;
+  const Norm* norm = nullptr;
+  const Tensor* rows = nullptr;  // of x, if not all
+  Activation activation = kUngated;
+  Tensor gate;  // may have one feature for all
+  float factor = 1;
+  float kept = 0;  // with 0, out is not read
+};
+
+/// out = silu(the sum over the taps of weights times inputs), for each channel alone.
+struct Convolution {
+  enum Source { kZeros, kStep, kRecent, kTails };
+  static constexpr int64_t kMostTaps = 8;
+
+  Tensor x;        // [tokens, channels]
+  Tensor weights;  // [taps, channels]
+  /// Int32 [tokens, taps + 2]. First the input of each tap, as 4 * row + source. Then where the
+  /// token's own goes in `recent`, and where all but the first go in `tails`, or -1 for nowhere.
+  Tensor links;
+  Tensor recent, tails;  // [rows, channels]
+  Tensor out;
+};
 
 /// What a device has room for.
 struct Capacity {
@@ -149,9 +179,7 @@ class ModelBackend {
   /// out[i] = scale * the weights of output tokens[i], so that a tied embedding is stored once.
   virtual void embed(const Weights& table, const Tensor& tokens, float scale,
                      const Tensor& out) = 0;
-  /// out = norm(x), or out += norm(x), over the given `rows` of x or else all of them.
-  virtual void normalize(const Tensor& x, const std::optional<Tensor>& rows, const Norm& norm,
-                         const Tensor& out, bool add) = 0;
+  virtual void blend(const Blend& blend, const Tensor& out) = 0;
   /// out = norm(x) W or, if W has no gate, out += norm(x) W.
   virtual void project(const Tensor& x, const Norm& norm, const Weights& weights, const Tensor& out,
                        bool add) = 0;
@@ -174,6 +202,9 @@ class ModelBackend {
   /// the rotations from first_token on. out is [tokens, query heads, value size].
   virtual void attend(const Plan& plan, const HeadParts& queries, const Cache& cache,
                       const Array& sinks, const Tensor& out) = 0;
+
+  virtual void convolve(const Convolution& convolution) = 0;
+  virtual void apply_delta_rule(const DeltaProblem& problem) = 0;
 };
 
 }  // namespace foveal

@@ -43,14 +43,15 @@ int64_t Pages::reserve(int64_t wanted) {
 
 void Pages::advance(int64_t tokens) noexcept {
   length_ += tokens;
-  // The slack lets a prompt that differs only near its end resume from these pages.
-  slide(Step::kMaxTokens);
+  slide(kMaxPosition);
 }
 
 void Pages::slide(int64_t slack) noexcept {
   const int64_t known = std::ssize(path_);
   for (size_t pool = 0; pool < lists_.size(); ++pool) {
-    const int64_t end = std::min(first_seen(pool, length_ - slack), std::ssize(lists_[pool]));
+    const int64_t end =
+        std::min(first_seen(pool, length_ - std::min(slack, store_.pools[pool].shape.slack)),
+                 std::ssize(lists_[pool]));
     for (int64_t page = std::max(first_held_[pool], kept_pages(pool)); page < end; ++page) {
       const int64_t number = std::exchange(lists_[pool][page], kNoPage);
       // Where this sequence left an earlier one, others are likely to leave it too.

@@ -33,7 +33,7 @@ class Pages {
   int64_t reserve(int64_t wanted);
   /// Counts some more tokens as computed.
   void advance(int64_t tokens) noexcept;
-  /// Lets go of window pages that are more than `slack` tokens out of sight.
+  /// Lets go of window pages that are more than `slack` tokens out of sight, or their pool's.
   void slide(int64_t slack) noexcept;
   void clear() noexcept;
 

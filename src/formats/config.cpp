@@ -61,6 +61,8 @@ void Config::refuse_value(const std::string& key, const std::string& needed) con
   refuse(key, " is ", got, ", but must be ", needed);
 }
 
+bool Config::is_text(const std::string& key) const { return has(key) && find(key)->is_string(); }
+
 std::vector<std::string> Config::keys() const {
   std::vector<std::string> names;
   for (const auto& item : object_->items()) names.push_back(item.key());

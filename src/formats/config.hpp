@@ -30,6 +30,7 @@ class Config {
   std::string dump() const;
 
   bool has(const std::string& key) const { return find(key) != nullptr; }
+  bool is_text(const std::string& key) const;
   std::vector<std::string> keys() const;
 
   // With no fallback, the key is required.

@@ -1,77 +1,15 @@
 // What llama.cpp's converter does to a model, undone. Where it changed the weights themselves,
-// the config says so in keys of our own: rope_interleave and norms_shifted.
+// the config says so in keys of our own: rope_interleave, norms_shifted and value_heads_tiled.
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "formats/gguf.hpp"
+#include "formats/gguf_names.hpp"
 
 namespace foveal {
 namespace {
 
 using Json = nlohmann::json;
-using Renames = std::initializer_list<std::pair<std::string_view, std::string_view>>;
-
-std::optional<std::string_view> look_up(Renames renames, std::string_view name) {
-  for (const auto& [from, to] : renames) {
-    if (from == name) return to;
-  }
-  return std::nullopt;
-}
-
-std::optional<std::string_view> layer_module(std::string_view name, bool four_norms) {
-  if (name == "ffn_norm") {
-    return four_norms ? "pre_feedforward_layernorm" : "post_attention_layernorm";
-  }
-  return look_up({{"attn_norm", "input_layernorm"},
-                  {"post_attention_norm", "post_attention_layernorm"},
-                  {"post_ffw_norm", "post_feedforward_layernorm"},
-                  {"attn_q", "self_attn.q_proj"},
-                  {"attn_k", "self_attn.k_proj"},
-                  {"attn_v", "self_attn.v_proj"},
-                  {"attn_output", "self_attn.o_proj"},
-                  {"attn_q_norm", "self_attn.q_norm"},
-                  {"attn_k_norm", "self_attn.k_norm"},
-                  {"attn_q_a", "self_attn.q_a_proj"},
-                  {"attn_q_a_norm", "self_attn.q_a_layernorm"},
-                  {"attn_q_b", "self_attn.q_b_proj"},
-                  {"attn_kv_a_mqa", "self_attn.kv_a_proj_with_mqa"},
-                  {"attn_kv_a_norm", "self_attn.kv_a_layernorm"},
-                  {"attn_kv_b", "self_attn.kv_b_proj"},
-                  {"attn_k_b", "self_attn.k_b_proj"},
-                  {"attn_v_b", "self_attn.v_b_proj"},
-                  {"ffn_gate", "mlp.gate_proj"},
-                  {"ffn_up", "mlp.up_proj"},
-                  {"ffn_down", "mlp.down_proj"},
-                  {"ffn_gate_inp", "mlp.gate"},
-                  {"ffn_gate_exps", "mlp.experts.gate_proj"},
-                  {"ffn_up_exps", "mlp.experts.up_proj"},
-                  {"ffn_down_exps", "mlp.experts.down_proj"},
-                  {"ffn_gate_shexp", "mlp.shared_experts.gate_proj"},
-                  {"ffn_up_shexp", "mlp.shared_experts.up_proj"},
-                  {"ffn_down_shexp", "mlp.shared_experts.down_proj"}},
-                 name);
-}
-
-/// A name with no counterpart stays as it is.
-std::string tensor_name(const std::string& name, const std::string& architecture) {
-  if (const auto whole = look_up({{"token_embd.weight", "model.embed_tokens.weight"},
-                                  {"output_norm.weight", "model.norm.weight"},
-                                  {"output.weight", "lm_head.weight"}},
-                                 name)) {
-    return std::string(*whole);
-  }
-  const size_t begin = name.find('.', 4) + 1;
-  const size_t end = name.rfind('.');
-  if (!name.starts_with("blk.") || begin == 0 || end < begin) return name;
-  std::string layer = "model.layers." + name.substr(4, begin - 4);
-  const std::string module = name.substr(begin, end - begin);
-  if (module == "attn_sinks") return layer + "self_attn.sinks";
-  if (module == "exp_probs_b") return layer + "mlp.gate.e_score_correction_bias";
-  const auto renamed = module == "ffn_gate_inp" && architecture == "gpt-oss"
-                           ? "mlp.router"
-                           : layer_module(module, architecture.starts_with("gemma"));
-  return renamed ? layer.append(*renamed).append(name, end) : name;
-}
 
 class Translator {
  public:
@@ -83,15 +21,18 @@ class Translator {
                                {"qwen2", "qwen2"},
                                {"qwen3", "qwen3"},
                                {"qwen3moe", "qwen3_moe"},
+                               {"qwen35", "qwen3_5_text"},
+                               {"qwen35moe", "qwen3_5_moe_text"},
                                {"gemma2", "gemma2"},
                                {"gemma3", "gemma3_text"},
+                               {"gemma4", "gemma4_text"},
                                {"gpt-oss", "gpt_oss"},
                                {"deepseek2", "deepseek_v2"}},
                               architecture_);
     if (!type) {
       metadata_.refuse("the architecture '", architecture_,
-                       "' is not supported; foveal runs llama,"
-                       " qwen2, qwen3, qwen3moe, gemma2, gemma3, gpt-oss and deepseek2");
+                       "' is not supported; foveal runs llama, qwen2, qwen3, qwen3moe, qwen35,"
+                       " qwen35moe, gemma2, gemma3, gemma4, gpt-oss and deepseek2");
     }
     config_["model_type"] = *type;
     add_common();
@@ -101,6 +42,8 @@ class Translator {
     if (architecture_ == "gpt-oss")
       config_["intermediate_size"] = size("expert_feed_forward_length");
     if (architecture_.starts_with("gemma")) add_gemma();
+    if (architecture_ == "gemma4") add_gemma4();
+    if (architecture_.starts_with("qwen35")) add_qwen35();
     if (architecture_ == "deepseek2") add_deepseek();
     return config_;
   }
@@ -110,6 +53,11 @@ class Translator {
   bool has(std::string_view name) const { return metadata_.has(key(name)); }
   int64_t size(std::string_view name, std::optional<int64_t> fallback = {}) const {
     return metadata_.integer(key(name), 0, INT32_MAX, fallback);
+  }
+  /// Of a setting that may be a list, with an entry for each layer.
+  int64_t size_in(size_t layer, std::string_view name, std::optional<int64_t> fallback = {}) const {
+    const std::vector<int64_t> all = metadata_.integers(key(name));
+    return all.size() > 1 ? all[std::min(layer, all.size() - 1)] : size(name, fallback);
   }
   bool has_tensor(std::string_view ending) const {
     return std::ranges::any_of(tensors_,
@@ -128,7 +76,8 @@ class Translator {
     config_["hidden_size"] = size("embedding_length");
     config_["num_hidden_layers"] = size("block_count") - size("nextn_predict_layers", 0);
     config_["num_attention_heads"] = size("attention.head_count");
-    config_["num_key_value_heads"] = size("attention.head_count_kv", size("attention.head_count"));
+    config_["num_key_value_heads"] =
+        size_in(0, "attention.head_count_kv", size("attention.head_count"));
     config_["head_dim"] =
         size("attention.key_length",
              size("embedding_length") / std::max<int64_t>(size("attention.head_count"), 1));
@@ -154,8 +103,9 @@ class Translator {
          config_);
     const int64_t head_size = config_["head_dim"];
     if (architecture_ != "deepseek2" && size("rope.dimension_count", head_size) != head_size) {
-      metadata_.refuse(key("rope.dimension_count"),
-                       " differs from the head size, which is not supported");
+      // The half keeps the product from falling short when it is rounded down.
+      config_["partial_rotary_factor"] = (static_cast<double>(size("rope.dimension_count")) + 0.5) /
+                                         static_cast<double>(head_size);
     }
     const bool scaled = has("rope.scaling.factor") || has("rope.scale_linear");
     const std::string scheme = metadata_.text(key("rope.scaling.type"), scaled ? "linear" : "none");
@@ -204,6 +154,50 @@ class Translator {
             : config_["head_dim"];
   }
 
+  void add_gemma4() {
+    const Json slides = config_.value("layer_types", Json::array());
+    config_["head_dim"] = size("attention.key_length_swa");
+    for (size_t layer = 0; layer < slides.size(); ++layer) {
+      const bool full = slides[layer] == "full_attention";
+      config_["per_layer_config"][std::to_string(layer)] = {
+          {"head_dim", size(full ? "attention.key_length" : "attention.key_length_swa")},
+          {"num_key_value_heads", size_in(layer, "attention.head_count_kv")}};
+      const std::string prefix = "blk." + std::to_string(layer) + ".attn_";
+      if (tensors_.contains(prefix + "k.weight") && !tensors_.contains(prefix + "v.weight")) {
+        config_["attention_k_eq_v"] = true;
+      }
+    }
+    const int64_t inner = size_in(0, "feed_forward_length");
+    config_["intermediate_size"] = inner;
+    config_["use_double_wide_mlp"] = size_in(SIZE_MAX, "feed_forward_length") > inner;
+    config_["enable_moe_block"] = size("expert_count", 0) > 0;
+    config_["rope_parameters"] = {
+        {"full_attention", {{"rope_theta", metadata_.number(key("rope.freq_base"), 1e6)}}},
+        {"sliding_attention", {{"rope_theta", metadata_.number(key("rope.freq_base_swa"), 1e4)}}}};
+    copy({{"attention.shared_kv_layers", "num_kv_shared_layers"},
+          {"embedding_length_per_layer_input", "hidden_size_per_layer_input"},
+          {"expert_count", "num_experts"},
+          {"expert_used_count", "top_k_experts"}},
+         config_);
+  }
+
+  void add_qwen35() {
+    config_["norms_shifted"] = config_["value_heads_tiled"] = true;
+    config_.emplace("partial_rotary_factor", 1);
+    config_["linear_value_head_dim"] =
+        size("ssm.inner_size") / std::max<int64_t>(size("ssm.time_step_rank"), 1);
+    copy({{"ssm.conv_kernel", "linear_conv_kernel_dim"},
+          {"ssm.state_size", "linear_key_head_dim"},
+          {"ssm.group_count", "linear_num_key_heads"},
+          {"ssm.time_step_rank", "linear_num_value_heads"},
+          {"expert_shared_feed_forward_length", "shared_expert_intermediate_size"}},
+         config_);
+    for (int64_t layer = 0; layer < std::min(size("block_count"), std::ssize(tensors_)); ++layer) {
+      const bool linear = tensors_.contains("blk." + std::to_string(layer) + ".ssm_a");
+      config_["layer_types"].push_back(linear ? "linear_attention" : "full_attention");
+    }
+  }
+
   void add_deepseek() {
     const int64_t rope_size = size("rope.dimension_count");
     const bool split = has("attention.key_length_mla");
@@ -248,7 +242,8 @@ class Translator {
 std::vector<int64_t> end_tokens(const Config& metadata) {
   constexpr std::string_view kEndings[] = {"<|endoftext|>", "<|end_of_text|>", "<|eot_id|>",
                                            "<|eom_id|>",    "<|im_end|>",      "<end_of_turn>",
-                                           "<|return|>",    "<|call|>",        "<eos>"};
+                                           "<|return|>",    "<|call|>",        "<eos>",
+                                           "<turn|>",       "<|tool_response>"};
   std::vector<int64_t> found;
   for (const std::string kind : {"eos", "eot", "eom"}) {
     for (const int64_t id : metadata.integers("tokenizer.ggml." + kind + "_token_id")) {
@@ -289,6 +284,9 @@ Checkpoint translate_gguf(const std::string& source, const Config& metadata,
                         metadata};
   const std::string architecture = metadata.text("general.architecture");
   for (auto& [name, tensor] : tensors) {
+    if (name.ends_with("ssm_conv1d.weight") && tensor.shape.size() == 2) {
+      tensor.shape.insert(tensor.shape.begin() + 1, 1);
+    }
     checkpoint.tensors.emplace(tensor_name(name, architecture), std::move(tensor));
   }
   return checkpoint;

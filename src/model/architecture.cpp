@@ -18,15 +18,16 @@ void check_quantization(const Config& settings) {
 
 Architecture find_architecture(const Config& config) {
   constexpr std::pair<std::string_view, Architecture> kArchitectures[] = {
-      {"llama", build_llama},          {"mistral", build_mistral},     {"qwen2", build_qwen},
-      {"qwen3", build_qwen},           {"qwen3_moe", build_qwen},      {"gemma2", build_gemma2},
-      {"gemma3", build_gemma3},        {"gemma3_text", build_gemma3},  {"gpt_oss", build_gpt_oss},
+      {"llama", build_llama},          {"mistral", build_mistral},       {"qwen2", build_qwen},
+      {"qwen3", build_qwen},           {"qwen3_moe", build_qwen},        {"qwen3_5", build_qwen3_5},
+      {"qwen3_5_moe", build_qwen3_5},  {"gemma2", build_gemma2},         {"gemma3", build_gemma3},
+      {"gemma4", build_gemma4},        {"gemma4_unified", build_gemma4}, {"gpt_oss", build_gpt_oss},
       {"deepseek_v2", build_deepseek}, {"deepseek_v3", build_deepseek}};
   if (config.has("quantization_config")) check_quantization(config.object("quantization_config"));
   const std::string type = config.text("model_type");
   std::string known;
   for (const auto& [name, build] : kArchitectures) {
-    if (name == type) return build;
+    if (name == type || std::string(name) + "_text" == type) return build;
     known.append(known.empty() ? "" : ", ").append(name);
   }
   config.refuse("the architecture '", type, "' is not supported; foveal runs ", known);

@@ -12,6 +12,8 @@ class Block {
 
   /// Adds what one token asks of it, and gives the floats that it takes of a Forward for each.
   virtual int64_t measure(Footprint& footprint) const = 0;
+  /// Those that it keeps for later blocks.
+  virtual int64_t lasting_floats() const { return 0; }
   virtual void run(Forward& forward) = 0;
 
  protected:

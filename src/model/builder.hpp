@@ -18,6 +18,7 @@ class Builder {
   };
 
   /// `defaults` is a JSON object, for what the config leaves out. `norm_shift` is added to gains.
+  /// Of a model that also sees or hears, it builds the text model.
   Builder(const Config& given, Loader& loader, std::string_view defaults = "{}",
           float norm_shift = 0);
 
@@ -32,13 +33,24 @@ class Builder {
   Gate activation(const std::string& key) const;
 
   Geometry::Settings attention_settings() const;
+  Geometry::Settings attention_settings(int64_t kv_heads, int64_t head_size,
+                                        const std::optional<Config>& rotary) const;
+  /// By rope_freqs, in which GGUF keeps the llama3 and proportional schemes.
+  void divide_frequencies(RotaryScheme& rotary) const;
+  /// As layer_types says or, without that, `usual`. The only other type is full_attention.
+  bool is_of_type(int64_t layer, std::string_view type, bool usual) const;
   /// sliding_window, if layer_types says so or, without that, if `slides`.
   int64_t window(int64_t layer, bool slides) const;
-  /// The geometry with this window, which is made from `settings` if it is the first.
+  /// The geometry with this window and these heads, which is made from `settings` if it is new.
   Geometry& geometry(Geometry::Settings settings, int64_t window = kMaxPosition);
+  template <class Kind>
+  Kind& group(std::unique_ptr<Kind> own) {
+    return static_cast<Kind&>(*network.groups.emplace_back(std::move(own)));
+  }
 
   // These add a block, with the usual norm before it.
-  SelfAttention& add_attention(int64_t layer, Geometry& geometry, Biases biases);
+  SelfAttention& add_attention(int64_t layer, Geometry& geometry, Biases biases,
+                               const SelfAttention::Kind& kind = {});
   GatedMlp& add_mlp(int64_t layer, Gate gate,
                     std::string_view norm_name = "post_attention_layernorm");
   /// With no experts yet.
@@ -51,7 +63,8 @@ class Builder {
 
   std::unique_ptr<GatedMlp> mlp(int64_t layer, const std::string& module, int64_t inner, Gate gate);
   /// Whether they are stored one by one, stacked, or stacked with gate and up together.
-  void load_experts(int64_t layer, int64_t inner, Gate gate, Mixture& mixture);
+  void load_experts(int64_t layer, int64_t inner, Gate gate, Mixture& mixture,
+                    std::string_view module = "mlp.experts.");
 
   Network finish();
 
@@ -67,7 +80,8 @@ class Builder {
 
   const float norm_shift_;
   const std::vector<std::string> layer_types_ = config.texts("layer_types");
-  std::map<int64_t, Geometry*> geometries_;  // by window
+  const bool tied_;
+  std::map<std::array<int64_t, 3>, Geometry*> geometries_;  // by window and heads
 };
 
 }  // namespace foveal

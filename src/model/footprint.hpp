@@ -14,6 +14,8 @@ struct Footprint {
   struct Pool {
     int64_t window = 0;  // the latest keys that a token sees, and then those that are kept
     int64_t keep = 0;
+    /// Tokens out of sight whose pages stay, so that a prompt that differs near its end can resume.
+    int64_t slack = 8 * kPageSize;
     int64_t page_bytes = 0;
     int64_t layer_page_bytes = 0;       // of the layer that takes most
     int64_t key_operations = 0;         // for each key that a token sees

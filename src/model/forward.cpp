@@ -51,9 +51,23 @@ Tensor Forward::take(int64_t rows, int64_t features) {
   return taken;
 }
 
+Tensor Forward::keep(int64_t features) {
+  const Tensor kept = take(step.size(), features);
+  block_start_ = used_;
+  return kept;
+}
+
+void Forward::embed(const Weights& table, float scale, const Tensor& out) {
+  timed("embedding", [&] { backend.embed(table, tokens, scale, out); });
+}
+
+void Forward::blend(const Blend& how, const Tensor& out) {
+  timed("norm", [&] { backend.blend(how, out); });
+}
+
 Tensor Forward::normalize(const Tensor& x, const Norm& norm) {
   const Tensor out = take(x.shape[0], x.shape[1]);
-  timed("norm", [&] { backend.normalize(x, {}, norm, out, false); });
+  blend({x, &norm}, out);
   return out;
 }
 
@@ -79,13 +93,14 @@ void Forward::project_heads(std::string_view name, const Tensor& x,
 }
 
 void Forward::add_to_residual(std::string_view name, const Tensor& x, const Weights& weights,
-                              const Norm& norm) {
+                              const Norm& norm, float scale) {
   if (!norm) return project_into(name, x, {}, weights, residual, true);
   const Tensor result = project(name, x, {}, weights);
-  timed("norm", [&] { backend.normalize(result, {}, norm, residual, true); });
+  blend({.x = result, .norm = &norm, .factor = scale, .kept = scale}, residual);
 }
 
-void Forward::add_experts(const Tensor& x, const Tensor& logits, const Experts& experts) {
+void Forward::add_experts(const Tensor& x, const Tensor& logits, const Experts& experts,
+                          const Tensor& out) {
   const auto count = static_cast<double>(experts.down.size());
   const auto chosen = static_cast<double>(experts.routing.chosen);
   const auto tokens = static_cast<double>(x.shape[0]);
@@ -93,7 +108,7 @@ void Forward::add_experts(const Tensor& x, const Tensor& logits, const Experts& 
   OpRecord work = product_work("experts", *experts.gate_and_up[0], tokens * chosen / used, used);
   work.operations *= 1.5;
   work.bytes += used * static_cast<double>(experts.down[0]->bytes);
-  record(profile_, work, [&] { backend.add_experts(x, logits, experts, residual); });
+  record(profile_, work, [&] { backend.add_experts(x, logits, experts, out); });
 }
 
 void Forward::store(const HeadParts& keys, const Tensor& values, const Tensor& slots,
@@ -105,6 +120,15 @@ void Forward::attend(const Plan& plan, const HeadParts& queries, const Cache& ca
                      const Array& sinks, const Tensor& out) {
   record(profile_, profile_ ? attention_work(plan, cache, backend.page_bytes(cache)) : OpRecord{},
          [&] { backend.attend(plan, queries, cache, sinks, out); });
+}
+
+void Forward::apply_delta_rule(const DeltaProblem& problem) {
+  const auto state =
+      static_cast<double>(problem.heads() * problem.key_size() * problem.value_size());
+  record(profile_,
+         {"delta rule", DType::kFloat32, 6 * state * static_cast<double>(step.size()),
+          4 * state * static_cast<double>(step.parts.size())},
+         [&] { backend.apply_delta_rule(problem); });
 }
 
 }  // namespace foveal

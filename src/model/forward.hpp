@@ -16,27 +16,33 @@ class Forward {
   Forward(ModelBackend& backend, const Step& step, const Tensor& memory, int64_t width,
           Profile* profile)
       : backend(backend), step(step), memory_(memory), profile_(profile) {
-    residual = take(step.size(), width);
-    block_start_ = used_;
+    residual = keep(width);
   }
 
   /// What a block takes lasts until the next one starts.
   void start_block() { used_ = block_start_; }
   Tensor take(int64_t rows, int64_t features);
+  /// A row for each token, which lasts for the step. It comes before all that its block takes.
+  Tensor keep(int64_t features);
 
+  void embed(const Weights& table, float scale, const Tensor& out);
+  void blend(const Blend& how, const Tensor& out);
   Tensor normalize(const Tensor& x, const Norm& norm);
   Tensor project(std::string_view name, const Tensor& x, const Norm& norm, const Weights& weights);
   void project_into(std::string_view name, const Tensor& x, const Norm& norm,
                     const Weights& weights, const Tensor& out, bool add = false);
   void project_heads(std::string_view name, const Tensor& x,
                      std::span<const std::shared_ptr<Weights>> weights, const Tensor& out);
-  /// residual += norm(x W). A model that is split across devices would reduce here.
+  /// residual = scale * (residual + norm(x W)), with a scale only after a norm. A model that is
+  /// split across devices would reduce here.
   void add_to_residual(std::string_view name, const Tensor& x, const Weights& weights,
-                       const Norm& norm = {});
-  void add_experts(const Tensor& x, const Tensor& logits, const Experts& experts);
+                       const Norm& norm = {}, float scale = 1);
+  void add_experts(const Tensor& x, const Tensor& logits, const Experts& experts,
+                   const Tensor& out);
   void store(const HeadParts& keys, const Tensor& values, const Tensor& slots, const Cache& cache);
   void attend(const Plan& plan, const HeadParts& queries, const Cache& cache, const Array& sinks,
               const Tensor& out);
+  void apply_delta_rule(const DeltaProblem& problem);
 
   template <class Op>
   void timed(std::string_view name, const Op& op) {
@@ -45,7 +51,7 @@ class Forward {
 
   ModelBackend& backend;
   const Step& step;
-  Tensor residual;
+  Tensor tokens, residual;
 
  private:
   Tensor memory_;

@@ -15,8 +15,12 @@ void Geometry::configure(const ModelBackend& backend, const CacheOptions& option
                          std::vector<Footprint::Pool>& pools) {
   options_ = options;
   settings_.shape.dtype = options.dtype;
-  pool_ = std::ranges::find(pools, recent_keys(), &Footprint::Pool::window) - pools.begin();
-  if (pool_ == pools.size()) pools.push_back({.window = recent_keys(), .keep = options.ring.keep});
+  const Footprint::Pool wanted{.window = recent_keys(), .keep = options.ring.keep};
+  const auto suits = [&](const Footprint::Pool& pool) {
+    return pool.window == wanted.window && pool.slack == wanted.slack;
+  };
+  pool_ = std::ranges::find_if(pools, suits) - pools.begin();
+  if (pool_ == pools.size()) pools.push_back(wanted);
   const auto layers = static_cast<int64_t>(layers_);
   pools[pool_].page_bytes += layers * backend.page_bytes(settings_.shape);
   pools[pool_].layer_page_bytes =

@@ -1,19 +1,12 @@
 #pragma once
 
-#include "model/footprint.hpp"
-#include "model/forward.hpp"
+#include "model/layer_group.hpp"
 #include "model/rotary.hpp"
 
 namespace foveal {
 
-struct CacheOptions {
-  DType dtype = DType::kFloat32;
-  Ring ring;
-  bool deterministic = false;
-};
-
-/// Layers with the same heads, window and positions share one of these, and so plan once per step.
-class Geometry {
+/// Attention layers with the same heads, window and positions.
+class Geometry : public LayerGroup {
  public:
   struct Settings {
     CacheShape shape;
@@ -24,19 +17,13 @@ class Geometry {
   };
 
   explicit Geometry(Settings settings) : settings_(std::move(settings)) {}
-  virtual ~Geometry() = default;
 
   const Heads& heads() const { return settings_.shape.heads; }
-  /// Gives the index of the new layer's cache.
-  size_t add_layer() { return layers_++; }
 
-  /// Joins the pool of the layers with its window, or starts one.
   void configure(const ModelBackend& backend, const CacheOptions& options,
-                 std::vector<Footprint::Pool>& pools);
-  /// `pages` has the size of each pool.
-  virtual void allocate(ModelBackend& backend, std::span<const int64_t> pages, int64_t context);
-  /// Before the blocks of each step.
-  virtual void prepare(const Forward& forward);
+                 std::vector<Footprint::Pool>& pools) override;
+  void allocate(ModelBackend& backend, std::span<const int64_t> pages, int64_t context) override;
+  void prepare(const Forward& forward) override;
 
   const Cache& cache(size_t layer) const { return caches_[layer]; }
   const Plan& plan() const { return plan_; }
@@ -72,7 +59,6 @@ class Geometry {
     return std::min(position, options_.ring.size - 1);
   }
 
-  size_t layers_ = 0;
   std::vector<Cache> caches_;
   Plan plan_;
   Array rotations_;  // of each token and then, with kept tokens, of its place in the ring

@@ -66,21 +66,33 @@ Row Loader::row(const std::string& name, const std::vector<int64_t>& shape, int6
   return first.from(index * shape.back());
 }
 
-std::vector<float> Loader::floats(const std::string& name, int64_t size) {
-  const Row stored = row(name, {size});
+std::vector<float> Loader::floats(const std::string& name, const std::vector<int64_t>& shape) {
+  const Row stored = row(name, shape);
   if (options_.dry) return {};
+  const int64_t size = product(shape);
   const Array widened = backend_.allocate(DType::kFloat32, {size});
   backend_.write({stored.data, stored.dtype, {size}}, widened);
   const std::span<float> values = backend_.read(widened);
   return {values.begin(), values.end()};
 }
 
+std::vector<float> Loader::parameters(const std::string& name, const std::vector<int64_t>& shape) {
+  parameters_ += product(shape);
+  return floats(name, shape);
+}
+
 Array Loader::array(const std::string& name, int64_t size, float shift) {
-  std::vector<float> values = floats(name, size);
-  parameters_ += size;
-  Array array = backend_.allocate(DType::kFloat32, {size});
-  for (float& value : values) value += shift;
-  if (!options_.dry) backend_.write({values.data(), DType::kFloat32, {size}}, array);
+  const std::vector<float> values = parameters(name, {size});
+  return array({size}, [&](int64_t index) { return values[index] + shift; });
+}
+
+Array Loader::array(std::initializer_list<int64_t> shape,
+                    const std::function<float(int64_t)>& value_at) {
+  Array array = backend_.allocate(DType::kFloat32, shape);
+  if (options_.dry) return array;
+  std::vector<float> values(count_elements(array));
+  for (int64_t index = 0; float& value : values) value = value_at(index++);
+  backend_.write({values.data(), DType::kFloat32, shape}, array);
   return array;
 }
 
@@ -174,7 +186,7 @@ std::shared_ptr<Weights> Loader::place_original(std::span<const Projection> part
   return weights;
 }
 
-std::shared_ptr<Weights> Loader::pack(std::initializer_list<Projection> parts, Gate gate) {
+std::shared_ptr<Weights> Loader::pack(const std::vector<Projection>& parts, Gate gate) {
   return place_original(parts, gate, options_.dense);
 }
 

@@ -27,9 +27,12 @@ class Loader {
 
   bool has(const std::string& name) const { return checkpoint_.tensors.contains(name); }
 
-  /// Empty in a dry run.
-  std::vector<float> floats(const std::string& name, int64_t size);
+  /// Both are empty in a dry run. The second counts them as the model's.
+  std::vector<float> floats(const std::string& name, const std::vector<int64_t>& shape);
+  std::vector<float> parameters(const std::string& name, const std::vector<int64_t>& shape);
   Array array(const std::string& name, int64_t size, float shift = 0);
+  /// Of value_at(index), which a dry run does not call.
+  Array array(std::initializer_list<int64_t> shape, const std::function<float(int64_t)>& value_at);
 
   /// The last two axes of the tensor, at `index` of any before them.
   StoredMatrix matrix(const std::string& name, std::vector<int64_t> shape, int64_t index = 0) const;
@@ -48,7 +51,7 @@ class Loader {
   Projection linear(const std::string& name, int64_t outputs, int64_t inputs, bool biased = false,
                     Precision precision = Precision::kUsual) const;
 
-  std::shared_ptr<Weights> pack(std::initializer_list<Projection> parts, Gate gate = {});
+  std::shared_ptr<Weights> pack(const std::vector<Projection>& parts, Gate gate = {});
   std::shared_ptr<Weights> pack_expert(std::initializer_list<Projection> parts, Gate gate = {});
   /// A second copy of a matrix, for products along its other axis. Blocks cannot be turned, so
   /// those are decoded.

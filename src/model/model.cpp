@@ -14,13 +14,14 @@ Model::Model(const Checkpoint& checkpoint, ModelBackend& backend, const LoadOpti
   cache_type_ = cache_type.value_or(network_.head->format == Format::kFloat32 ? DType::kFloat32
                                     : weight_format_ == Format::kFloat16      ? DType::kFloat16
                                                                               : DType::kBfloat16);
-  for (const auto& geometry : network_.geometries) {
-    geometry->configure(backend, {cache_type_, ring, deterministic}, footprint_.pools);
+  for (const auto& group : network_.groups) {
+    group->configure(backend, {cache_type_, ring, deterministic}, footprint_.pools);
   }
 
-  const int64_t residual = Forward::row_floats(network_.embedding->inputs);
+  int64_t lasting = Forward::row_floats(network_.embedding->inputs);
   for (const auto& block : network_.blocks) {
-    token_floats_ = std::max(token_floats_, residual + block->measure(footprint_));
+    lasting += block->lasting_floats();
+    token_floats_ = std::max(token_floats_, lasting + block->measure(footprint_));
   }
   footprint_.parameters = loader.parameters();
   footprint_.weight_bytes = loader.bytes();
@@ -34,7 +35,7 @@ void Model::allocate(std::span<const int64_t> pages, int64_t context) {
   tokens_ = backend_.allocate(DType::kInt64, {Step::kMaxTokens});
   outputs_ = backend_.allocate(DType::kInt64, {Step::kMaxOutputs});
   logits_ = backend_.allocate(DType::kFloat32, {Step::kMaxOutputs, vocabulary()});
-  for (const auto& geometry : network_.geometries) geometry->allocate(backend_, pages, context);
+  for (const auto& group : network_.groups) group->allocate(backend_, pages, context);
 }
 
 std::span<float> Model::forward(const Step& step, Profile* profile) {
@@ -42,7 +43,7 @@ std::span<float> Model::forward(const Step& step, Profile* profile) {
   backend_.begin_step();
   const ScopeExit ending([&] { backend_.end_step(); });
   forward.timed("plan", [&] {
-    for (const auto& geometry : network_.geometries) geometry->prepare(forward);
+    for (const auto& group : network_.groups) group->prepare(forward);
   });
   const std::span<float> logits = backend_.read(run(forward));
   if (network_.logit_cap != 0 && !logits.empty()) {
@@ -54,10 +55,8 @@ std::span<float> Model::forward(const Step& step, Profile* profile) {
 
 Tensor Model::run(Forward& forward) {
   const Step& step = forward.step;
-  forward.timed("embedding", [&] {
-    backend_.embed(*network_.embedding, upload(backend_, step.tokens, tokens_),
-                   network_.embedding_scale, forward.residual);
-  });
+  forward.tokens = upload(backend_, step.tokens, tokens_);
+  forward.embed(*network_.embedding, network_.embedding_scale, forward.residual);
   for (const auto& block : network_.blocks) {
     block->run(forward);
     forward.start_block();
@@ -66,8 +65,8 @@ Tensor Model::run(Forward& forward) {
   if (step.outputs.empty()) return logits;
 
   const Tensor normed = forward.take(logits.shape[0], network_.head->inputs);
-  backend_.normalize(forward.residual, upload(backend_, step.outputs, outputs_),
-                     network_.final_norm, normed, false);
+  const Tensor rows = upload(backend_, step.outputs, outputs_);
+  forward.blend({forward.residual, &network_.final_norm, &rows}, normed);
   forward.project_into("logits", normed, {}, *network_.head, logits);
   return logits;
 }

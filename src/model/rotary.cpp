@@ -74,30 +74,38 @@ std::optional<Config> rotary_settings(const Config& config) {
 
 RotaryScheme read_rotary(const Config& config, const std::optional<Config>& settings, double theta,
                          int64_t size) {
-  if (size % 2 != 0) config.refuse("the rotary size is ", size, ", but must be even");
-  const double share = config.number("partial_rotary_factor", 1);
-  if ((settings ? settings->number("partial_rotary_factor", share) : share) != 1) {
-    config.refuse("a partial_rotary_factor other than 1 is not supported");
+  const std::string scheme =
+      settings ? settings->text("rope_type", settings->text("type", "default")) : "default";
+  const double usual = config.number("partial_rotary_factor", 1);
+  const double share = settings ? settings->number("partial_rotary_factor", usual) : usual;
+  if (!(share > 0 && share <= 1)) {
+    config.refuse("partial_rotary_factor is ", share, ", but must be above 0 and at most 1");
   }
+  // The proportional scheme spreads its pairs over the whole head, and stills the slow ones.
+  const auto turning = static_cast<int64_t>(share * static_cast<double>(size));
+  if (scheme != "proportional") size = turning;
+  if (size % 2 != 0 || size == 0) config.refuse("the rotary size is ", size, ", but must be even");
 
   RotaryScheme rotary{.interleaved = config.flag("rope_interleave", false)};
   if (settings) theta = settings->positive("rope_theta", theta);
   for (int64_t feature = 0; feature < size; feature += 2) {
-    rotary.frequencies.push_back(
-        std::pow(theta, -static_cast<double>(feature) / static_cast<double>(size)));
+    const double exponent = -static_cast<double>(feature) / static_cast<double>(size);
+    rotary.frequencies.push_back(feature + 1 < turning ? std::pow(theta, exponent) : 0);
   }
   if (!settings) return rotary;
 
-  const std::string scheme = settings->text("rope_type", settings->text("type", "default"));
-  if (scheme == "linear") {
-    for (double& frequency : rotary.frequencies) frequency /= settings->positive("factor");
+  if (scheme == "linear" || scheme == "proportional") {
+    const double factor =
+        settings->positive("factor", scheme == "linear" ? std::nullopt : std::optional(1.0));
+    for (double& frequency : rotary.frequencies) frequency /= factor;
   } else if (scheme == "llama3") {
     scale_as_llama3(*settings, rotary.frequencies);
   } else if (scheme == "yarn") {
     scale_as_yarn(config, *settings, theta, rotary);
   } else if (scheme != "default") {
-    settings->refuse("the rotary scheme '", scheme,
-                     "' is not supported; foveal has default, linear, llama3 and yarn");
+    settings->refuse(
+        "the rotary scheme '", scheme,
+        "' is not supported; foveal has default, linear, llama3, yarn and proportional");
   }
   return rotary;
 }

@@ -139,15 +139,20 @@ TEST(Scheduler, ARepeatedPrefixIsNotComputedAgain) {
 TEST(Scheduler, RandomTrafficThroughATinyCacheGivesSolitaryRepliesAndLeaksNoPage) {
   constexpr int64_t kContext = 400;
   const std::vector<std::vector<Footprint::Pool>> layouts{
-      {kFull}, {kFull, {.window = 70}}, {{.window = 90, .keep = 4}, {.window = 5, .keep = 4}}};
-  for (int seed = 0; seed < 60; ++seed) {
+      {kFull},
+      {kFull, {.window = 70}},
+      {{.window = kPageSize + 1, .slack = kPageSize},
+       {.window = 1, .slack = 0},
+       kFull},  // recurrent
+      {{.window = 90, .keep = 4}, {.window = 5, .keep = 4}}};
+  for (int seed = 0; seed < 80; ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
     const auto below = [&](int64_t end) { return static_cast<int64_t>(random() % end); };
     const auto& pools = layouts[seed % layouts.size()];
     Tokens sizes;
     for (const Footprint::Pool& pool : pools)
-      sizes.push_back(pool.pages(kContext) + below(seed % 2 ? 2 : 12));
+      sizes.push_back(pool.pages(kContext) + below(seed / 4 % 2 ? 2 : 12));
     World world(pools, sizes, kContext);
 
     std::vector<Tokens> histories{{}};

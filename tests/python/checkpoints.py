@@ -38,11 +38,20 @@ def random_model(family="llama", spread=0.15, **changes):
     with torch.no_grad():
         for name, parameter in model.named_parameters():
             parameter.normal_(0, 1 if "sinks" in name else spread)
-            if "norm" in name and not family.startswith("gemma"):
+            is_shifted = (
+                family.startswith(("gemma2", "gemma3", "qwen3_5")) and "attn.norm" not in name
+            )
+            if ("norm" in name and not is_shifted) or name.endswith("scale"):
                 parameter += 1
+            if "A_log" in name:  # from heads that forget at once to those that hardly do
+                parameter += torch.linspace(-6, 2, len(parameter))
+            if family.startswith("gemma4") and name.endswith(("q_norm.weight", "k_norm.weight")):
+                parameter *= 0.5  # its scores have no scale
         for name, buffer in model.named_buffers():
             if "correction_bias" in name:
                 buffer.uniform_(0, 0.3)
+            if "layer_scalar" in name:
+                buffer.uniform_(0.5, 1.2)
     return model
 
 

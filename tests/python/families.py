@@ -30,6 +30,24 @@ DEEPSEEK = {
     "routed_scaling_factor": 1.5,
     "rope_parameters": YARN | {"rope_theta": 1e4, "mscale": 0.707, "mscale_all_dim": 0.707},
 }
+QWEN3_5 = {
+    "head_dim": 32,
+    "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 24,
+    "linear_value_head_dim": 16,
+    "rope_parameters": {"rope_type": "default", "rope_theta": 1e5, "partial_rotary_factor": 0.25},
+}
+GEMMA4 = {
+    "num_hidden_layers": 4,
+    "layer_types": ["sliding_attention", "full_attention"] * 2,
+    "head_dim": 16,
+    "global_head_dim": 32,
+    "sliding_window": 50,
+    "final_logit_softcapping": 5.0,
+    "vocab_size_per_layer_input": 301,
+}
 FAMILIES = {
     "llama2": ("llama", {}),
     "llama3": ("llama", {"rope_parameters": LLAMA3 | {"rope_theta": 5e5}}),
@@ -45,6 +63,19 @@ FAMILIES = {
             "norm_topk_prob": True,
         },
     ),
+    "qwen3_5": ("qwen3_5_text", QWEN3_5 | {"tie_word_embeddings": True}),
+    "qwen3_5_moe": (
+        "qwen3_5_moe_text",
+        QWEN3_5
+        | {
+            "linear_value_head_dim": 40,
+            "linear_conv_kernel_dim": 3,
+            "num_experts": 6,
+            "num_experts_per_tok": 2,
+            "moe_intermediate_size": 32,
+            "shared_expert_intermediate_size": 64,
+        },
+    ),
     "gemma2": ("gemma2", GEMMA | {"attn_logit_softcapping": 3.0, "final_logit_softcapping": 5.0}),
     "gemma3": (
         "gemma3_text",
@@ -55,6 +86,28 @@ FAMILIES = {
                 "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 1e6},
                 "sliding_attention": {"rope_type": "default", "rope_theta": 1e4},
             },
+        },
+    ),
+    "gemma4": (
+        "gemma4_text",
+        GEMMA4
+        | {
+            "hidden_size_per_layer_input": 32,
+            "num_kv_shared_layers": 2,
+            "use_double_wide_mlp": True,
+        },
+    ),
+    "gemma4_moe": (
+        "gemma4_text",
+        GEMMA4
+        | {
+            "hidden_size_per_layer_input": 0,
+            "attention_k_eq_v": True,
+            "num_global_key_value_heads": 1,
+            "enable_moe_block": True,
+            "num_experts": 6,
+            "top_k_experts": 2,
+            "moe_intermediate_size": 32,
         },
     ),
     "gpt_oss": (

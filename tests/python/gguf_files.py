@@ -12,6 +12,9 @@ ARCHITECTURES = {
     "qwen2": "QWEN2",
     "qwen3": "QWEN3",
     "qwen3_moe": "QWEN3MOE",
+    "qwen3_5_text": "QWEN35",
+    "qwen3_5_moe_text": "QWEN35MOE",
+    "gemma4_text": "GEMMA4",
     "gemma2": "GEMMA2",
     "gemma3_text": "GEMMA3",
     "gpt_oss": "GPT_OSS",
@@ -42,6 +45,15 @@ SETTINGS = {
     "n_group": "expert_group_count",
     "topk_group": "expert_group_used_count",
     "routed_scaling_factor": "expert_weights_scale",
+    "num_experts": "expert_count",
+    "top_k_experts": "expert_used_count",
+    "shared_expert_intermediate_size": "expert_shared_feed_forward_length",
+    "linear_conv_kernel_dim": "ssm_conv_kernel",
+    "linear_key_head_dim": "ssm_state_size",
+    "linear_num_key_heads": "ssm_group_count",
+    "linear_num_value_heads": "ssm_time_step_rank",
+    "num_kv_shared_layers": "shared_kv_layers",
+    "hidden_size_per_layer_input": "embedding_length_per_layer_input",
     "norm_topk_prob": "expert_weights_norm",
 }
 _BLOCKS = "Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS MXFP4"
@@ -60,11 +72,43 @@ def random_blocks(kind, rows, columns, largest=0x3F):
     return stored.reshape(rows, -1)
 
 
+def _add_gemma4(writer, model):
+    layers = model.model.layers
+    own = [model.config.per_layer_config[index] for index in range(len(layers))]
+    writer.add_sliding_window_pattern([layer.self_attn.is_sliding for layer in layers])
+    writer.add_feed_forward_length([layer.mlp.intermediate_size for layer in layers])
+    writer.add_head_count_kv([each.num_key_value_heads for each in own])
+    writer.add_key_length(own[-1].head_dim)
+    writer.add_key_length_swa(own[0].head_dim)
+    still = np.arange(own[-1].head_dim // 2) >= own[-1].head_dim // 8
+    writer.add_tensor("rope_freqs.weight", np.where(still, 1e30, 1).astype(np.float32))
+
+
+def _converted_linear(config, name, tensor):
+    """Value heads go from groups by key head to tiles."""
+    keys, values = config.linear_num_key_heads, config.linear_num_value_heads
+    tensor = tensor.squeeze(1) if "conv1d" in name else -tensor.exp() if "A_log" in name else tensor
+    if "norm" not in name:
+        axis = int("out_proj" in name)
+        first = 2 * keys * config.linear_key_head_dim if re.search("qkv|conv", name) else 0
+        rows = tensor.transpose(0, axis)
+        tiled = rows[first:].unflatten(0, (keys, values // keys, -1)).transpose(0, 1).flatten(0, 2)
+        tensor = torch.cat([rows[:first], tiled]).transpose(0, axis)
+    return name.replace("dt_bias", "dt_proj.bias"), tensor
+
+
 def _add_settings(writer, model):
     config = model.config
+    common = config.per_layer_config[0] if config.model_type == "gemma4_text" else config
     for theirs, ours in SETTINGS.items():
-        if (value := getattr(config, theirs, None)) is not None:
+        if (value := getattr(common, theirs, None)) is not None:
             getattr(writer, f"add_{ours}")(value)
+    if config.model_type == "gemma4_text":
+        _add_gemma4(writer, model)
+        return
+    if config.model_type.startswith("qwen3_5"):
+        writer.add_ssm_inner_size(config.linear_num_value_heads * config.linear_value_head_dim)
+        writer.add_rope_dimension_count(config.head_dim // 4)
     if config.model_type == "gpt_oss":
         writer.add_expert_feed_forward_length(config.intermediate_size)
     if config.model_type.startswith("deepseek"):
@@ -92,7 +136,13 @@ def _converted(config, name, tensor):
     if kind in ("llama", "mistral") and re.search("[qk]_proj", name):
         halves = tensor.reshape(-1, 2, config.head_dim // 2, tensor.shape[1])
         yield name, halves.transpose(1, 2).reshape(tensor.shape)
-    elif kind.startswith("gemma") and "norm" in name:
+    elif "linear_attn" in name:
+        yield _converted_linear(config, name, tensor)
+    elif kind == "gemma4_text":
+        name = name.replace("router.scale", "router.proj.scale")
+        name = name.replace("router.per_expert_scale", "experts.down_proj.scale")
+        yield name if name.endswith((".weight", ".scale")) else f"{name}.weight", tensor
+    elif kind.startswith(("gemma", "qwen3_5")) and "norm" in name:
         yield name, tensor + 1
     elif "kv_b_proj" in name:
         heads = tensor.reshape(config.num_attention_heads, -1, tensor.shape[1])
@@ -123,7 +173,7 @@ def write_gguf(model, path, encode=lambda name, values: None, extra=lambda write
     names = gguf.get_tensor_name_map(architecture, model.config.num_hidden_layers)
     for item in model.state_dict().items():
         for original, tensor in _converted(model.config, *item):
-            name = names.get_name(original, (".weight", ".bias"))
+            name = names.get_name(original, (".weight", ".bias", ".scale"))
             values = np.ascontiguousarray(tensor.numpy())
             values, kind = encode(name, values) or (values, None)
             writer.add_tensor(name, values, raw_dtype=kind)

@@ -12,7 +12,7 @@ from oracle import relative_error
 TOKENS = random_tokens(700)
 
 
-@pytest.mark.parametrize("name", ["llama2", "gemma2", "gpt_oss", "deepseek_v3"])
+@pytest.mark.parametrize("name", ["llama2", "gemma2", "gpt_oss", "deepseek_v3", "qwen3_5"])
 @pytest.mark.parametrize(
     "options", [{}, {"quantize": "q4_k"}, {"kv_dtype": "int8"}, {"ring": 200}], ids=str
 )
@@ -30,7 +30,7 @@ def test_same_bits_whatever_the_chunks_threads_and_batch(name, options, tmp_path
     assert np.array_equal(together[40:80], wanted[:40])
 
 
-@pytest.mark.parametrize("name", ["llama2", "gemma2", "deepseek_v3"])
+@pytest.mark.parametrize("name", ["llama2", "gemma2", "deepseek_v3", "qwen3_5", "gemma4"])
 def test_cache_hits_and_guesses_leave_replies_unchanged(name, tmp_path):
     family_model(name).save_pretrained(tmp_path)
     llm = foveal.LLM(tmp_path, deterministic=True)
@@ -42,6 +42,42 @@ def test_cache_hits_and_guesses_leave_replies_unchanged(name, tmp_path):
         assert reply.token_ids == cold.argmax(-1).tolist()
         prompt += reply.token_ids
     assert reply.steps <= 100  # and so at most one for the prompt
+
+
+@pytest.mark.parametrize("name", ["qwen3_5", "gemma4"])
+def test_a_second_turn_resumes_although_the_template_rewrote_the_end_of_the_first(name, tmp_path):
+    family_model(name).save_pretrained(tmp_path)
+    llm = foveal.LLM(tmp_path)
+    llm.generate(TOKENS[:642], max_tokens=200, end_tokens=[])
+    second = llm._start(TOKENS[:638] + TOKENS[:40], {"max_tokens": 1})
+    (progress,) = llm._engine.receive(second._ticket)
+    assert progress.cached == 576
+    assert progress.token == llm.logits(TOKENS[:638] + TOKENS[:40])[-1].argmax()
+
+
+def test_recurrent_state_survives_preemption_and_wrong_guesses(tmp_path):
+    family_model("qwen3_5").save_pretrained(tmp_path)
+    roomy = foveal.LLM(tmp_path)
+    small = foveal.LLM(
+        tmp_path, context=320, cache_bytes=roomy._engine.footprint.cache_bytes(320) * 2
+    )
+    prompts = [TOKENS[: 30 * (index % 3)] + TOKENS[index : index + 9] * 12 for index in range(8)]
+    # Few tokens are left to choose from, so replies repeat themselves, but not for long.
+    options = {
+        "max_tokens": 130,
+        "end_tokens": [],
+        "repetition_penalty": 0.2,
+        "temperature": 0.5,
+        "seed": 1,
+    }
+    together = small.generate_batch(prompts, **options)
+    guessing = [roomy._start(prompt, options) for prompt in prompts[:1]]
+    assert list(guessing[0].pieces())
+    assert guessing[0].steps < 125
+    with roomy._engine.tapes() as (engine, _):
+        engine.speculate(False)
+    assert together == [roomy.generate(prompt, **options) for prompt in prompts]
+    assert guessing[0].token_ids == together[0].token_ids
 
 
 @pytest.mark.parametrize("name", ["llama3", "deepseek_v3"])

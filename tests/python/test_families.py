@@ -95,14 +95,26 @@ def test_mxfp4_matches_its_decoded_twin(tmp_path):
     assert np.median([relative_error(*rows) for rows in zip(got, wanted, strict=True)]) < 1e-2
 
 
-def test_text_of_a_gemma3_that_also_sees(tmp_path):
-    model = family_model("gemma3")
-    tensors = {f"language_model.{name}": t.clone() for name, t in model.state_dict().items()}
+@pytest.mark.parametrize(
+    ("name", "prefix"),
+    [
+        ("gemma3", "language_model.model."),
+        ("gemma4_moe", "model.language_model."),
+        ("qwen3_5_moe", "model.language_model."),
+    ],
+)
+def test_text_of_a_model_that_also_sees(name, prefix, tmp_path):
+    model = family_model(name)
+    tensors = {key.replace("model.", prefix, 1): t.clone() for key, t in model.state_dict().items()}
     safetensors.torch.save_file(
         tensors | {"vision_tower.weight": torch.ones(3)}, tmp_path / "model.safetensors"
     )
+    text = model.config.to_dict()
+    if name == "gemma4_moe":  # as its first checkpoints say it
+        del text["per_layer_config"]
+        text |= FAMILIES[name][1] | {"use_bidirectional_attention": "vision"}
     (tmp_path / "config.json").write_text("{}")
-    edit_json(tmp_path / "config.json", model_type="gemma3", text_config=model.config.to_dict())
+    edit_json(tmp_path / "config.json", model_type=text["model_type"][:-5], text_config=text)
     assert relative_error(foveal.LLM(tmp_path).logits(TOKENS), logits_of(model, TOKENS)) < 2e-4
 
 

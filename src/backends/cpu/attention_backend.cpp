@@ -78,6 +78,22 @@ class Backend final : public ThreadedBackend {
     }
   }
 
+  /// A task is one head of a sequence, whose state then stays in its core's cache.
+  void apply_delta_rule(const DeltaProblem& problem, const Execution& /*execution*/) override {
+    const int workers = threads();
+    const int64_t floats = delta_scratch_floats(problem.key_size(), problem.value_size());
+    const OwnWorkspace own(4 * floats * workers);
+    const std::span jobs = problem.jobs;
+    parallel_for(std::ssize(jobs) * problem.heads(), workers, [&](int64_t task, Worker worker) {
+      float* scratch = reinterpret_cast<float*>(own.data()) + worker.index() * floats;
+      for (int64_t round = 0, index = task / problem.heads();
+           index < std::ssize(jobs) && jobs[index].round == round && !worker.interrupted();
+           ++round, ++index) {
+        delta_.run_chunk(problem, jobs[index], task % problem.heads(), scratch);
+      }
+    });
+  }
+
   void append(const Append& job, const Execution& /*execution*/) override {
     parallel_ranges(std::ssize(job.slots), job.heads * job.source.size,
                     [&](Range tokens) { rows_.append(job, tokens); });
@@ -132,6 +148,7 @@ class Backend final : public ThreadedBackend {
   const AttentionKernels& float32_ = kernels_of<AttentionKernels>(instructions_.float32);
   const AttentionKernels& bfloat16_ = kernels_of<AttentionKernels>(instructions_.bfloat16);
   const RowKernels& rows_ = kernels_of<RowKernels>(instructions_.float32);
+  const DeltaKernels& delta_ = kernels_of<DeltaKernels>(instructions_.float32);
   const int64_t cache_bytes_ = os::core_cache_bytes();
 };
 

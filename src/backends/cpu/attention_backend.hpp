@@ -11,6 +11,6 @@ class ThreadedBackend : public AttentionBackend {
   virtual size_t workspace_bytes(const Plan& plan) const = 0;
 };
 
-ThreadedBackend& attention_backend();
+FOVEAL_INTERNAL ThreadedBackend& attention_backend();
 
 }  // namespace foveal::cpu

@@ -59,6 +59,7 @@ void ExpertMixer::route(const float* logits, int64_t count, const Routing& routi
   }
   for (Choice& choice : std::span(choices, routing.chosen)) {
     choice.weight *= routing.normalized ? routing.scale / total : routing.scale;
+    if (routing.expert_scales) choice.weight *= *floats_of(routing.expert_scales, choice.expert);
   }
 }
 

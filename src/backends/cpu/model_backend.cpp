@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "backends/cpu/attention_backend.hpp"
 #include "backends/cpu/cache/attention.hpp"
 #include "backends/cpu/experts.hpp"
 #include "core/os/machine.hpp"
@@ -75,11 +76,16 @@ class Backend final : public ModelBackend {
     }
   }
 
-  void normalize(const Tensor& x, const std::optional<Tensor>& rows, const Norm& norm,
-                 const Tensor& out, bool add) override {
-    parallel_each(out.shape[0], out.shape[1], [&](int64_t row) {
-      tokens_.normalize(floats_of(x, rows ? index_at(*rows, row) : row), norm, floats_of(out, row),
-                        add);
+  void blend(const Blend& how, const Tensor& out) override {
+    const int64_t heads = out.rank == 3 ? out.shape[1] : 1;
+    const int64_t size = out.shape[out.rank - 1];
+    const bool gated = how.activation != Blend::kUngated;
+    parallel_each(out.shape[0], heads * size, [&](int64_t token) {
+      for (int64_t head = 0; head < heads; ++head) {
+        tokens_.blend(how, floats_of(how.x, how.rows ? index_at(*how.rows, token) : token, head),
+                      gated ? floats_of(how.gate, token, head) : nullptr, size,
+                      floats_of(out, token, head));
+      }
     });
   }
 
@@ -122,6 +128,15 @@ class Backend final : public ModelBackend {
   void attend(const Plan& plan, const HeadParts& queries, const Cache& cache, const Array& sinks,
               const Tensor& out) override {
     attend_to_cache(plan, queries, cache, sinks, out, scratch_);
+  }
+
+  void convolve(const Convolution& given) override {
+    parallel_each(given.x.shape[0], 4 * given.x.shape[1],
+                  [&](int64_t token) { tokens_.convolve(given, token); });
+  }
+
+  void apply_delta_rule(const DeltaProblem& problem) override {
+    attention_backend().apply_delta_rule(problem, {});
   }
 
  private:

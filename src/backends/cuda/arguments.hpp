@@ -6,6 +6,7 @@
 
 #include "backends/cuda/kernels.hpp"
 #include "backends/cuda/runtime.hpp"
+#include "backends/gpu/delta_rounds.hpp"
 #include "core/error.hpp"
 #include "core/tensor.hpp"
 
@@ -37,6 +38,35 @@ inline Strided strided(const Tensor& tensor) {
     made.strides[axis] = tensor.strides[axis] * size_of(tensor.dtype);
   }
   return made;
+}
+
+inline int64_t record_bytes(const DeltaProblem& problem, const gpu::DeltaRound& round) {
+  return 4 * count_elements({nullptr, DType::kFloat32, round.shape(problem)});
+}
+
+inline DeltaArguments delta_arguments(const DeltaProblem& problem, const gpu::DeltaRound& round,
+                                      const void* jobs, void* records) {
+  const auto view = [](const Tensor& tensor) {
+    return tensor.data ? view_of(Rows(tensor)) : View{};
+  };
+  return {static_cast<const DeltaJob*>(jobs),
+          static_cast<float*>(records),
+          view(problem.q),
+          view(problem.k),
+          view(problem.v),
+          view(problem.out),
+          view(problem.log_decay),
+          view(problem.beta),
+          view(problem.states),
+          view(problem.logs),
+          static_cast<const float*>(problem.gates.data),
+          static_cast<int>(round.jobs.size()),
+          static_cast<int>(round.longest),
+          static_cast<int>(problem.heads()),
+          static_cast<int>(problem.k.shape[1]),
+          problem.scale,
+          problem.normalizes,
+          problem.tiled};
 }
 
 /// Lists that go to the device together.

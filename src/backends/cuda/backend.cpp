@@ -107,6 +107,16 @@ class Backend final : public DeviceBackend {
     }
   }
 
+  void apply_delta_rule(const DeltaProblem& problem, const Execution& execution) override {
+    for (const gpu::DeltaRound& round : gpu::rounds_of(problem.jobs)) {
+      Table table;
+      table.add(round.jobs);
+      const std::shared_ptr<void> jobs = table.send(execution.stream);
+      const std::shared_ptr<void> records = borrow(record_bytes(problem, round), execution.stream);
+      run_delta(delta_arguments(problem, round, jobs.get(), records.get()), execution.stream);
+    }
+  }
+
   void append(const Append& job, const Execution& execution) override {
     Table table;
     const auto slots = table.add(job.slots);

@@ -127,6 +127,10 @@ struct Pairing {
 
 FOVEAL_DEVICE float exponential(float x) { return power_of_two(x * 1.44269504F); }
 
+FOVEAL_DEVICE float sigmoid(float x) { return 1 / (1 + exponential(-x)); }
+/// (1 + tanh(u)) / 2 is sigmoid(2 u)
+FOVEAL_DEVICE float gelu(float x) { return x * sigmoid(x * (0.0713548163F * x * x + 1.59576912F)); }
+
 // As MaskTile.
 inline constexpr uint8_t kTileRemoved = 0;
 inline constexpr uint8_t kTileMixed = 1;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/gpu/item.hpp"
-#include "foveal/tensor.hpp"
+#include "core/delta_problem.hpp"
 
 // Graphs are told apart by the bytes of their arguments, so none of those may be padding.
 #pragma GCC diagnostic push
@@ -93,6 +93,18 @@ struct MergeArguments {
   int64_t count, rows;
 };
 void run_merge(const MergeArguments& arguments, void* stream);
+
+/// One round of a DeltaProblem.
+struct DeltaArguments {
+  const DeltaJob* jobs;
+  float* records;
+  View q, k, v, out, log_decay, beta, states, logs;
+  const float* gates;
+  int job_count, longest, heads, key_heads;
+  float scale;
+  int16_t normalizes, tiled;
+};
+void run_delta(const DeltaArguments& arguments, void* stream);
 
 /// Sends whole words as the arguments of kernels. Unlike a copy from the host, that never waits,
 /// and a graph that captures it keeps the words.

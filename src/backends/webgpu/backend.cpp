@@ -4,6 +4,7 @@
 
 #include "backends/webgpu/attention.hpp"
 #include "backends/webgpu/copy.hpp"
+#include "backends/webgpu/delta.hpp"
 #include "backends/webgpu/launch.hpp"
 #include "backends/webgpu/states.hpp"
 
@@ -67,6 +68,10 @@ class Backend final : public DeviceBackend {
 
   void attend(const Plan& plan, const Problem& problem, const Execution& /*execution*/) override {
     Queue::run([&] { webgpu::attend(plan, problem); });
+  }
+
+  void apply_delta_rule(const DeltaProblem& problem, const Execution& /*execution*/) override {
+    Queue::run([&] { webgpu::apply_delta_rule(problem); });
   }
 
   void append(const Append& job, const Execution& /*execution*/) override {

@@ -5,7 +5,7 @@
 namespace foveal {
 
 /// Experts that a router chooses for each token, beside any that all tokens share.
-struct Mixture final : Block {
+struct Mixture : Block {
   int64_t measure(Footprint& footprint) const override {
     const int64_t chosen = experts.routing.chosen;
     const Weights& down = *experts.down[0];
@@ -16,20 +16,54 @@ struct Mixture final : Block {
     footprint.chosen_share = static_cast<double>(chosen) / static_cast<double>(router->outputs);
     footprint.layer_operations += 2 * chosen * 3 * down.parameters;
     // The backend keeps the results of each choice; counting them here counts them as memory.
-    return floats({router->inputs, router->outputs, chosen * (down.inputs + down.outputs)}) +
+    if (shared_gate) footprint.add(*shared_gate);
+    return floats({router->inputs, 1, router->outputs, chosen * (down.inputs + down.outputs)}) +
            (shared ? shared->measure(footprint) : 0);
   }
 
   void run(Forward& forward) override {
     const Tensor x = forward.normalize(forward.residual, norm);
-    forward.add_experts(x, forward.project("router", x, {}, *router), experts);
-    if (shared) shared->add(forward, x);
+    forward.add_experts(x, forward.project("router", x, {}, *router), experts, forward.residual);
+    if (shared_gate) {
+      forward.blend({.x = forward.project("down", shared->hidden(forward, x), {}, *shared->down),
+                     .activation = Blend::kSigmoid,
+                     .gate = forward.project("router", x, {}, *shared_gate),
+                     .kept = 1},
+                    forward.residual);
+    } else if (shared) {
+      shared->add(forward, x);
+    }
   }
 
   Norm norm;
   std::shared_ptr<Weights> router;
   Experts experts;
   std::unique_ptr<GatedMlp> shared;
+  std::shared_ptr<Weights> shared_gate;  // of one output, if the shared experts have a weight
+};
+
+/// Gemma's: the router and each branch have norms of their own, and so has the sum.
+struct NormedMixture final : Mixture {
+  int64_t measure(Footprint& footprint) const override {
+    return Mixture::measure(footprint) + 2 * floats({router->inputs});
+  }
+
+  void run(Forward& forward) override {
+    const Tensor& residual = forward.residual;
+    const Tensor x = forward.normalize(residual, norm);
+    const Tensor mixed = forward.take(x.shape[0], x.shape[1]);
+    forward.blend({.x = x, .factor = 0}, mixed);
+    forward.add_experts(x, forward.project("router", residual, router_norm, *router), experts,
+                        mixed);
+    const Tensor sum = forward.normalize(mixed, experts_norm);
+    const Tensor dense =
+        forward.project("down", shared->hidden(forward, residual), {}, *shared->down);
+    forward.blend({.x = dense, .norm = &shared->output_norm, .kept = 1}, sum);
+    forward.blend({.x = sum, .norm = &output_norm, .factor = scale, .kept = scale}, residual);
+  }
+
+  Norm router_norm, experts_norm, output_norm;
+  float scale = 1;  // of the residual, afterwards
 };
 
 }  // namespace foveal

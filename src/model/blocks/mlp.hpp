@@ -13,15 +13,18 @@ struct GatedMlp final : Block {
 
   void run(Forward& forward) override { add(forward, forward.residual); }
 
+  Tensor hidden(Forward& forward, const Tensor& x) const {
+    return forward.project("gate and up", x, norm, *gate_and_up);
+  }
   void add(Forward& forward, const Tensor& x) const {
-    forward.add_to_residual("down", forward.project("gate and up", x, norm, *gate_and_up), *down,
-                            output_norm);
+    forward.add_to_residual("down", hidden(forward, x), *down, output_norm, scale);
   }
 
   Norm norm;
   std::shared_ptr<Weights> gate_and_up;
   std::shared_ptr<Weights> down;
   Norm output_norm;
+  float scale = 1;  // of the residual, afterwards
 };
 
 }  // namespace foveal

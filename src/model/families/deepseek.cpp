@@ -21,8 +21,7 @@ LatentGeometry& add_geometry(Builder& builder) {
       .shape = {.heads = {heads, 1, latent, latent, expanded.rope_size}, .latent = true},
       .rotary = rotary,
       .scale = rotary.softmax_factor / std::sqrt(key_size)};
-  return static_cast<LatentGeometry&>(*builder.network.geometries.emplace_back(
-      std::make_unique<LatentGeometry>(settings, expanded)));
+  return builder.group(std::make_unique<LatentGeometry>(settings, expanded));
 }
 
 /// Newer GGUF files split kv_b_proj, and keep the keys' half transposed.

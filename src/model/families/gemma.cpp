@@ -29,19 +29,15 @@ Network build(Builder& builder, std::array<Geometry::Settings, 2> settings, bool
   const Gate gate = builder.activation("hidden_activation");
   const int64_t period = config.has("layer_types") ? 1 : builder.size("sliding_window_pattern");
   for (int64_t layer = 0; layer < builder.layers; ++layer) {
-    const auto norm = [&](std::string_view module, int64_t size) {
-      return builder.norm(Builder::name(layer, module), size);
+    const auto norm = [&](std::string_view module) {
+      return builder.norm(Builder::name(layer, module), builder.width);
     };
     const int64_t window = builder.window(layer, (layer + 1) % period != 0);
     Geometry& geometry = builder.geometry(settings[window == kMaxPosition ? 0 : 1], window);
-    SelfAttention& attention = builder.add_attention(layer, geometry, {biased, biased});
-    attention.output_norm = norm("post_attention_layernorm", builder.width);
-    if (head_norms) {
-      attention.query_norm = norm("self_attn.q_norm", geometry.heads().head_size);
-      attention.key_norm = norm("self_attn.k_norm", geometry.heads().head_size);
-    }
+    builder.add_attention(layer, geometry, {biased, biased}, {.head_norms = head_norms})
+        .output_norm = norm("post_attention_layernorm");
     GatedMlp& mlp = builder.add_mlp(layer, gate, "pre_feedforward_layernorm");
-    mlp.output_norm = norm("post_feedforward_layernorm", builder.width);
+    mlp.output_norm = norm("post_feedforward_layernorm");
   }
   builder.network.embedding_scale = std::sqrt(static_cast<float>(builder.width));
   builder.network.logit_cap = cap(config, "final_logit_softcapping");
@@ -60,8 +56,7 @@ Network build_gemma2(const Config& config, Loader& loader) {
 }
 
 Network build_gemma3(const Config& given, Loader& loader) {
-  Builder builder =
-      start(given.has("text_config") ? given.object("text_config") : given, loader, R"({
+  Builder builder = start(given, loader, R"({
       "vocab_size": 262208, "max_position_embeddings": 131072, "sliding_window_pattern": 6,
       "rope_theta": 1e6, "rope_local_base_freq": 1e4,)");
   const Config& config = builder.config;

@@ -19,13 +19,8 @@ Network build_qwen(const Config& given, Loader& loader) {
 
   for (int64_t layer = 0; layer < builder.layers; ++layer) {
     const int64_t window = windows ? builder.window(layer, layer >= full_layers) : kMaxPosition;
-    SelfAttention& attention = builder.add_attention(layer, builder.geometry(settings, window),
-                                                     {biased || !third, biased});
-    if (third) {
-      const int64_t size = settings.shape.heads.head_size;
-      attention.query_norm = builder.norm(Builder::name(layer, "self_attn.q_norm"), size);
-      attention.key_norm = builder.norm(Builder::name(layer, "self_attn.k_norm"), size);
-    }
+    builder.add_attention(layer, builder.geometry(settings, window), {biased || !third, biased},
+                          {.head_norms = third});
     if (!sparse || std::ranges::count(dense_layers, layer) > 0 ||
         (layer + 1) % builder.size("decoder_sparse_step", 1) != 0 ||
         loader.has(Builder::name(layer, "mlp.down_proj.weight"))) {  // GGUF says no more than this

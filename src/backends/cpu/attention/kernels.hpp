@@ -30,6 +30,18 @@ struct AttentionKernels {
   void (*merge)(const AttentionRun& run, const Task& merge, Range states);
 };
 
+/// For one thread.
+constexpr int64_t delta_scratch_floats(int64_t key_size, int64_t value_size) {
+  const int64_t keys = round_up(key_size, 16);
+  const int64_t values = round_up(value_size, 16);
+  return 2 * kDeltaChunk * (keys + 16 + values + kDeltaChunk) + keys * values +
+         delta_log_floats(key_size, value_size);
+}
+
+struct DeltaKernels {
+  void (*run_chunk)(const DeltaProblem& problem, const DeltaJob& job, int64_t head, float* scratch);
+};
+
 /// Each does the given part of the op of the same name.
 struct RowKernels {
   void (*append)(const Append& append, Range tokens);

@@ -13,14 +13,14 @@ inline void read_head(const HeadPart& part, int64_t token, int64_t head, int64_t
   const float* x = floats_of(part.x, token, head);
   HeadBuffer normed;
   if (part.norm != nullptr && *part.norm) {
-    normalize(x, *part.norm, normed.data(), false);
+    normalize(x, *part.norm, normed.data());
     x = normed.data();
   }
-  if (part.rotations == nullptr) {
-    for_each_vector(
-        size, [&](int64_t index, auto... count) { store(&out[index], load(x + index, count...)); });
-  } else {
-    const int64_t pairs = size / 2;
+  const int64_t pairs = part.rotations == nullptr ? 0 : part.rotations->shape[1] / 2;
+  for_each_vector(size - 2 * pairs, [&](int64_t index, auto... count) {
+    store(&out[2 * pairs + index], load(x + 2 * pairs + index, count...));
+  });
+  if (pairs > 0) {
     const float* rotation = floats_of(*part.rotations, rotation_row);
     for_each_vector(pairs, [&](int64_t pair, auto... count) {
       const auto [first, second] =

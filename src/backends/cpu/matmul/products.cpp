@@ -64,7 +64,7 @@ void Products::reserve(int64_t rows, int workers) {
 void Products::prepare(const float* x, const Norm& norm, int64_t row, Worker worker) const {
   if (norm) {
     float* normed = memory_of(worker).normed;
-    tokens_.normalize(x, norm, normed, false);
+    tokens_.normalize(x, norm, normed);
     x = normed;
   }
   for (const Input& kind : kinds_) kind.kernels->prepare(x, inputs_, kind.left, row);

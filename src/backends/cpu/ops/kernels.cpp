@@ -19,6 +19,58 @@ void convert(Row from, int64_t size, Row to) {
   }
 }
 
+/// (1 + tanh(u)) / 2 is sigmoid(2 u)
+FOVEAL_INLINE Float gelu(Float x) {
+  return swish(x, x * polynomial(x * x, 0.0713548163F, 1.59576912F));
+}
+
+void blend(const Blend& how, const float* x, const float* gate, int64_t size, float* out) {
+  const float* gain = how.norm && *how.norm ? floats_of(how.norm->gain, 0) : nullptr;
+  const float factor = how.factor * (gain ? norm_factor(x, *how.norm) : 1);
+  const bool one_gate = gate != nullptr && how.gate.shape[how.gate.rank - 1] == 1;
+  for_each_vector(size, [&](int64_t index, auto... count) {
+    Float value = load(x + index, count...) * factor;
+    if (gain) value *= load(gain + index, count...);
+    if (gate) {
+      const Float logit = one_gate ? splat(*gate) : load(gate + index, count...);
+      value *= how.activation == Blend::kGelu
+                   ? gelu(logit)
+                   : swish(how.activation == Blend::kSilu ? logit : splat(1), logit);
+    }
+    store(out + index, how.kept == 0 ? value : load(out + index, count...) * how.kept + value,
+          count...);
+  });
+}
+
+void convolve(const Convolution& given, int64_t token) {
+  const int64_t channels = given.x.shape[1];
+  const int64_t taps = given.weights.shape[0];
+  const int32_t* links = static_cast<const int32_t*>(given.links.data) + token * (taps + 2);
+  std::array<const float*, Convolution::kMostTaps> inputs{};
+  for (int64_t tap = 0; tap < taps; ++tap) {
+    const Tensor* sources[] = {nullptr, &given.x, &given.recent, &given.tails};
+    if (const Tensor* source = sources[links[tap] % 4])
+      inputs[tap] = floats_of(*source, links[tap] / 4);
+  }
+  const float* weights = floats_of(given.weights, 0);
+  const int64_t stride = given.weights.strides[0];
+  float* out = floats_of(given.out, token);
+  for_each_vector(channels, [&](int64_t index, auto... count) {
+    Float sum{};
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      if (inputs[tap] == nullptr) continue;
+      sum = fma(load(inputs[tap] + index, count...), load(weights + tap * stride + index, count...),
+                sum);
+    }
+    store(out + index, swish(sum, sum), count...);
+  });
+  if (links[taps] >= 0)
+    std::copy_n(inputs[taps - 1], channels, floats_of(given.recent, links[taps]));
+  for (int64_t tap = 1; tap < taps && links[taps + 1] >= 0; ++tap) {
+    std::copy_n(inputs[tap], channels, floats_of(given.tails, links[taps + 1] + tap - 1));
+  }
+}
+
 template <class Join>
 void store_joined(PanelSums first, PanelSums second, int64_t rows, int64_t columns, Outputs out,
                   const Join& join) {
@@ -46,10 +98,7 @@ void finish_panel(PanelSums first, PanelSums second, Gate gate, int64_t rows, in
   switch (gate.kind) {
     case Gate::kNone: return with([](Float x, Float) { return x; });
     case Gate::kSilu: return with([](Float x, Float y) { return swish(x, x) * y; });
-    case Gate::kGelu:  // (1 + tanh(u)) / 2 is sigmoid(2 u)
-      return with([](Float x, Float y) {
-        return swish(x, x * polynomial(x * x, 0.0713548163F, 1.59576912F)) * y;
-      });
+    case Gate::kGelu: return with([](Float x, Float y) { return gelu(x) * y; });
     case Gate::kClampedSilu:
       return with([gate](Float x, Float y) {
         x = min(splat(gate.limit), x);
@@ -65,7 +114,7 @@ void add_scaled(const float* x, float factor, int64_t size, float* out) {
   });
 }
 
-constexpr TokenKernels kKernels{convert, normalize, finish_panel, add_scaled};
+constexpr TokenKernels kKernels{convert, normalize, blend, convolve, finish_panel, add_scaled};
 
 }  // namespace
 }  // namespace foveal::cpu::FOVEAL_NAMESPACE

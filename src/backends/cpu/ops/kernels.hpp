@@ -19,7 +19,10 @@ struct Outputs {
 
 struct TokenKernels {
   void (*convert)(Row from, int64_t size, Row to);
-  void (*normalize)(const float* x, const Norm& norm, float* out, bool add);
+  void (*normalize)(const float* x, const Norm& norm, float* out);
+  /// One row of `size`.
+  void (*blend)(const Blend& blend, const float* x, const float* gate, int64_t size, float* out);
+  void (*convolve)(const Convolution& convolution, int64_t token);
   /// Adds the biases, joins `first` to any `second`, and stores the result.
   void (*finish_panel)(PanelSums first, PanelSums second, Gate gate, int64_t rows, int64_t columns,
                        Outputs out);

@@ -8,18 +8,21 @@
 
 namespace foveal::cpu::FOVEAL_NAMESPACE {
 
-inline void normalize(const float* x, const Norm& norm, float* out, bool add) {
+inline float norm_factor(const float* x, const Norm& norm) {
   const int64_t size = norm.gain.shape[0];
-  const auto* gain = static_cast<const float*>(norm.gain.data);
   Float squares{};
   for_each_vector(size, [&](int64_t index, auto... count) {
     const Float value = load(x + index, count...);
     squares = fma(value, value, squares);
   });
-  const float factor = 1 / sqrtf(sum_lanes(squares) / static_cast<float>(size) + norm.epsilon);
-  for_each_vector(size, [&](int64_t index, auto... count) {
-    const Float value = load(x + index, count...) * factor * load(gain + index, count...);
-    store(out + index, add ? load(out + index, count...) + value : value, count...);
+  return 1 / sqrtf(sum_lanes(squares) / static_cast<float>(size) + norm.epsilon);
+}
+
+inline void normalize(const float* x, const Norm& norm, float* out) {
+  const float factor = norm_factor(x, norm);
+  const float* gain = floats_of(norm.gain, 0);
+  for_each_vector(norm.gain.shape[0], [&](int64_t index, auto... count) {
+    store(out + index, load(x + index, count...) * factor * load(gain + index, count...), count...);
   });
 }
 

@@ -9,18 +9,26 @@
 
 namespace foveal::cuda {
 
-/// Moves rows [1, head, token, feature], and may normalize and rotate them on the way. Features
-/// that only `to` has become zeros.
+/// A Blend of rows [1, head, token, feature], which may also rotate them. Features that only `to`
+/// has become zeros.
 struct MoveArguments {
-  View from, to;
+  View from, to, gate;
   const int64_t *gather, *scatter;  // the token of either side, if not in order
   const float* gain;
-  const float* rotations;  // [tokens, size]
-  int tokens, heads;
-  float epsilon;
-  int interleaved, adds, saturates;
+  const float* rotations;  // [tokens, rotary_size]
+  int tokens, heads, rotary_size, interleaved;
+  float epsilon, factor, kept;
+  Blend::Activation activation;
 };
 void run_move(const MoveArguments& arguments, void* stream);
+
+/// As Convolution, in rows [1, 1, row, channel].
+struct ConvolveArguments {
+  View x, weights, recent, tails, out;
+  const int32_t* links;
+  int tokens, taps;
+};
+void run_convolve(const ConvolveArguments& arguments, void* stream);
 
 struct CopyArguments {
   const uint32_t* from;
@@ -99,7 +107,7 @@ inline constexpr int kMostExperts = 1024;  // whose ranks fit in shared memory
 /// Chooses each token's experts, as Routing says.
 struct RouteArguments {
   View logits;
-  const float* bias;
+  const float *bias, *expert_scales;
   Choice* choices;  // [tokens, chosen]
   int64_t tokens;
   int chosen, groups, kept_groups, sigmoid, normalized;

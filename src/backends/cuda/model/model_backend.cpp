@@ -64,10 +64,8 @@ class Backend final : public ModelBackend {
                                          static_cast<int>(out.shape[0]), scale});
   }
 
-  void normalize(const Tensor& x, const std::optional<Tensor>& rows, const Norm& norm,
-                 const Tensor& out, bool add) override {
-    move_rows(queue_,
-              {.from = {x, &norm}, .to = out, .gather = rows ? &*rows : nullptr, .adds = add});
+  void blend(const Blend& how, const Tensor& out) override {
+    move_rows(queue_, gpu::move_for(how, out));
   }
 
   void project(const Tensor& x, const Norm& norm, const Weights& weights, const Tensor& out,
@@ -127,6 +125,23 @@ class Backend final : public ModelBackend {
         ++pass;
       }
       queue_.add<run_finish>(launches.finish);
+    }
+  }
+
+  void convolve(const Convolution& given) override {
+    queue_.add<run_convolve>(ConvolveArguments{
+        token_view(given.x), token_view(given.weights), token_view(given.recent),
+        token_view(given.tails), token_view(given.out),
+        static_cast<const int32_t*>(given.links.data), static_cast<int>(given.x.shape[0]),
+        static_cast<int>(given.weights.shape[0])});
+  }
+
+  void apply_delta_rule(const DeltaProblem& problem) override {
+    for (const gpu::DeltaRound& round : gpu::rounds_of(problem.jobs)) {
+      queue_.begin_op();
+      queue_.add<run_delta>(delta_arguments(problem, round,
+                                            queue_.send(std::as_bytes(std::span(round.jobs))),
+                                            queue_.scratch(record_bytes(problem, round))));
     }
   }
 

@@ -5,10 +5,10 @@
 namespace foveal::cuda {
 
 View token_view(const Tensor& tensor) {
-  return view_of(Rows(insert_axis(tensor.rank == 2 ? insert_axis(tensor, 1) : tensor, 0), false));
+  return view_of(Rows(insert_axis(gpu::with_heads(tensor), 0), false));
 }
 
-void move_rows(Queue& queue, const Move& move) {
+void move_rows(Queue& queue, const gpu::Move& move) {
   const HeadPart& from = move.from;
   if (from.x.rank == 0 || count_elements(from.x) == 0) return;
   const auto indices = [](const Tensor* places) {
@@ -19,16 +19,19 @@ void move_rows(Queue& queue, const Move& move) {
   queue.add<run_move>(MoveArguments{
       .from = token_view(from.x),
       .to = token_view(move.to),
+      .gate = move.gate.data ? token_view(move.gate) : View{},
       .gather = indices(move.gather),
       .scatter = indices(move.scatter),
       .gain = normalizes ? floats_of(from.norm->gain, 0) : nullptr,
       .rotations = from.rotations ? floats_of(*from.rotations, move.first_rotation) : nullptr,
       .tokens = static_cast<int>((places ? *places : move.to).shape[0]),
       .heads = static_cast<int>(move.to.rank == 2 ? 1 : move.to.shape[1]),
-      .epsilon = normalizes ? from.norm->epsilon : 0,
+      .rotary_size = from.rotations ? static_cast<int>(from.rotations->shape[1]) : 0,
       .interleaved = from.interleaved,
-      .adds = move.adds,
-      .saturates = move.to.dtype == DType::kFloat16});
+      .epsilon = normalizes ? from.norm->epsilon : 0,
+      .factor = move.factor,
+      .kept = move.kept,
+      .activation = move.activation});
 }
 
 }  // namespace foveal::cuda

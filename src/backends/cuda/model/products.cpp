@@ -115,9 +115,10 @@ void Products::add_experts(const Tensor& x, const Tensor& logits, const Experts&
   take(order, rows);
   take(jobs, job_count);
   queue_.add<run_route>(
-      RouteArguments{token_view(logits), static_cast<const float*>(routing.bias.data), choices,
-                     tokens, chosen, narrow(routing.groups), narrow(routing.kept_groups),
-                     routing.sigmoid, routing.normalized, routing.scale});
+      RouteArguments{token_view(logits), static_cast<const float*>(routing.bias.data),
+                     static_cast<const float*>(routing.expert_scales.data), choices, tokens, chosen,
+                     narrow(routing.groups), narrow(routing.kept_groups), routing.sigmoid,
+                     routing.normalized, routing.scale});
   queue_.add<run_group>(
       GroupArguments{choices, order, jobs, count, rows, job_count, job_rows(kernel)});
 

@@ -15,12 +15,10 @@ FOVEAL_DEVICE float after_epilogue(const ProductArguments& given, float sum, con
     case Epilogue::kMultiply: return *out * sum;
     case Epilogue::kMultiplyClamped:
       return *out * ((fabsf(sum) > given.limit ? copysignf(given.limit, sum) : sum) + 1);
+    case Epilogue::kGelu: return gelu(sum);
     default:
       if (given.epilogue == Epilogue::kClampedSilu && sum > given.limit) sum = given.limit;
-      // (1 + tanh(u)) / 2 is sigmoid(2 u)
-      const float slope =
-          given.epilogue == Epilogue::kGelu ? 0.0713548163F * sum * sum + 1.59576912F : given.slope;
-      return sum / (1 + exponential(-slope * sum));
+      return sum * sigmoid(given.slope * sum);
   }
 }
 

@@ -77,6 +77,7 @@ FOVEAL_KERNEL void route(FOVEAL_ARGUMENTS RouteArguments given) {
   for (int place = 0; place < given.chosen; ++place) total += ranking.others[place];
   for (int place = thread_index(); place < given.chosen; place += kThreads) {
     choices[place].weight = ranking.others[place] * given.scale / (given.normalized ? total : 1);
+    if (given.expert_scales) choices[place].weight *= given.expert_scales[choices[place].expert];
   }
 }
 

@@ -17,13 +17,15 @@ Array route(const Tensor& logits, const Routing& routing) {
       .constant("MOST_EXPERTS", logits.shape[1])
       .flag("SIGMOID", routing.sigmoid)
       .flag("BIASED", bool{routing.bias})
+      .flag("SCALED", bool{routing.expert_scales})
       .flag("NORMALIZED", routing.normalized)
-      .given("chosen", routing.chosen)
+      .constant("CHOSEN", routing.chosen)
       .given("expert_groups", routing.groups)
       .given("kept_groups", routing.kept_groups)
       .given_float("scale", routing.scale)
       .reads("logits", logits, Access::kElements)
       .reads("bias", routing.bias, Access::kElements)
+      .reads("scales", routing.expert_scales, Access::kElements)
       .writes("choices", choices)
       .run(logits.shape[0]);
   return choices;

@@ -1,7 +1,9 @@
 #include "backends/webgpu/model/model_backend.hpp"
 
 #include "backends/gpu/cache_views.hpp"
+#include "backends/gpu/move.hpp"
 #include "backends/webgpu/attention.hpp"
+#include "backends/webgpu/delta.hpp"
 #include "backends/webgpu/model/experts.hpp"
 #include "backends/webgpu/model/products.hpp"
 #include "core/os/machine.hpp"
@@ -19,17 +21,8 @@ Tensor low_words(const Tensor& indices) {
   return words;
 }
 
-/// See rows.wgsl. Rows are [tokens, heads, size].
-struct Move {
-  HeadPart from;
-  Tensor to;
-  const Tensor* gather = nullptr;
-  const Tensor* scatter = nullptr;
-  int64_t first_rotation = 0;
-  bool add = false;
-};
-
-void move_rows(const Move& move) {
+/// See rows.wgsl.
+void move_rows(const gpu::Move& move) {
   const HeadPart& from = move.from;
   const Tensor* places = move.scatter ? move.scatter : move.gather;
   const int64_t tokens = (places ? *places : move.to).shape[0];
@@ -51,7 +44,10 @@ void move_rows(const Move& move) {
         .flag("NORMALIZES", normalizes)
         .flag("ROTATES", from.rotations != nullptr)
         .flag("INTERLEAVED", from.interleaved)
-        .flag("ADDS", move.add)
+        .flag("KEEPS", move.kept != 0)
+        .constant("ACTIVATION", move.activation)
+        .given_float("factor", move.factor)
+        .given_float("kept", move.kept)
         .given("tokens", box[0].size())
         .given("heads", from.x.shape[1])
         .given_float("epsilon", normalizes ? from.norm->epsilon : 0)
@@ -63,6 +59,7 @@ void move_rows(const Move& move) {
                from.rotations ? slice(*from.rotations, 0, box[0].shift(move.first_rotation))
                               : Tensor(),
                Launch::Access::kElements)
+        .reads("gate", move.gate.data ? crop(move.gate, box, 1) : Tensor())
         .writes("out", result(box))
         .run(ceil_div(box[0].size() * from.x.shape[1], 64 / team));
   });
@@ -120,21 +117,15 @@ class Backend final : public ModelBackend {
     Queue::run([&] { webgpu::embed(table, low_words(tokens), scale, out); });
   }
 
-  void normalize(const Tensor& x, const std::optional<Tensor>& rows, const Norm& norm,
-                 const Tensor& out, bool add) override {
-    Queue::run([&] {
-      move_rows({.from = {insert_axis(x, 1), &norm},
-                 .to = insert_axis(out, 1),
-                 .gather = rows ? &*rows : nullptr,
-                 .add = add});
-    });
+  void blend(const Blend& how, const Tensor& out) override {
+    Queue::run([&] { move_rows(gpu::move_for(how, out)); });
   }
 
   void project(const Tensor& x, const Norm& norm, const Weights& weights, const Tensor& out,
                bool add) override {
     Queue::run([&] {
       const Array normed = norm ? queue_.scratch(DType::kFloat32, shape_of(x).sizes) : Array{x};
-      if (norm) normalize(x, {}, norm, normed, false);
+      if (norm) blend({x, &norm}, normed);
       multiply({insert_axis(normed, 0), insert_axis(out, 0), std::array{&weights}, tiles(x), add});
     });
   }
@@ -193,6 +184,23 @@ class Backend final : public ModelBackend {
       }
     };
     Queue::run([&] { webgpu::attend(plan, problem, load, deterministic_); });
+  }
+
+  void convolve(const Convolution& given) override {
+    Queue::run([&] {
+      Launch("convolve")
+          .reads("x", given.x)
+          .reads("weights", given.weights)
+          .reads("links", given.links, Launch::Access::kElements)
+          .writes("recent", given.recent)
+          .writes("tails", given.tails)
+          .writes("out", given.out)
+          .run_over(given.out);
+    });
+  }
+
+  void apply_delta_rule(const DeltaProblem& problem) override {
+    Queue::run([&] { webgpu::apply_delta_rule(problem); });
   }
 
  private:

@@ -78,6 +78,15 @@ fn decay(x: vec4f) -> vec4f {
   return select(exp(max(x, vec4f(-87.0))), vec4f(), x < vec4f(-87.0));
 }
 
+/// x * sigmoid(argument)
+fn swish(x: vec4f, argument: vec4f) -> vec4f {
+  let small = decay(-abs(argument));
+  return select(x, x * small, argument < vec4f()) / (1.0 + small);
+}
+
+/// (1 + tanh(u)) / 2 is sigmoid(2 u)
+fn gelu(x: vec4f) -> vec4f { return swish(x, x * (0.0713548163 * x * x + 1.59576912)); }
+
 /// The weight of a score beside the top one. That of a removed key is 0.
 fn weigh(score: vec4f, top: vec4f) -> vec4f {
   return select(decay(score - top), vec4f(), score == LOWEST);

@@ -36,12 +36,6 @@ fn input_row(job: Job, place: u32) -> u32 {
   return x_row(0u, job.member, row);
 }
 
-/// x * sigmoid(argument)
-fn swish(x: vec4f, argument: vec4f) -> vec4f {
-  let small = decay(-abs(argument));
-  return select(x, x * small, argument < vec4f()) / (1.0 + small);
-}
-
 fn finish(job: Job, place: u32, strip: u32, sums: vec4f) {
   if place >= job.rows || strip >= given.strips { return; }
   var row = out_row(0u, job.member, job.first_row + place);
@@ -55,9 +49,7 @@ fn finish(job: Job, place: u32, strip: u32, sums: vec4f) {
     x = out_quad(row, strip) * select(clamp(x, -limit, limit) + 1.0, x, epilogue == MULTIPLY);
   } else if epilogue != STORE {
     if epilogue == CLAMPED_SILU { x = min(x, limit); }
-    // (1 + tanh(u)) / 2 is sigmoid(2 u)
-    let slope = select(vec4f(given.slope), 0.0713548163 * x * x + 1.59576912, epilogue == GELU);
-    x = swish(x, x * slope);
+    if epilogue == GELU { x = gelu(x); } else { x = swish(x, x * given.slope); }
   }
   out_set(row, strip, x);
 }

@@ -4,6 +4,7 @@
 var<workgroup> scores: array<f32, MOST_EXPERTS>;
 var<workgroup> ranks: array<f32, MOST_EXPERTS>;
 var<workgroup> others: array<f32, MOST_EXPERTS>;  // the ranks of the groups, and then the weights
+var<workgroup> picks: array<u32, CHOSEN>;
 
 fn beats(rank: f32, number: u32, other_rank: f32, other: u32) -> u32 {
   return u32(rank > other_rank || (rank == other_rank && number < other));
@@ -63,17 +64,19 @@ fn run(token: u32) {
     for (var other = 0u; other < count; other++) {
       place += beats(ranks[other], other, ranks[expert], expert);
     }
-    if place < given.chosen {
+    if place < CHOSEN {
       others[place] = scores[expert];
-      choices_set_element(choices_row(0u, 0u, token * given.chosen + place), expert);
+      if SCALED { picks[place] = expert; }
+      choices_set_element(choices_row(0u, 0u, token * CHOSEN + place), expert);
     }
   }
   workgroupBarrier();
   var total = 1e-20;
-  for (var place = 0u; place < given.chosen; place++) { total += others[place]; }
-  for (var place = thread; place < given.chosen; place += THREADS) {
-    let weight = others[place] * given.scale / select(1.0, total, NORMALIZED);
-    let choice = choices_row(0u, 0u, token * given.chosen + place);
+  for (var place = 0u; place < CHOSEN; place++) { total += others[place]; }
+  for (var place = thread; place < CHOSEN; place += THREADS) {
+    var weight = others[place] * given.scale / select(1.0, total, NORMALIZED);
+    if SCALED { weight *= bitcast<f32>(scales_element(scales_row(0u, 0u, 0u) + picks[place])); }
+    let choice = choices_row(0u, 0u, token * CHOSEN + place);
     choices_set_element(choice + 1u, bitcast<u32>(weight));
   }
 }

@@ -1,9 +1,15 @@
-// Moves rows [1, tokens, heads, size], and may normalize and rotate them on the way. A team takes
+// Moves rows [1, tokens, heads, size], and may normalize, rotate and gate them. A team takes
 // one. `places` gives the token of either side, which for a cache is a slot.
 
 fn normalized(values: vec4f, features: vec4u, factor: f32) -> vec4f {
   if !NORMALIZES { return values; }
   return values * factor * bitcast<vec4f>(gain_gather(gain_row(0u, 0u, 0u), features));
+}
+
+/// As Blend::Activation.
+fn activated(logits: vec4f) -> vec4f {
+  if ACTIVATION == 3u { return gelu(logits); }
+  return swish(select(vec4f(1.0), logits, ACTIVATION == 2u), logits);
 }
 
 fn run(group: u32) {
@@ -30,15 +36,19 @@ fn run(group: u32) {
   for (var quad = thread % TEAM; quad < quads; quad += TEAM) {
     var values = normalized(source_quad(row, quad), 4u * quad + FOUR, factor);
     if ROTATES {
-      let paired = pairing(quad, given.source_size);
+      let size = given.rotations_size;
+      let paired = pairing(quad, size);
       let partners = decode(source_TYPE, source_gather(row, paired.partners));
       let angles = rotations_row(0u, 0u, token);
       let cosines = bitcast<vec4f>(rotations_gather(angles, paired.pairs));
-      let sines = bitcast<vec4f>(rotations_gather(angles, paired.pairs + given.source_size / 2u));
-      values *= cosines;
-      values += paired.signs * sines * normalized(partners, paired.partners, factor);
+      let sines = bitcast<vec4f>(rotations_gather(angles, paired.pairs + size / 2u));
+      let turned =
+          values * cosines + paired.signs * sines * normalized(partners, paired.partners, factor);
+      values = select(values, turned, 4u * quad + FOUR < vec4u(size));
     }
-    if ADDS { values += out_quad(result, quad); }
+    values *= given.factor;
+    if ACTIVATION != 0u { values *= activated(gate_quad(gate_row(0u, token, head), quad)); }
+    if KEEPS { values += given.kept * out_quad(result, quad); }
     out_set(result, quad, values);
   }
 }

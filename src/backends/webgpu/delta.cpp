@@ -1,0 +1,51 @@
+#include "backends/webgpu/delta.hpp"
+
+#include "backends/gpu/delta_rounds.hpp"
+#include "backends/webgpu/copy.hpp"
+#include "backends/webgpu/launch.hpp"
+
+namespace foveal::webgpu {
+
+void apply_delta_rule(const DeltaProblem& problem) {
+  using Access = Launch::Access;
+  Queue& queue = Queue::get();
+  const Array beside_out = apart_from(problem.v, problem.out);
+  const Array v = apart_from(beside_out, problem.states);
+  for (const gpu::DeltaRound& round : gpu::rounds_of(problem.jobs)) {
+    std::vector<uint32_t> words;
+    append_words(std::span(round.jobs), words);
+    const Binding jobs = queue.constants(words);
+    const Array records = queue.scratch(DType::kFloat32, round.shape(problem));
+    const int64_t tasks = std::ssize(round.jobs) * problem.heads();
+    Launch("delta_job delta_records", 16, 16)
+        .flag("NORMALIZES", problem.normalizes)
+        .flag("LOGITS", problem.gates.data != nullptr)
+        .flag("TILED", problem.tiled)
+        .table(jobs)
+        .given("heads", problem.heads())
+        .given("key_heads", problem.k.shape[1])
+        .given("longest", round.longest)
+        .given_float("scale", problem.scale)
+        .given_float("epsilon", kDeltaEpsilon)
+        .reads("q", problem.q)
+        .reads("k", problem.k)
+        .reads("log_decay", problem.log_decay, Access::kElements)
+        .reads("beta", problem.beta, Access::kElements)
+        .reads("gates", problem.gates, Access::kElements)
+        .writes("records", records)
+        .run(tasks * round.longest);
+    Launch("delta_job delta", 64, 16)
+        .constant("QUADS", ceil_div(problem.key_size(), 64))
+        .table(jobs)
+        .given("heads", problem.heads())
+        .given("key_size", problem.key_size())
+        .reads("records", records)
+        .reads("v", v)
+        .writes("states", problem.states)
+        .writes("logs", problem.logs)
+        .writes("out", problem.out)
+        .run(tasks * ceil_div(problem.value_size(), 16));
+  }
+}
+
+}  // namespace foveal::webgpu
