@@ -129,6 +129,8 @@ def merge_states(arg0: Sequence[tuple[View, View]], arg1: View, arg2: View, /) -
 
 def softcap(arg0: View, arg1: float, arg2: View, /) -> None: ...
 
+def gated_delta_rule(arg0: View, arg1: View, arg2: View, arg3: View, arg4: View, arg5: View, arg6: View, arg7: float | None, arg8: bool, /) -> None: ...
+
 MASK_TILE_QUERIES: int = 16
 
 MASK_TILE_KEYS: int = 64

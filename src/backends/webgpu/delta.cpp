@@ -11,6 +11,8 @@ void apply_delta_rule(const DeltaProblem& problem) {
   Queue& queue = Queue::get();
   const Array beside_out = apart_from(problem.v, problem.out);
   const Array v = apart_from(beside_out, problem.states);
+  // Something has to be bound as writable, even if no job has a log.
+  const Array logs = problem.logs.data != nullptr ? Array{problem.logs} : queue.scratch(DType::kFloat32, {4});
   for (const gpu::DeltaRound& round : gpu::rounds_of(problem.jobs)) {
     std::vector<uint32_t> words;
     append_words(std::span(round.jobs), words);
@@ -42,7 +44,7 @@ void apply_delta_rule(const DeltaProblem& problem) {
         .reads("records", records)
         .reads("v", v)
         .writes("states", problem.states)
-        .writes("logs", problem.logs)
+        .writes("logs", logs)
         .writes("out", problem.out)
         .run(tasks * ceil_div(problem.value_size(), 16));
   }
