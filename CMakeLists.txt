@@ -3,6 +3,10 @@ project(foveal VERSION 0.1.0 LANGUAGES CXX)
 
 option(FOVEAL_ENGINE "Build the inference engine, which needs nlohmann-json" ON)
 option(FOVEAL_WEBGPU "Build the WebGPU backend, which needs wgpu-native" OFF)
+if(DEFINED ENV{FOVEAL_MPI})  # which is what pip passes on
+  set(FOVEAL_MPI $ENV{FOVEAL_MPI})
+endif()
+option(FOVEAL_MPI "Let the foveal command split a model among the ranks of an MPI job" OFF)
 option(FOVEAL_TESTS "Build the C++ tests, which need GoogleTest" OFF)
 include(cmake/find_gpu.cmake)
 option(FOVEAL_CUDA "Build the CUDA backend, which needs nvcc" ${gpu_found})

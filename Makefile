@@ -10,11 +10,13 @@ NATIVE := $(shell find include src bindings cmake -type f) CMakeLists.txt
 FORMATTED = $(shell find include src bindings tests examples -name '*.[ch]' -o -name '*.[ch]pp' -o -name '*.cu*')
 CXX_TEST_PACKAGES := libgtest-dev nlohmann-json3-dev
 STUB := python/foveal/_native.pyi
+INSTALL := .venv/bin/uv pip install --python .venv/bin/python --no-build-isolation --editable . \
+  --reinstall-package foveal -Cbuild-dir=build/python -Ccmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON
 FUZZ_SECONDS ?= 600
 # Of 400. Each compiles shaders of its own, for which a software adapter takes two seconds.
 WEBGPU_SEEDS ?= 100
 
-.PHONY: run test test-cpp test-python test-webgpu test-cuda test-sanitize test-arm test-wheel fuzz lint format bench bench-engine bench-server
+.PHONY: run test test-cpp test-python test-webgpu test-cuda test-cluster test-sanitize test-arm test-wheel fuzz lint format bench bench-engine bench-server bench-cluster with-mpi
 
 run: .venv/installed
 	foveal run $(ARGS)
@@ -26,7 +28,7 @@ test-cpp: .venv/group-build
 	$(call build_and_test,release)
 
 test-python: .venv/installed .venv/group-test
-	pytest -m "not webgpu and not cuda" $(ARGS)
+	pytest -m "not webgpu and not cuda and not cluster" $(ARGS)
 
 # With no GPU, Mesa gives a software adapter.
 test-webgpu: .venv/installed .venv/group-test
@@ -44,6 +46,15 @@ test-cuda: .venv/installed .venv/group-test
 	$(call build_and_test,cuda)
 	pytest -q -p stand_in -m cuda $(ARGS)
 	pytest -q -m "cuda or any_device" --device=cuda $(ARGS)
+
+test-cluster: with-mpi .venv/group-test
+	tools/require iproute2
+	pytest -m cluster $(ARGS)
+
+# Until the next change to the C++.
+with-mpi: .venv/installed
+	tools/require openmpi-bin libopenmpi-dev
+	FOVEAL_MPI=ON $(INSTALL)
 
 test-sanitize: .venv/group-build
 	tools/require $(CXX_TEST_PACKAGES) clang-19 libclang-rt-19-dev
@@ -93,6 +104,10 @@ bench-engine: .venv/installed .venv/group-bench
 bench-server: .venv/installed .venv/group-bench
 	python -m bench.server $(ARGS)
 
+# make bench-cluster ARGS="model.gguf"
+bench-cluster: with-mpi .venv/group-bench
+	python -m bench.cluster $(ARGS)
+
 define build_and_test
 cmake --preset $(1) && cmake --build --preset $(1) && ctest --preset $(1) --parallel 2
 endef
@@ -106,6 +121,5 @@ endef
 	touch $@
 
 .venv/installed: .venv/group-build $(NATIVE)
-	.venv/bin/uv pip install --python .venv/bin/python --no-build-isolation --editable . \
-	  --reinstall-package foveal -Cbuild-dir=build/python -Ccmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON
+	$(INSTALL)
 	touch $@

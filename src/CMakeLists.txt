@@ -60,12 +60,14 @@ add_library(foveal_engine_code STATIC
   backends/cpu/matmul/packed_weights.cpp
   backends/cpu/matmul/products.cpp
   backends/cpu/model_backend.cpp
+  engine/agreement.cpp
   engine/backends.cpp
   engine/defaults.cpp
   engine/engine.cpp
   engine/memory.cpp
   engine/pages.cpp
   engine/prefix_tree.cpp
+  engine/relay.cpp
   engine/runner.cpp
   engine/sampler.cpp
   engine/scheduler.cpp
@@ -79,6 +81,7 @@ add_library(foveal_engine_code STATIC
   model/blocks/gated_delta.cpp
   model/blocks/latent_attention.cpp
   model/builder.cpp
+  model/division.cpp
   model/families/deepseek.cpp
   model/families/gemma.cpp
   model/families/gemma4.cpp
@@ -90,6 +93,7 @@ add_library(foveal_engine_code STATIC
   model/geometry.cpp
   model/loader.cpp
   model/model.cpp
+  model/placer.cpp
   model/rotary.cpp)
 target_link_libraries(foveal_engine_code PUBLIC foveal_settings)
 if(FOVEAL_CUDA OR FOVEAL_WEBGPU)
@@ -102,7 +106,16 @@ if(FOVEAL_CUDA)
     backends/cuda/model/products.cpp
     backends/cuda/model/queue.cpp
     backends/cuda/model/weights.cpp)
-  set_source_files_properties(engine/backends.cpp PROPERTIES COMPILE_DEFINITIONS FOVEAL_WITH_CUDA)
+  set_property(SOURCE engine/backends.cpp APPEND PROPERTY COMPILE_DEFINITIONS FOVEAL_WITH_CUDA)
+endif()
+if(FOVEAL_MPI)
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI 3 REQUIRED COMPONENTS CXX)
+  # A target of its own, so that turning it on recompiles nothing else.
+  add_library(foveal_mpi STATIC backends/mpi/cluster.cpp)
+  target_link_libraries(foveal_mpi PRIVATE foveal_settings MPI::MPI_CXX)
+  target_link_libraries(foveal_engine_code PRIVATE foveal_mpi)
+  set_property(SOURCE engine/backends.cpp APPEND PROPERTY COMPILE_DEFINITIONS FOVEAL_WITH_MPI)
 endif()
 if(FOVEAL_WEBGPU)
   target_sources(foveal_engine_code PRIVATE

@@ -7,6 +7,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "engine/backends.hpp"
 #include "engine/runner.hpp"
 #include "python/module.hpp"
 #include "python/unlocked.hpp"
@@ -160,10 +161,25 @@ std::string gguf_metadata(const std::filesystem::path& path) {
   return checkpoint.metadata ? checkpoint.metadata->dump() : "{}";
 }
 
+/// Once a process has joined one, its engine is a rank's.
+std::unique_ptr<Cluster> joined;
+
+void bind_cluster(nb::module_& module) {
+  nb::class_<Cluster>(module, "Cluster")
+      .def_prop_ro("rank", [](const Cluster& self) { return self.rank().index; })
+      .def_prop_ro("ranks", [](const Cluster& self) { return self.rank().count; })
+      .def_prop_ro("ranks_here", &Cluster::ranks_here)
+      .def("dismiss", &Relay::dismiss)
+      .def("leave", &Cluster::leave);
+  module.def(
+      "join_cluster", [] { return (joined = join_cluster()).get(); }, nb::rv_policy::reference);
+}
+
 }  // namespace
 
 void bind_engine(nb::module_& module) {
   bind_structs(module);
+  bind_cluster(module);
   module.attr("MAX_STEP_SEQUENCES") = Step::kMaxOutputs;
   module.attr("ENDLESS") = kEndless;
   module.def("check_architecture",
@@ -176,7 +192,7 @@ void bind_engine(nb::module_& module) {
   nb::class_<Survey>(module, "Survey")
       .def("__init__",
            [](Survey* self, const std::filesystem::path& model, const EngineOptions& options) {
-             unlocked([&] { new (self) Survey(Checkpoint::open(model), options); });
+             unlocked([&] { new (self) Survey(Checkpoint::open(model), options, joined.get()); });
            })
       .def_ro("info", &Survey::info)
       .def_ro("footprint", &Survey::footprint);
@@ -186,7 +202,7 @@ void bind_engine(nb::module_& module) {
           [](Runner* self, const std::filesystem::path& model, EngineOptions options,
              std::function<void(int64_t, int64_t)> progress) {
             options.progress = std::move(progress);
-            unlocked([&] { new (self) Runner(Checkpoint::open(model), options); });
+            unlocked([&] { new (self) Runner(Checkpoint::open(model), options, joined.get()); });
           },
           "model"_a, "options"_a, "progress"_a.none())
       .def_prop_ro("info", &Runner::info)
@@ -199,6 +215,8 @@ void bind_engine(nb::module_& module) {
       .def("speculate", [](Runner& self, bool wanted) { self.scheduler().speculates = wanted; })
       .def("step", step)
       .def("logits", logits)
+      .def("follow", [](Runner& self) { unlocked([&] { self.follow(); }); })
+      .def_prop_ro("broken", &Runner::broken)
       .def("open_tape", &Runner::open_tape)
       .def("close_tape", &Runner::close_tape)
       .def("feed", feed)

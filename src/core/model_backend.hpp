@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "core/attention_backend.hpp"
+#include "core/cluster.hpp"
 #include "core/format.hpp"
 
 namespace foveal {
@@ -75,6 +76,10 @@ WeightsSummary summary_of(std::span<const Projection> parts, Gate gate, const By
 struct Weights : WeightsSummary {
   explicit Weights(const WeightsSummary& summary) : WeightsSummary(summary) {}
   virtual ~Weights() = default;
+
+  // For a rank's share of a matrix.
+  int64_t first_output = 0;  // of the vocabulary
+  bool partial = false;      // it has only some of the inputs
 };
 using WeightsList = std::vector<std::shared_ptr<Weights>>;
 
@@ -92,6 +97,7 @@ struct Routing {
 
 struct Experts {
   Routing routing;
+  int64_t first = 0;  // of those that this rank holds; the others add nothing here
   WeightsList gate_and_up;
   WeightsList down;
 };
@@ -177,6 +183,7 @@ class ModelBackend {
                                         Residence residence) = 0;
 
   /// out[i] = scale * the weights of output tokens[i], so that a tied embedding is stored once.
+  /// A token that is another rank's gives zeros.
   virtual void embed(const Weights& table, const Tensor& tokens, float scale,
                      const Tensor& out) = 0;
   virtual void blend(const Blend& blend, const Tensor& out) = 0;
@@ -205,6 +212,11 @@ class ModelBackend {
 
   virtual void convolve(const Convolution& convolution) = 0;
   virtual void apply_delta_rule(const DeltaProblem& problem) = 0;
+
+  // The collectives of Cluster, which leave a rank that is alone nothing to do.
+  virtual Rank rank() const { return {}; }
+  virtual void sum_over_ranks(const Tensor& /*x*/) {}
+  virtual void gather_from_ranks(const Tensor& /*x*/) {}
 };
 
 }  // namespace foveal

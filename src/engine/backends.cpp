@@ -3,15 +3,17 @@
 #include "attention/devices.hpp"
 #include "backends/cpu/model_backend.hpp"
 #include "backends/cuda/model/model_backend.hpp"
+#include "backends/mpi/cluster.hpp"
 #include "backends/webgpu/model/model_backend.hpp"
 #include "core/error.hpp"
 
 namespace foveal {
 
-std::unique_ptr<ModelBackend> make_backend(const EngineOptions& options) {
+std::unique_ptr<ModelBackend> make_backend(const EngineOptions& options, Cluster* cluster) {
   // No kind of GPU has been measured to beat the CPU yet, so none is chosen unasked.
   const Device device = options.device.value_or(Device::kCpu);
-  if (device == Device::kCpu) return cpu::make_model_backend();
+  if (device == Device::kCpu) return cpu::make_model_backend(cluster, options.deterministic);
+  require(cluster == nullptr, "only CPUs can share a model, but the device is a GPU");
   require(!options.lock, "lock is for weights in the CPU's memory, but the device is a GPU");
 #ifdef FOVEAL_WITH_CUDA
   if (device == Device::kCuda) return cuda::make_model_backend(options.deterministic);
@@ -20,6 +22,15 @@ std::unique_ptr<ModelBackend> make_backend(const EngineOptions& options) {
   if (device == Device::kWebGpu) return webgpu::make_model_backend(options.deterministic);
 #endif
   refuse_device(device);
+}
+
+std::unique_ptr<Cluster> join_cluster() {
+#ifdef FOVEAL_WITH_MPI
+  return mpi::join();
+#else
+  fail(ErrorCode::kUnavailable,
+       "several ranks were launched, but this foveal was built without FOVEAL_MPI=ON");
+#endif
 }
 
 }  // namespace foveal

@@ -5,6 +5,10 @@
 
 namespace foveal {
 
-std::unique_ptr<ModelBackend> make_backend(const EngineOptions& options);
+/// With a cluster, it is that of one rank.
+std::unique_ptr<ModelBackend> make_backend(const EngineOptions& options, Cluster* cluster);
+
+/// The ranks that MPI's launcher started. A process can join only once.
+std::unique_ptr<Cluster> join_cluster();
 
 }  // namespace foveal

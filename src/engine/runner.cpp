@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "core/scope_exit.hpp"
+#include "engine/agreement.hpp"
 #include "engine/backends.hpp"
 #include "engine/defaults.hpp"
 
@@ -47,11 +48,19 @@ LoadOptions loading_for(const EngineOptions& options, const MemoryPlan& memory, 
   return loading;
 }
 
+MemoryPlan memory_for(const Checkpoint& checkpoint, const EngineOptions& options, Cluster* cluster,
+                      const Survey& survey, const Capacity& capacity) {
+  if (cluster) check_agreement(*cluster, checkpoint, options, survey.footprint);
+  MemoryPlan plan = plan_memory(survey.footprint, options, survey.info.context, capacity);
+  if (cluster) settle_memory(*cluster, plan);
+  return plan;
+}
+
 }  // namespace
 
-Survey::Survey(const Checkpoint& checkpoint, const EngineOptions& options) {
+Survey::Survey(const Checkpoint& checkpoint, const EngineOptions& options, Cluster* cluster) {
   check_options(options);
-  const auto backend = make_backend(options);
+  const auto backend = make_backend(options, cluster);
   const Model model = build_model(checkpoint, *backend, options, {.dry = true});
   const int64_t trained = model.trained_context();
   const int64_t asked = options.ring.value_or(options.context.value_or(trained));
@@ -69,12 +78,13 @@ Survey::Survey(const Checkpoint& checkpoint, const EngineOptions& options) {
   read_defaults(checkpoint, info);
 }
 
-Runner::Runner(Checkpoint checkpoint, const EngineOptions& options)
-    : Runner(std::move(checkpoint), options, Survey(checkpoint, options)) {}
+Runner::Runner(Checkpoint checkpoint, const EngineOptions& options, Cluster* cluster)
+    : Runner(std::move(checkpoint), options, cluster, Survey(checkpoint, options, cluster)) {}
 
-Runner::Runner(Checkpoint&& checkpoint, const EngineOptions& options, const Survey& survey)
-    : backend_(make_backend(options)),
-      memory_(plan_memory(survey.footprint, options, survey.info.context, backend_->capacity())),
+Runner::Runner(Checkpoint&& checkpoint, const EngineOptions& options, Cluster* cluster,
+               const Survey& survey)
+    : backend_(make_backend(options, cluster)),
+      memory_(memory_for(checkpoint, options, cluster, survey, backend_->capacity())),
       info_(survey.info),
       model_(build_model(checkpoint, *backend_, options,
                          loading_for(options, memory_, survey.footprint.weight_bytes))),
@@ -83,6 +93,15 @@ Runner::Runner(Checkpoint&& checkpoint, const EngineOptions& options, const Surv
   info_.experts_mapped = memory_.experts_mapped;
   if (memory_.experts_mapped) files_ = std::move(checkpoint.files);
   model_.allocate(memory_.pages, memory_.context);
+  if (cluster) relay_.emplace(*cluster);
+}
+
+std::span<float> Runner::forward(const Step& step, Profile* profile) {
+  return relay_ ? relay_->lead(model_, step, profile) : model_.forward(step, profile);
+}
+
+void Runner::follow() {
+  if (relay_) relay_->follow(model_);
 }
 
 void Runner::check_tokens(std::span<const int64_t> tokens, int64_t length) const {
@@ -118,7 +137,7 @@ std::vector<Progress> Runner::step() {
   try {
     const auto start = std::chrono::steady_clock::now();
     const Step& step = scheduler_.schedule();
-    const std::span<float> logits = step.size() > 0 ? model_.forward(step) : std::span<float>();
+    const std::span<float> logits = step.size() > 0 ? forward(step) : std::span<float>();
     const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
     return scheduler_.commit(logits, info_.vocabulary, taken.count());
   } catch (const std::bad_alloc&) {
@@ -146,7 +165,7 @@ std::span<float> Runner::feed(std::span<const int64_t> tapes, std::span<const in
   Step step;
   std::vector<Pages*> members;
   const auto run = [&] {
-    const std::span<float> logits = model_.forward(step, profile);
+    const std::span<float> logits = forward(step, profile);
     for (size_t part = 0; part < members.size(); ++part) {
       members[part]->advance(step.parts[part].positions.size());
     }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/memory.hpp"
+#include "engine/relay.hpp"
 #include "engine/scheduler.hpp"
 #include "model/model.hpp"
 
@@ -8,16 +9,17 @@ namespace foveal {
 
 /// What can be told of a model without reading its weights.
 struct Survey {
-  Survey(const Checkpoint& checkpoint, const EngineOptions& options);
+  Survey(const Checkpoint& checkpoint, const EngineOptions& options, Cluster* cluster = nullptr);
 
-  ModelInfo info;  // with the longest context that the model can take
-  Footprint footprint;
+  ModelInfo info;       // with the longest context that the model can take
+  Footprint footprint;  // of this rank
 };
 
 /// The engine, and what only this project's own tools ask of it.
 class Runner {
  public:
-  Runner(Checkpoint checkpoint, const EngineOptions& options);
+  /// With a cluster, every rank makes one, and all but the first then only follow().
+  Runner(Checkpoint checkpoint, const EngineOptions& options, Cluster* cluster = nullptr);
 
   const ModelInfo& info() const { return info_; }
   const Footprint& footprint() const { return model_.footprint(); }
@@ -36,8 +38,14 @@ class Runner {
   std::span<float> feed(std::span<const int64_t> tapes, std::span<const int64_t> tokens,
                         int64_t outputs, Profile* profile = nullptr);
 
+  void follow();
+  /// Whether a step across ranks has failed, after which the job can only end.
+  bool broken() const { return relay_ && relay_->broken(); }
+
  private:
-  Runner(Checkpoint&& checkpoint, const EngineOptions& options, const Survey& survey);
+  Runner(Checkpoint&& checkpoint, const EngineOptions& options, Cluster* cluster,
+         const Survey& survey);
+  std::span<float> forward(const Step& step, Profile* profile = nullptr);
   void check_tokens(std::span<const int64_t> tokens, int64_t length) const;
 
   std::unique_ptr<ModelBackend> backend_;
@@ -45,6 +53,7 @@ class Runner {
   ModelInfo info_;
   Model model_;
   std::vector<os::Mapping> files_;  // while experts are read from them
+  std::optional<Relay> relay_;
   Scheduler scheduler_;
   std::map<int64_t, Pages> tapes_;
   int64_t next_tape_ = 0;

@@ -3,12 +3,17 @@
 
 #include "model/footprint.hpp"
 #include "model/forward.hpp"
+#include "model/placer.hpp"
 
 namespace foveal {
 
 class Block {
  public:
   virtual ~Block() = default;
+
+  /// Tells its group where its heads may be cut, before the group divides them among the ranks.
+  virtual void constrain() const {}
+  virtual void place(Placer& placer) = 0;
 
   /// Adds what one token asks of it, and gives the floats that it takes of a Forward for each.
   virtual int64_t measure(Footprint& footprint) const = 0;

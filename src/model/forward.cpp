@@ -59,6 +59,7 @@ Tensor Forward::keep(int64_t features) {
 
 void Forward::embed(const Weights& table, float scale, const Tensor& out) {
   timed("embedding", [&] { backend.embed(table, tokens, scale, out); });
+  sum_over_ranks(out);
 }
 
 void Forward::blend(const Blend& how, const Tensor& out) {
@@ -94,15 +95,18 @@ void Forward::project_heads(std::string_view name, const Tensor& x,
 
 void Forward::add_to_residual(std::string_view name, const Tensor& x, const Weights& weights,
                               const Norm& norm, float scale) {
-  if (!norm) return project_into(name, x, {}, weights, residual, true);
-  const Tensor result = project(name, x, {}, weights);
-  blend({.x = result, .norm = &norm, .factor = scale, .kept = scale}, residual);
+  const Tensor result = norm ? take(x.shape[0], weights.outputs) : residual;
+  // The residual goes into a sum over the ranks only once.
+  project_into(name, x, {}, weights, result, !norm && (!weights.partial || backend.rank().leads()));
+  if (weights.partial) sum_over_ranks(result);
+  if (norm) blend({.x = result, .norm = &norm, .factor = scale, .kept = scale}, residual);
 }
 
 void Forward::add_experts(const Tensor& x, const Tensor& logits, const Experts& experts,
                           const Tensor& out) {
   const auto count = static_cast<double>(experts.down.size());
-  const auto chosen = static_cast<double>(experts.routing.chosen);
+  const auto chosen =
+      static_cast<double>(experts.routing.chosen) * count / static_cast<double>(logits.shape[1]);
   const auto tokens = static_cast<double>(x.shape[0]);
   const double used = count * (1 - std::pow(1 - chosen / count, tokens));  // if chosen at random
   OpRecord work = product_work("experts", *experts.gate_and_up[0], tokens * chosen / used, used);
@@ -129,6 +133,14 @@ void Forward::apply_delta_rule(const DeltaProblem& problem) {
          {"delta rule", DType::kFloat32, 6 * state * static_cast<double>(step.size()),
           4 * state * static_cast<double>(step.parts.size())},
          [&] { backend.apply_delta_rule(problem); });
+}
+
+void Forward::sum_over_ranks(const Tensor& x) {
+  if (backend.rank().count > 1) timed("sum over ranks", [&] { backend.sum_over_ranks(x); });
+}
+
+void Forward::gather_from_ranks(const Tensor& x) {
+  if (backend.rank().count > 1) timed("gather from ranks", [&] { backend.gather_from_ranks(x); });
 }
 
 }  // namespace foveal

@@ -33,8 +33,7 @@ class Forward {
                     const Weights& weights, const Tensor& out, bool add = false);
   void project_heads(std::string_view name, const Tensor& x,
                      std::span<const std::shared_ptr<Weights>> weights, const Tensor& out);
-  /// residual = scale * (residual + norm(x W)), with a scale only after a norm. A model that is
-  /// split across devices would reduce here.
+  /// residual = scale * (residual + norm(x W)), with a scale only after a norm.
   void add_to_residual(std::string_view name, const Tensor& x, const Weights& weights,
                        const Norm& norm = {}, float scale = 1);
   void add_experts(const Tensor& x, const Tensor& logits, const Experts& experts,
@@ -43,6 +42,8 @@ class Forward {
   void attend(const Plan& plan, const HeadParts& queries, const Cache& cache, const Array& sinks,
               const Tensor& out);
   void apply_delta_rule(const DeltaProblem& problem);
+  void sum_over_ranks(const Tensor& x);
+  void gather_from_ranks(const Tensor& x);
 
   template <class Op>
   void timed(std::string_view name, const Op& op) {

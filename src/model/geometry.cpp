@@ -4,11 +4,21 @@
 #include "model/geometry.hpp"
 
 #include "attention/planner.hpp"
+#include "model/division.hpp"
 
 namespace foveal {
 
 int64_t Geometry::recent_keys() const {
   return std::min(settings_.window, options_.ring.size - options_.ring.keep);
+}
+
+void Geometry::keep_heads(Rank rank, int64_t size) {
+  Heads& heads = settings_.shape.heads;
+  const int64_t group = heads.query_heads / heads.kv_heads;
+  own_heads_ = divide_heads(rank, heads.query_heads, group, size, block_);
+  own_key_heads_ = groups_of(own_heads_, group);
+  heads.query_heads = own_heads_.size();
+  heads.kv_heads = own_key_heads_.size();
 }
 
 void Geometry::configure(const ModelBackend& backend, const CacheOptions& options,

@@ -20,6 +20,7 @@ class Geometry : public LayerGroup {
 
   const Heads& heads() const { return settings_.shape.heads; }
 
+  void divide(Rank rank) override { keep_heads(rank, heads().value_size); }
   void configure(const ModelBackend& backend, const CacheOptions& options,
                  std::vector<Footprint::Pool>& pools) override;
   void allocate(ModelBackend& backend, std::span<const int64_t> pages, int64_t context) override;
@@ -42,6 +43,8 @@ class Geometry : public LayerGroup {
     return 2 * heads.query_heads * (heads.head_size + heads.rope_size + heads.value_size);
   }
 
+  /// Each head gives the output projection `size` inputs.
+  void keep_heads(Rank rank, int64_t size);
   void place_tokens(const Forward& forward);
   /// For the first `count` parts of the step.
   void plan_parts(const Forward& forward, size_t count);

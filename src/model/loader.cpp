@@ -3,12 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/interrupt.hpp"
-
 namespace foveal {
 namespace {
-
-bool is_float(std::optional<Format> format) { return format && *format <= Format::kBfloat16; }
 
 int64_t product(std::span<const int64_t> sizes) {
   return std::accumulate(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies());
@@ -30,12 +26,6 @@ Format checked_format(const StoredTensor& tensor) {
   return *tensor.format;
 }
 
-std::span<const std::byte> extent_of(const StoredMatrix& matrix) {
-  const int64_t row_bytes =
-      is_plain(matrix.format) ? (matrix.columns - 1) * matrix.column_bytes + 1 : matrix.row_bytes;
-  return {matrix.row(0), matrix.row(matrix.rows - 1) + row_bytes};
-}
-
 }  // namespace
 
 StoredMatrix transposed(StoredMatrix plain) {
@@ -45,9 +35,9 @@ StoredMatrix transposed(StoredMatrix plain) {
 
 const StoredTensor& Loader::find(const std::string& name, const std::vector<int64_t>& shape) const {
   if (!has(name)) {
-    fail(ErrorCode::kBadFile, checkpoint_.source, ": the weights lack the tensor ", name);
+    fail(ErrorCode::kBadFile, checkpoint.source, ": the weights lack the tensor ", name);
   }
-  const StoredTensor& tensor = checkpoint_.tensors.at(name);
+  const StoredTensor& tensor = checkpoint.tensors.at(name);
   // GGUF files may drop leading axes of size 1.
   const size_t dropped = shape.size() - std::min(shape.size(), tensor.shape.size());
   if (product(std::span(shape).first(dropped)) != 1 ||
@@ -68,11 +58,11 @@ Row Loader::row(const std::string& name, const std::vector<int64_t>& shape, int6
 
 std::vector<float> Loader::floats(const std::string& name, const std::vector<int64_t>& shape) {
   const Row stored = row(name, shape);
-  if (options_.dry) return {};
+  if (options.dry) return {};
   const int64_t size = product(shape);
-  const Array widened = backend_.allocate(DType::kFloat32, {size});
-  backend_.write({stored.data, stored.dtype, {size}}, widened);
-  const std::span<float> values = backend_.read(widened);
+  const Array widened = backend.allocate(DType::kFloat32, {size});
+  backend.write({stored.data, stored.dtype, {size}}, widened);
+  const std::span<float> values = backend.read(widened);
   return {values.begin(), values.end()};
 }
 
@@ -88,11 +78,11 @@ Array Loader::array(const std::string& name, int64_t size, float shift) {
 
 Array Loader::array(std::initializer_list<int64_t> shape,
                     const std::function<float(int64_t)>& value_at) {
-  Array array = backend_.allocate(DType::kFloat32, shape);
-  if (options_.dry) return array;
+  Array array = backend.allocate(DType::kFloat32, shape);
+  if (options.dry) return array;
   std::vector<float> values(count_elements(array));
   for (int64_t index = 0; float& value : values) value = value_at(index++);
-  backend_.write({values.data(), DType::kFloat32, shape}, array);
+  backend.write({values.data(), DType::kFloat32, shape}, array);
   return array;
 }
 
@@ -130,8 +120,7 @@ StoredMatrix Loader::mxfp4_matrix(const std::string& name, std::vector<int64_t> 
   };
   StoredMatrix matrix{Format::kMxfp4, shape.end()[-2], shape.back()};
   if (matrix.columns % 32 != 0) {
-    checkpoint_.config.refuse(name, " has rows of ", matrix.columns,
-                              ", but MXFP4 has blocks of 32");
+    checkpoint.config.refuse(name, " has rows of ", matrix.columns, ", but MXFP4 has blocks of 32");
   }
   matrix.scale_row_bytes = shape.back() = matrix.columns / 32;
   matrix.scales = bytes_of("_scales");
@@ -145,10 +134,10 @@ Projection Loader::projection(const StoredMatrix& matrix, std::optional<Row> bia
                               Precision precision) const {
   using enum Format;
   Format format = matrix.format;
-  if (options_.quantize && precision != Precision::kExact && is_plain(format) &&
+  if (options.quantize && precision != Precision::kExact && is_plain(format) &&
       matrix.columns % 32 == 0) {
     const bool wide = matrix.columns % 256 == 0;
-    format = options_.quantize == kQ8_0      ? kQ8_0
+    format = options.quantize == kQ8_0       ? kQ8_0
              : precision == Precision::kHigh ? (wide ? kQ6_K : kQ8_0)
                                              : (wide ? kQ4_K : kQ5_0);
   }
@@ -162,66 +151,31 @@ Projection Loader::linear(const std::string& name, int64_t outputs, int64_t inpu
                     precision);
 }
 
-std::shared_ptr<Weights> Loader::place(std::span<const Projection> parts, Gate gate,
-                                       Residence residence) {
-  InterruptScope::throw_if_requested();
-  const WeightsSummary summary = backend_.summarize(parts, gate);
-  bytes_ += summary.bytes;
-  if (options_.dry) return std::make_shared<Weights>(summary);
-  std::shared_ptr<Weights> weights = backend_.pack(parts, gate, residence);
-  if (options_.progress) options_.progress(bytes_);
-  return weights;
-}
-
-std::shared_ptr<Weights> Loader::place_original(std::span<const Projection> parts, Gate gate,
-                                                Residence residence) {
-  std::shared_ptr<Weights> weights = place(parts, gate, residence);
+std::shared_ptr<Weights> Loader::count(std::vector<Projection> parts, Gate gate,
+                                       StoredWeights::Role role) {
   for (const Projection& part : parts) {
-    const int64_t count = part.matrix.rows * part.matrix.columns;
-    parameters_ += count + (part.bias ? part.matrix.rows : 0);
-    parameters_by_format_[part.format] += count;
-    if (!options_.dry && residence != Residence::kMapped)
-      checkpoint_.release(extent_of(part.matrix));
+    const int64_t size = part.matrix.rows * part.matrix.columns;
+    parameters_ += size + (part.bias ? part.matrix.rows : 0);
+    parameters_by_format_[part.format] += size;
   }
-  return weights;
+  return std::make_shared<StoredWeights>(std::move(parts), gate, role);
 }
 
 std::shared_ptr<Weights> Loader::pack(const std::vector<Projection>& parts, Gate gate) {
-  return place_original(parts, gate, options_.dense);
+  return count(parts, gate, StoredWeights::kDense);
 }
 
 std::shared_ptr<Weights> Loader::pack_expert(std::initializer_list<Projection> parts, Gate gate) {
   std::vector<Projection> kept(parts);
-  if (options_.experts == Residence::kMapped) {  // quantizing at each use would cost too much
+  if (options.experts == Residence::kMapped) {  // quantizing at each use would cost too much
     for (Projection& part : kept) part.format = part.matrix.format;
   }
-  return place_original(kept, gate, options_.experts);
-}
-
-std::vector<float> Loader::decode(const StoredMatrix& matrix) {
-  const Projection whole{matrix, matrix.format};
-  std::vector<int64_t> rows(matrix.rows);
-  std::iota(rows.begin(), rows.end(), 0);
-  const Array indices = backend_.allocate(DType::kInt64, {matrix.rows});
-  backend_.write(Tensor::of(rows), indices);
-  const Array decoded = backend_.allocate(DType::kFloat32, {matrix.rows, matrix.columns});
-  backend_.embed(*backend_.pack({&whole, 1}, {}, Residence::kMapped), indices, 1, decoded);
-  const std::span<float> values = backend_.read(decoded);
-  return {values.begin(), values.end()};
+  return count(std::move(kept), gate, StoredWeights::kExpert);
 }
 
 std::shared_ptr<Weights> Loader::pack_transposed(const StoredMatrix& matrix) {
-  StoredMatrix plain = matrix;
-  std::vector<float> decoded;
-  if (!is_float(matrix.format)) {
-    if (!options_.dry) decoded = decode(matrix);
-    plain = {Format::kFloat32,   matrix.rows,
-             matrix.columns,     reinterpret_cast<const std::byte*>(decoded.data()),
-             4 * matrix.columns, 4};
-  }
-  Projection turned = projection(transposed(plain), {}, Precision::kHigh);
-  if (!is_plain(matrix.format) && matrix.rows % 32 == 0) turned.format = Format::kQ8_0;
-  return place({&turned, 1}, {}, options_.dense);
+  return std::make_shared<StoredWeights>(std::vector<Projection>{{matrix, matrix.format}}, Gate{},
+                                         StoredWeights::kTransposed);
 }
 
 Format Loader::commonest_format() const {

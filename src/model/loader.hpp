@@ -16,16 +16,32 @@ struct LoadOptions {
   std::function<void(int64_t bytes)> progress;  // of the weights so far
 };
 
-/// Moves a checkpoint's tensors to a backend, one at a time.
+/// Projections that are still in the checkpoint, until a Placer moves them.
+struct StoredWeights : Weights {
+  enum Role { kDense, kExpert, kTransposed };
+
+  StoredWeights(std::vector<Projection> parts, Gate gate, Role role)
+      : Weights(summary_of(parts, gate, [](const Projection&) { return 0; })),
+        parts(std::move(parts)),
+        gate(gate),
+        role(role) {}
+
+  std::vector<Projection> parts;
+  Gate gate;
+  Role role;
+};
+
+/// Finds and checks a checkpoint's tensors. It reads only the small ones, and gives the matrices as
+/// StoredWeights.
 class Loader {
  public:
   /// What quantizing may do to a matrix.
   enum class Precision { kUsual, kHigh, kExact };
 
   Loader(const Checkpoint& checkpoint, ModelBackend& backend, LoadOptions options)
-      : checkpoint_(checkpoint), backend_(backend), options_(std::move(options)) {}
+      : checkpoint(checkpoint), backend(backend), options(std::move(options)) {}
 
-  bool has(const std::string& name) const { return checkpoint_.tensors.contains(name); }
+  bool has(const std::string& name) const { return checkpoint.tensors.contains(name); }
 
   /// Both are empty in a dry run. The second counts them as the model's.
   std::vector<float> floats(const std::string& name, const std::vector<int64_t>& shape);
@@ -53,28 +69,26 @@ class Loader {
 
   std::shared_ptr<Weights> pack(const std::vector<Projection>& parts, Gate gate = {});
   std::shared_ptr<Weights> pack_expert(std::initializer_list<Projection> parts, Gate gate = {});
-  /// A second copy of a matrix, for products along its other axis. Blocks cannot be turned, so
-  /// those are decoded.
-  std::shared_ptr<Weights> pack_transposed(const StoredMatrix& matrix);
+  /// A second copy of a matrix, for products along its other axis.
+  static std::shared_ptr<Weights> pack_transposed(const StoredMatrix& matrix);
 
   int64_t parameters() const { return parameters_; }
-  int64_t bytes() const { return bytes_; }
   Format commonest_format() const;
+
+  const Checkpoint& checkpoint;
+  ModelBackend& backend;
+  const LoadOptions options;
 
  private:
   const StoredTensor& find(const std::string& name, const std::vector<int64_t>& shape) const;
-  std::shared_ptr<Weights> place(std::span<const Projection> parts, Gate gate, Residence residence);
-  std::shared_ptr<Weights> place_original(std::span<const Projection> parts, Gate gate,
-                                          Residence residence);
-  std::vector<float> decode(const StoredMatrix& matrix);
+  std::shared_ptr<Weights> count(std::vector<Projection> parts, Gate gate,
+                                 StoredWeights::Role role);
 
-  const Checkpoint& checkpoint_;
-  ModelBackend& backend_;
-  LoadOptions options_;
   int64_t parameters_ = 0;
-  int64_t bytes_ = 0;
   std::map<Format, int64_t> parameters_by_format_;
 };
+
+inline bool is_float(Format format) { return format <= Format::kBfloat16; }
 
 StoredMatrix transposed(StoredMatrix plain);
 

@@ -12,22 +12,25 @@ class Model {
         std::optional<DType> cache_type, Ring ring, bool deterministic);
 
   const Footprint& footprint() const { return footprint_; }
-  int64_t vocabulary() const { return network_.head->outputs; }
+  int64_t vocabulary() const { return vocabulary_; }
   int64_t trained_context() const { return network_.context; }
   Format weight_format() const { return weight_format_; }
   DType cache_type() const { return cache_type_; }
 
   /// Once, before the first step. `pages` has the size of each of the footprint's pools.
   void allocate(std::span<const int64_t> pages, int64_t context);
-  /// Logits [outputs, vocabulary], which last until the next step.
+  /// Logits [outputs, vocabulary], which last until the next step. Only the first rank gets all.
   std::span<float> forward(const Step& step, Profile* profile = nullptr);
 
  private:
+  /// Gives the bytes that it took.
+  int64_t place_weights(Loader& loader);
   Tensor run(Forward& forward);
 
   ModelBackend& backend_;
   Network network_;
   Footprint footprint_;
+  int64_t vocabulary_;
   Format weight_format_;
   DType cache_type_;
   int64_t token_floats_ = 0;

@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import json
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -53,11 +54,11 @@ class Server:
 
 
 @contextlib.contextmanager
-def serve(model, *flags):
+def serve(model, *flags, launcher=()):
     command = [sys.executable, "-m", "foveal", "serve", model, "--port", 0, "--threads", 1, *flags]
     with tempfile.NamedTemporaryFile() as file:
         log = Path(file.name)
-        process = subprocess.Popen(list(map(str, command)), stderr=file)
+        process = subprocess.Popen(list(map(str, [*launcher, *command])), stderr=file)
         try:
             until(lambda: "listening" in log.read_text() or process.poll() is not None)
             address = re.search(r"listening on http://127.0.0.1:(\d+)", log.read_text())
@@ -65,5 +66,7 @@ def serve(model, *flags):
             yield Server(process, int(address[1]))
             assert "Traceback" not in log.read_text(), log.read_text()
         finally:
-            process.kill()
+            process.send_signal(
+                signal.SIGTERM if launcher else signal.SIGKILL
+            )  # it kills its ranks
             process.wait()

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from foveal._cli import bench, info, passkey, perplexity, serve, talk
+from foveal._cli import bench, info, passkey, perplexity, ranks, serve, talk
 from foveal._cli.options import expand_groups
 
 app = typer.Typer(
@@ -23,9 +23,9 @@ for command in (
     bench.bench,
     perplexity.perplexity,
     passkey.passkey,
-    info.info,
 ):
-    app.command()(expand_groups(command))
+    app.command()(expand_groups(ranks.shared(command)))
+app.command()(expand_groups(info.info))
 
 
 def main() -> None:
@@ -33,4 +33,4 @@ def main() -> None:
     try:
         app(prog_name="foveal")
     except (ValueError, TypeError, OSError, RuntimeError, MemoryError, FloatingPointError) as error:
-        sys.exit(f"foveal: {str(error) or type(error).__name__}")
+        sys.exit(f"{ranks.speaker()}: {str(error) or type(error).__name__}")

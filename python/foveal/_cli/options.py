@@ -54,6 +54,11 @@ class Loading:
         with progress("loading") as update:
             return foveal.LLM(path, **self._of_engine(), progress=update)
 
+    def follow(self, model: str) -> None:
+        """As a rank other than the first, until that one is done."""
+        options = self._checked()
+        _native.Engine(find_model(model), options, None).follow()
+
     def survey(self, model: str) -> _native.Survey:
         options = self._checked()
         return _native.Survey(find_model(model), options)

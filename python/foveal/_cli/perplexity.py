@@ -12,7 +12,7 @@ from typer import Option
 
 import foveal
 from foveal import _native
-from foveal._cli import options
+from foveal._cli import options, ranks
 from foveal._cli.display import describe, progress
 from foveal._files import read_text
 
@@ -58,6 +58,8 @@ def perplexity(
     loading: options.Loading,
 ) -> None:
     """Measure perplexity on a text, and KL divergence from a reference model."""
+    if reference is not None and ranks.launched():
+        raise ValueError("ranks share only one model, so they take no --reference")
     text = read_text(file)
     llm = loading.load(model)
     describe(model, llm._engine.info)

@@ -36,7 +36,15 @@ def serve(
     settings = Settings(model, api_key, cors_origin or [], max_requests, max_body_bytes)
     with _bind(host, port) as listener:  # first, since loading may take minutes
         llm = loading.load(model)
-        server = uvicorn.Server(uvicorn.Config(make_app(llm, settings), log_level="warning"))
+        engine = llm._engine._engine
+
+        async def watch() -> None:
+            server.should_exit |= engine.broken
+
+        app = make_app(llm, settings)
+        server = uvicorn.Server(
+            uvicorn.Config(app, log_level="warning", callback_notify=watch, timeout_notify=0)
+        )
         describe(model, llm._engine.info)
         listener.listen()
         name = f"[{host}]" if ":" in host else host
@@ -46,6 +54,8 @@ def serve(
         sys.setswitchinterval(0.001)  # for which the engine may wait between steps
         note(f"listening on http://{name}:{listener.getsockname()[1]}")
         server.run([listener])
+    if engine.broken:
+        raise RuntimeError("a step across the ranks failed")
 
 
 def _bind(host: str, port: int) -> socket.socket:

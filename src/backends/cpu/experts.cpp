@@ -63,18 +63,22 @@ void ExpertMixer::route(const float* logits, int64_t count, const Routing& routi
   }
 }
 
-void ExpertMixer::group(int64_t experts, int64_t chosen) {
-  rows_.assign(experts, {});
-  for (const Choice& choice : choices_) ++rows_[choice.expert].end;
-  for (int64_t first = 0; Range& rows : rows_) {
-    const int64_t count = rows.end;
-    rows = {first, first};
-    first += count;
+void ExpertMixer::group(Range held, int64_t chosen) {
+  rows_.assign(held.size(), {});
+  for (const Choice& choice : choices_) {
+    if (held.contains(choice.expert)) ++rows_[choice.expert - held.begin].end;
   }
-  tokens_.resize(choices_.size());
+  int64_t total = 0;
+  for (Range& rows : rows_) {
+    const int64_t count = rows.end;
+    rows = {total, total};
+    total += count;
+  }
+  tokens_.resize(total);
   for (int64_t index = 0; index < std::ssize(choices_); ++index) {
     Choice& choice = choices_[index];
-    choice.row = rows_[choice.expert].end++;
+    if (!held.contains(choice.expert)) continue;
+    choice.row = rows_[choice.expert - held.begin].end++;
     tokens_[choice.row] = index / chosen;
   }
 }
@@ -105,15 +109,18 @@ void ExpertMixer::add(const Tensor& x, const Tensor& logits, const Experts& expe
     route(floats_of(logits, token), count, experts.routing, hidden + token * 3 * count,
           &choices_[token * chosen]);
   });
-  group(count, chosen);
+  const Range held = Range{0, std::ssize(experts.down)}.shift(experts.first);
+  group(held, chosen);
+  if (tokens_.empty()) return;
   start_products(experts.gate_and_up, hidden);
-  products_.run(rows, [&](int64_t row) { return floats_of(x, tokens_[row]); }, {});
+  products_.run(std::ssize(tokens_), [&](int64_t row) { return floats_of(x, tokens_[row]); }, {});
   start_products(experts.down, results);
-  products_.run(rows, [&](int64_t row) { return hidden + row * inner; }, {});
+  products_.run(std::ssize(tokens_), [&](int64_t row) { return hidden + row * inner; }, {});
 
   const TokenKernels& kernels = token_kernels();
   parallel_each(tokens, chosen * width, [&](int64_t token) {
     for (const Choice& choice : std::span(choices_).subspan(token * chosen, chosen)) {
+      if (!held.contains(choice.expert)) continue;
       kernels.add_scaled(results + choice.row * width, choice.weight, width, floats_of(out, token));
     }
   });

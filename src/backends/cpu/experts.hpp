@@ -15,17 +15,17 @@ class ExpertMixer {
   struct Choice {
     int64_t expert;
     float weight;
-    int64_t row;  // among all choices, in the order of their experts
+    int64_t row;  // among the choices of experts that are held, in their order
   };
 
   static void route(const float* logits, int64_t count, const Routing& routing, float* scratch,
                     Choice* choices);
-  void group(int64_t experts, int64_t chosen);
+  void group(Range held, int64_t chosen);
   void start_products(const WeightsList& weights, float* out);
 
   Products& products_;
   std::vector<Choice> choices_;  // [token][rank]
-  std::vector<Range> rows_;      // of each expert
+  std::vector<Range> rows_;      // of each expert that is held
   std::vector<int64_t> tokens_;  // of each row
   ScratchMemory scratch_;
 };

@@ -16,6 +16,9 @@ int64_t index_at(const Tensor& indices, int64_t place) {
 
 class Backend final : public ModelBackend {
  public:
+  Backend(Cluster* cluster, bool deterministic)
+      : cluster_(cluster), deterministic_(deterministic) {}
+
   std::string name() const override { return "cpu"; }
 
   Array allocate(DType dtype, std::initializer_list<int64_t> shape) override {
@@ -27,7 +30,8 @@ class Backend final : public ModelBackend {
   }
 
   Capacity capacity() const override {
-    return {.free_bytes = os::available_memory(), .maps_weights = true};
+    return {.free_bytes = os::available_memory() / (cluster_ ? cluster_->ranks_here() : 1),
+            .maps_weights = true};
   }
 
   void write(const Tensor& host, const Tensor& out) override {
@@ -59,20 +63,27 @@ class Backend final : public ModelBackend {
 
   void embed(const Weights& table, const Tensor& tokens, float scale, const Tensor& out) override {
     const Panels& panels = static_cast<const PackedWeights&>(table).parts[0];
-    const auto unpack = [&](const Panel& panel, int64_t row) {
-      panels.kernels->unpack(panel, index_at(tokens, row) % kPanelColumns, scale,
-                             floats_of(out, row));
+    const auto unpack = [&](int64_t row, const auto& panel_at) {
+      const int64_t output = index_at(tokens, row) - table.first_output;
+      if (Range{0, table.outputs}.contains(output)) {
+        panels.kernels->unpack(panel_at(output / kPanelColumns), output % kPanelColumns, scale,
+                               floats_of(out, row));
+      } else {
+        std::fill_n(floats_of(out, row), out.shape[1], 0.0F);
+      }
     };
-    const auto panel_of = [&](int64_t row) { return index_at(tokens, row) / kPanelColumns; };
     if (panels.data != nullptr) {
-      return parallel_each(out.shape[0], 8 * out.shape[1],
-                           [&](int64_t row) { unpack(panels.panel(panel_of(row), nullptr), row); });
+      return parallel_each(out.shape[0], 8 * out.shape[1], [&](int64_t row) {
+        unpack(row, [&](int64_t index) { return panels.panel(index, nullptr); });
+      });
     }
     std::byte* room = scratch_.reserve(panels.panel_bytes());
     Panel panel{};
-    for (int64_t row = 0; row < out.shape[0]; ++row) {
-      if (row == 0 || panel_of(row) != panel_of(row - 1)) panel = panels.panel(panel_of(row), room);
-      unpack(panel, row);
+    for (int64_t row = 0, latest = -1; row < out.shape[0]; ++row) {
+      unpack(row, [&](int64_t index) {
+        if (std::exchange(latest, index) != index) panel = panels.panel(index, room);
+        return panel;
+      });
     }
   }
 
@@ -139,7 +150,17 @@ class Backend final : public ModelBackend {
     attention_backend().apply_delta_rule(problem, {});
   }
 
+  Rank rank() const override { return cluster_ ? cluster_->rank() : Rank{}; }
+  void sum_over_ranks(const Tensor& x) override {
+    if (cluster_) cluster_->sum(x, deterministic_);
+  }
+  void gather_from_ranks(const Tensor& x) override {
+    if (cluster_) cluster_->gather(x);
+  }
+
  private:
+  Cluster* cluster_;
+  bool deterministic_;
   const TokenKernels& tokens_ = token_kernels();
   WeightPacker packer_;
   Products products_;
@@ -150,6 +171,8 @@ class Backend final : public ModelBackend {
 
 }  // namespace
 
-std::unique_ptr<ModelBackend> make_model_backend() { return std::make_unique<Backend>(); }
+std::unique_ptr<ModelBackend> make_model_backend(Cluster* cluster, bool deterministic) {
+  return std::make_unique<Backend>(cluster, deterministic);
+}
 
 }  // namespace foveal::cpu

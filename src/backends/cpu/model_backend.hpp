@@ -4,6 +4,7 @@
 
 namespace foveal::cpu {
 
-std::unique_ptr<ModelBackend> make_model_backend();
+std::unique_ptr<ModelBackend> make_model_backend(Cluster* cluster = nullptr,
+                                                 bool deterministic = false);
 
 }  // namespace foveal::cpu

@@ -12,7 +12,8 @@ void apply_delta_rule(const DeltaProblem& problem) {
   const Array beside_out = apart_from(problem.v, problem.out);
   const Array v = apart_from(beside_out, problem.states);
   // Something has to be bound as writable, even if no job has a log.
-  const Array logs = problem.logs.data != nullptr ? Array{problem.logs} : queue.scratch(DType::kFloat32, {4});
+  const Array logs =
+      problem.logs.data != nullptr ? Array{problem.logs} : queue.scratch(DType::kFloat32, {4});
   for (const gpu::DeltaRound& round : gpu::rounds_of(problem.jobs)) {
     std::vector<uint32_t> words;
     append_words(std::span(round.jobs), words);

@@ -18,6 +18,17 @@ int32_t word(int64_t value) { return static_cast<int32_t>(value); }
 
 }  // namespace
 
+/// A group has one key head or, if heads are tiled, one of each.
+void Recurrence::divide(Rank rank) {
+  const int64_t group = whole.tiled ? whole.key_heads : whole.heads / whole.key_heads;
+  own_heads_ = divide_heads(rank, whole.heads, group, whole.value_size, block_);
+  own_key_heads_ =
+      whole.tiled ? own_heads_.shift(-round_down(own_heads_.begin, group)).intersect({0, group})
+                  : groups_of(own_heads_, group);
+  shape.heads = own_heads_.size();
+  shape.key_heads = own_key_heads_.size();
+}
+
 void Recurrence::configure(const ModelBackend& /*backend*/, const CacheOptions& /*options*/,
                            std::vector<Footprint::Pool>& pools) {
   const auto add = [&](int64_t window, int64_t slack, int64_t first, int64_t second) {
@@ -98,6 +109,29 @@ void Recurrence::link(const Step::Part& part, int64_t position, const DeltaJob& 
   }
   words_.push_back(job.log < 0 ? -1 : word(part.slot(log_pool_, position)));
   words_.push_back((position + 1) % kPageSize == 0 ? word(job.to_state * kept) : -1);
+}
+
+void GatedDelta::place(Placer& placer) {
+  const Recurrence::Shape& whole = recurrence.whole;
+  const Recurrence::Shape& shape = recurrence.shape;
+  const Range own = recurrence.own_heads();
+  const Range keys = features_of(recurrence.own_key_heads(), shape.key_size);
+  const Range values = features_of(own, shape.value_size);
+  const std::array channels{keys, keys.shift(whole.keys()), values.shift(2 * whole.keys())};
+  placer.outputs(
+      inputs,
+      {{0, channels[0]}, {0, channels[1]}, {0, channels[2]}, {1, values}, {2, own}, {3, own}});
+  placer.inputs(output, values);
+  if (placer.rank.count == 1) return;
+
+  gates = {slice(gates, 1, own), gates.memory};
+  const std::span<float> all = placer.loader.backend.read(taps);
+  taps = placer.loader.array({shape.taps, shape.channels()}, [&](int64_t index) {
+    const int64_t channel = index % shape.channels();
+    const int64_t kind = std::min<int64_t>(channel / shape.keys(), 2);
+    return all[index / shape.channels() * whole.channels() + channels[kind].begin + channel -
+               kind * shape.keys()];
+  });
 }
 
 int64_t GatedDelta::measure(Footprint& footprint) const {

@@ -26,8 +26,9 @@ class Recurrence final : public LayerGroup {
     Array logs, recent;
   };
 
-  explicit Recurrence(const Shape& shape) : shape(shape) {}
+  explicit Recurrence(const Shape& shape) : whole(shape), shape(shape) {}
 
+  void divide(Rank rank) override;
   void configure(const ModelBackend& backend, const CacheOptions& options,
                  std::vector<Footprint::Pool>& pools) override;
   void allocate(ModelBackend& backend, std::span<const int64_t> pages, int64_t context) override;
@@ -37,7 +38,8 @@ class Recurrence final : public LayerGroup {
   std::span<const DeltaJob> jobs() const { return jobs_; }
   const Tensor& links() const { return step_links_; }
 
-  const Shape shape;
+  const Shape whole;
+  Shape shape;  // of this rank
 
  private:
   void link(const Step::Part& part, int64_t position, const DeltaJob& job);
@@ -55,6 +57,8 @@ struct GatedDelta final : Block {
   explicit GatedDelta(Recurrence& recurrence)
       : recurrence(recurrence), layer(recurrence.add_layer()) {}
 
+  void constrain() const override { recurrence.constrain(Placer::block_of(*output)); }
+  void place(Placer& placer) override;
   int64_t measure(Footprint& footprint) const override;
   void run(Forward& forward) override;
 

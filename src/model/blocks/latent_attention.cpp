@@ -22,8 +22,12 @@ Tensor for_each_head(const Tensor& x, int64_t heads) {
 LatentGeometry::LatentGeometry(Settings settings, const Heads& expanded)
     : Geometry(std::move(settings)) {
   expanded_.heads = expanded;
+}
+
+void LatentGeometry::divide(Rank rank) {
+  keep_heads(rank, expanded_.heads.value_size);
   expanded_.heads.query_heads = expanded_.heads.kv_heads =
-      std::gcd(expanded.query_heads, kHeadsTogether);
+      std::gcd(heads().query_heads, kHeadsTogether);
 }
 
 int64_t LatentGeometry::prompt_key_operations() const {
@@ -89,6 +93,22 @@ void LatentGeometry::plan_expansion(const Forward& forward, const Step::Part& pa
   for (int64_t& index : indices_) index = part.slot(pool_, index);
   expansion.slots =
       upload(forward.backend, indices_, slice(latent_slots_, 0, {first_slot, first_slot + keys}));
+}
+
+/// Every rank makes the latents, and keeps them all.
+void LatentAttention::place(Placer& placer) {
+  const Heads& each = geometry.expanded().heads;
+  const Range own = geometry.own_heads();
+  const Range queries = features_of(own, each.head_size + each.rope_size);
+  if (query_up) {
+    placer.whole(query_and_latent);
+    placer.outputs(query_up, {{0, queries}});
+  } else {
+    const Range latent{0, geometry.heads().head_size + each.rope_size};
+    placer.outputs(query_and_latent, {{0, queries}, {1, latent}});
+  }
+  for (WeightsList* list : {&key_up, &key_down, &value_up}) placer.some(*list, own);
+  placer.inputs(output, features_of(own, each.value_size));
 }
 
 int64_t LatentAttention::measure(Footprint& footprint) const {

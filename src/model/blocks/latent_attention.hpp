@@ -22,6 +22,7 @@ class LatentGeometry final : public Geometry {
   /// `expanded` has the heads of one layer.
   LatentGeometry(Settings settings, const Heads& expanded);
 
+  void divide(Rank rank) override;
   void allocate(ModelBackend& backend, std::span<const int64_t> pages, int64_t context) override;
   void prepare(const Forward& forward) override;
 
@@ -48,6 +49,8 @@ struct LatentAttention final : Block {
   explicit LatentAttention(LatentGeometry& geometry)
       : geometry(geometry), layer(geometry.add_layer()) {}
 
+  void constrain() const override { geometry.constrain(Placer::block_of(*output)); }
+  void place(Placer& placer) override;
   int64_t measure(Footprint& footprint) const override;
   void run(Forward& forward) override;
 

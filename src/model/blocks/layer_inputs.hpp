@@ -9,6 +9,11 @@
 namespace foveal {
 
 struct LayerInputs final : Block {
+  void place(Placer& placer) override {
+    placer.vocabulary(table);
+    placer.whole(projection);
+  }
+
   int64_t lasting_floats() const override { return floats({table->inputs}); }
   int64_t measure(Footprint& footprint) const override {
     footprint.add(*projection);
@@ -35,6 +40,11 @@ struct LayerInputs final : Block {
 
 struct GatedLayerInput final : Block {
   GatedLayerInput(const LayerInputs& source, int64_t layer) : source(source), layer(layer) {}
+
+  void place(Placer& placer) override {
+    placer.whole(gate);
+    placer.whole(output);
+  }
 
   int64_t measure(Footprint& footprint) const override {
     footprint.add(*gate);

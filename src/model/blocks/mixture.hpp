@@ -6,6 +6,16 @@ namespace foveal {
 
 /// Experts that a router chooses for each token, beside any that all tokens share.
 struct Mixture : Block {
+  void place(Placer& placer) override {
+    const Range own = divide(placer.rank, router->outputs, 1, "experts");
+    placer.whole(router);
+    experts.first = own.begin;
+    placer.some(experts.gate_and_up, own);
+    placer.some(experts.down, own);
+    if (shared) shared->place(placer);
+    if (shared_gate) placer.whole(shared_gate);
+  }
+
   int64_t measure(Footprint& footprint) const override {
     const int64_t chosen = experts.routing.chosen;
     const Weights& down = *experts.down[0];
@@ -14,7 +24,8 @@ struct Mixture : Block {
       footprint.expert_bytes += experts.gate_and_up[expert]->bytes + experts.down[expert]->bytes;
     }
     footprint.chosen_share = static_cast<double>(chosen) / static_cast<double>(router->outputs);
-    footprint.layer_operations += 2 * chosen * 3 * down.parameters;
+    footprint.layer_operations +=
+        2 * chosen * 3 * down.parameters * std::ssize(experts.down) / router->outputs;
     // The backend keeps the results of each choice; counting them here counts them as memory.
     if (shared_gate) footprint.add(*shared_gate);
     return floats({router->inputs, 1, router->outputs, chosen * (down.inputs + down.outputs)}) +
@@ -23,6 +34,8 @@ struct Mixture : Block {
 
   void run(Forward& forward) override {
     const Tensor x = forward.normalize(forward.residual, norm);
+    // One sum over the ranks takes in the residual, which only the first keeps, and all experts.
+    if (!forward.backend.rank().leads()) forward.blend({.x = x, .factor = 0}, forward.residual);
     forward.add_experts(x, forward.project("router", x, {}, *router), experts, forward.residual);
     if (shared_gate) {
       forward.blend({.x = forward.project("down", shared->hidden(forward, x), {}, *shared->down),
@@ -31,8 +44,10 @@ struct Mixture : Block {
                      .kept = 1},
                     forward.residual);
     } else if (shared) {
-      shared->add(forward, x);
+      forward.project_into("down", shared->hidden(forward, x), {}, *shared->down, forward.residual,
+                           true);
     }
+    forward.sum_over_ranks(forward.residual);
   }
 
   Norm norm;
@@ -55,9 +70,11 @@ struct NormedMixture final : Mixture {
     forward.blend({.x = x, .factor = 0}, mixed);
     forward.add_experts(x, forward.project("router", residual, router_norm, *router), experts,
                         mixed);
+    forward.sum_over_ranks(mixed);
     const Tensor sum = forward.normalize(mixed, experts_norm);
     const Tensor dense =
         forward.project("down", shared->hidden(forward, residual), {}, *shared->down);
+    forward.sum_over_ranks(dense);
     forward.blend({.x = dense, .norm = &shared->output_norm, .kept = 1}, sum);
     forward.blend({.x = sum, .norm = &output_norm, .factor = scale, .kept = scale}, residual);
   }

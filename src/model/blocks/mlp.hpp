@@ -5,19 +5,25 @@
 namespace foveal {
 
 struct GatedMlp final : Block {
+  void place(Placer& placer) override {
+    const Range own =
+        divide(placer.rank, down->inputs, Placer::block_of(*down), "columns of an MLP");
+    placer.outputs(gate_and_up, {{0, own}, {1, own}});
+    placer.inputs(down, own);
+  }
+
   int64_t measure(Footprint& footprint) const override {
     footprint.add(*gate_and_up);
     footprint.add(*down);
     return floats({down->inputs, down->outputs});
   }
 
-  void run(Forward& forward) override { add(forward, forward.residual); }
+  void run(Forward& forward) override {
+    forward.add_to_residual("down", hidden(forward, forward.residual), *down, output_norm, scale);
+  }
 
   Tensor hidden(Forward& forward, const Tensor& x) const {
     return forward.project("gate and up", x, norm, *gate_and_up);
-  }
-  void add(Forward& forward, const Tensor& x) const {
-    forward.add_to_residual("down", hidden(forward, x), *down, output_norm, scale);
   }
 
   Norm norm;

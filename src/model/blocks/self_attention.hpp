@@ -18,6 +18,18 @@ struct SelfAttention final : Block {
         kind(kind),
         layer(kind.owner ? kind.owner->layer : geometry.add_layer()) {}
 
+  void constrain() const override { geometry.constrain(Placer::block_of(*output)); }
+
+  void place(Placer& placer) override {
+    const int64_t size = geometry.heads().head_size;
+    const Range own = geometry.own_heads();
+    const Range keys = features_of(geometry.own_key_heads(), size);
+    placer.outputs(query_key_value,
+                   {{0, features_of(own, kind.gated ? 2 * size : size)}, {1, keys}, {2, keys}});
+    placer.inputs(output, features_of(own, size));
+    if (sinks) sinks = {slice(sinks, 0, own), sinks.memory};
+  }
+
   int64_t measure(Footprint& footprint) const override {
     footprint.add(*query_key_value);
     footprint.add(*output);

@@ -37,13 +37,13 @@ void load_heads(Loader& loader, const std::string& prefix, LatentAttention& bloc
     if (loader.has(prefix + "kv_b_proj.weight")) {
       const int64_t size = key_size + value_size;
       const StoredMatrix all = loader.matrix(prefix + "kv_b_proj.weight", {heads * size, latent});
-      block.key_down.push_back(loader.pack_transposed(all.part(head * size, key_size)));
+      block.key_down.push_back(Loader::pack_transposed(all.part(head * size, key_size)));
       block.key_up.push_back(pack(all.part(head * size, key_size)));
       block.value_up.push_back(pack(all.part(head * size + key_size, value_size)));
     } else {
       const StoredMatrix keys =
           loader.matrix(prefix + "k_b_proj.weight", {heads, latent, key_size}, head);
-      block.key_up.push_back(loader.pack_transposed(keys));
+      block.key_up.push_back(Loader::pack_transposed(keys));
       block.key_down.push_back(pack(keys));
       block.value_up.push_back(
           pack(loader.matrix(prefix + "v_b_proj.weight", {heads, value_size, latent}, head)));

@@ -1,0 +1,34 @@
+#include "model/division.hpp"
+
+#include <numeric>
+
+#include "core/error.hpp"
+
+namespace foveal {
+
+Range divide(Rank rank, int64_t size, int64_t unit, std::string_view what) {
+  const int64_t units = ceil_div(size, unit);
+  if (units < rank.count) {
+    fail(ErrorCode::kInvalidArgument, "cannot split ", size, " ", what, " among ", rank.count,
+         " ranks",
+         unit > 1 ? ", since the weights' blocks keep " + std::to_string(unit) + " together" : "",
+         "; use at most ", units);
+  }
+  return features_of(rank.part_of(units), unit).intersect({0, size});
+}
+
+Range divide_heads(Rank rank, int64_t heads, int64_t group, int64_t size, int64_t block) {
+  const int64_t unit = block / std::gcd(block, size);
+  const int64_t groups = heads / group;
+  if (group % unit != 0 || groups >= rank.count) {
+    return divide(rank, heads, std::lcm(unit, group), "heads");
+  }
+  divide(rank, heads, unit, "heads");
+  const auto ranks_of = [&](int64_t index) { return Range{0, rank.count}.part(index, groups); };
+  int64_t own = 0;
+  while (!ranks_of(own).contains(rank.index)) ++own;
+  const Rank within{rank.index - ranks_of(own).begin, ranks_of(own).size()};
+  return divide(within, group, unit, "heads").shift(own * group);
+}
+
+}  // namespace foveal

@@ -1,0 +1,41 @@
+"""A rank, for mpirun: rank.py JOBS.json. Rank 0 saves the logits of each job."""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import foveal
+from foveal import _native
+from foveal._cli.options import Loading
+
+
+def logits_of(llm, tokens):
+    """Prefilled, and then of two sequences decoded together."""
+    with llm._engine.tapes(2) as (engine, tapes):
+        engine.feed(tapes, tokens[:120], 0)
+        decoded = [engine.feed(tapes, tokens[i : i + 2], 1) for i in range(8)]
+    return np.concatenate([llm.logits(tokens), *decoded])
+
+
+def main():
+    foveal.set_threads(1)
+    cluster = _native.join_cluster()
+    for job in json.loads(Path(sys.argv[1]).read_text()):
+        if cluster.rank > 0:
+            Loading(threads=1, **job["options"]).follow(job["model"])
+            continue
+        llm = foveal.LLM(job["model"], **job["options"])
+        stepwise = []
+        if job["options"].get("deterministic"):
+            with llm._engine.tapes() as (engine, tapes):
+                stepwise = [engine.feed(tapes, [token], 1)[0] for token in job["tokens"][:20]]
+        weights = llm._engine.footprint.weight_bytes
+        np.savez(job["out"], logits=logits_of(llm, job["tokens"]), stepwise=stepwise, bytes=weights)
+        cluster.dismiss()
+    cluster.leave()
+
+
+if __name__ == "__main__":
+    main()
