@@ -11,6 +11,7 @@
 #include <cmath>
 #include <utility>
 
+#include "backends/cpu/arena.hpp"
 #include "backends/cpu/attention/kernels.hpp"
 #include "backends/cpu/simd/dot.hpp"
 #include "backends/cpu/simd/math.hpp"
@@ -27,17 +28,25 @@ struct Matrix {
   float* operator[](int64_t row) const { return data + row * stride; }
 };
 
-/// out = left right + factor * addend, for whole vectors of columns. `addend` may be absent.
-void product(Matrix left, Matrix right, int64_t rows, int64_t depth, int64_t columns, Matrix out,
-             Matrix addend = {}, float factor = 0) {
-  for (int64_t column = 0; column < columns; column += kTileStrips * kLanes) {
-    with_constant<kTileStrips>(ceil_div(columns - column, kLanes), [&](auto strips) {
-      for (int64_t row = 0; row < rows; row += kTileRows) {
-        with_constant<kTileRows>(rows - row, [&](auto count) {
+template <int kMostRows, int kMostStrips>
+void tiled_product(Matrix left, Matrix right, int64_t rows, int64_t depth, int64_t columns,
+                   Matrix out, Matrix addend, float factor) {
+  for (int64_t column = 0; column < columns; column += kMostStrips * kLanes) {
+    with_constant<kMostStrips>(ceil_div(columns - column, kLanes), [&](auto strips) {
+      const auto in_place = [&](int64_t step) FOVEAL_INLINED {
+        return generate<strips()>(
+            [&](int strip) { return load(right[step] + column + strip * kLanes); });
+      };
+      // Rows are a power of two apart, so that a column would crowd a few sets of the cache.
+      constexpr bool kPacks = kMostRows > 2;
+      std::array<std::array<Float, strips()>, kPacks ? kMaxDeltaSize : 1> packed;
+      for (int64_t step = 0; kPacks && step < depth; ++step) packed[step] = in_place(step);
+      for (int64_t row = 0; row < rows; row += kMostRows) {
+        with_constant<kMostRows>(rows - row, [&](auto count) {
           const auto sums = multiply<count(), strips()>(
               left[row], left.stride, depth, [&](int64_t step) FOVEAL_INLINED {
-                return generate<strips()>(
-                    [&](int strip) { return load(right[step] + column + strip * kLanes); });
+                if constexpr (!kPacks) return in_place(step);
+                return generate<strips()>([&](int strip) { return packed[step][strip]; });
               });
           for_each_sum<count(), strips()>([&](auto own, auto strip) FOVEAL_INLINED {
             const int64_t place = column + strip() * kLanes;
@@ -48,6 +57,21 @@ void product(Matrix left, Matrix right, int64_t rows, int64_t depth, int64_t col
         });
       }
     });
+  }
+}
+
+/// out = left right + factor * addend, for whole vectors of columns. `addend` may be absent.
+void product(Matrix left, Matrix right, int64_t rows, int64_t depth, int64_t columns, Matrix out,
+             Matrix addend = {}, float factor = 0) {
+  // One token's two rows need a wide tile to hide the latency of their sums.
+  const auto run = rows <= 2 ? tiled_product<2, 4> : tiled_product<kTileRows, kTileStrips>;
+  run(left, right, rows, depth, columns, out, addend, factor);
+}
+
+/// Rows lie too far apart, and products go down columns, so the hardware would not guess these.
+FOVEAL_INLINE void prefetch(Row row, int64_t size) {
+  for (int64_t byte = 0; row.contiguous() && byte < size * row.stride; byte += kCacheLine) {
+    __builtin_prefetch(row.data + byte, 0, 2);
   }
 }
 
@@ -76,7 +100,13 @@ class Chunk {
   }
 
   void run() {
-    for (int64_t token = 0; token < job_.tokens; ++token) load_token(token);
+    constexpr int64_t kTokensAhead = 4;
+    for (int64_t token = -kTokensAhead; token < job_.tokens; ++token) {
+      if (token + kTokensAhead < job_.tokens) prefetch_token(token + kTokensAhead);
+      if (token >= 0) load_token(token);
+    }
+    log_keys();
+    if (job_.round == 0) prefetch_state(job_.from_state, {0, size_});
     const Matrix before = load_state();
     if (before.data) {
       product(rows_, before, 2 * int64_t{job_.tokens}, size_, padded_, recalled_);
@@ -94,7 +124,9 @@ class Chunk {
         store(&weights_[key], decayed(load(&weights_[key]), decays_[place]));
       }
       weights_[place] = 1;
-      if (place >= job_.first_place) solve(place, place - job_.first_place);
+      if (place < job_.first_place) continue;
+      prefetch_state(job_.to_state, Range{0, size_}.part(place - job_.first_place, job_.tokens));
+      solve(place, place - job_.first_place);
     }
     if (job_.to_state >= 0) store_state(before);
   }
@@ -109,6 +141,21 @@ class Chunk {
   }
   Row row_of(const Tensor& tensor, int64_t head, int64_t token) const {
     return row_at(tensor, job_.batch, head, job_.first_token + token);
+  }
+
+  void prefetch_token(int64_t token) const {
+    prefetch(row_of(problem_.k, problem_.key_head(head_), token), size_);
+    prefetch(row_of(problem_.q, problem_.key_head(head_), token), size_);
+    prefetch(row_of(problem_.v, head_, token), problem_.value_size());
+    prefetch(row_of(problem_.out, head_, token), problem_.value_size());
+    __builtin_prefetch(row_of(problem_.log_decay, head_, token).data);
+    __builtin_prefetch(row_of(problem_.beta, head_, token).data);
+  }
+
+  void prefetch_state(int64_t state, Range rows) const {
+    for (int64_t row = rows.begin; state >= 0 && row < rows.end; ++row) {
+      prefetch(row_at(problem_.states, state, head_, row), problem_.value_size());
+    }
   }
 
   void load_vector(const Tensor& tensor, int64_t token, float scale, float* out) const {
@@ -127,7 +174,6 @@ class Chunk {
     const int64_t place = job_.first_place + token;
     load_vector(problem_.k, token, 1, rows_[2 * token]);
     load_vector(problem_.q, token, problem_.scale, rows_[2 * token + 1]);
-    for (int64_t index = 0; index < size_; ++index) keys_[index][place] = rows_[2 * token][index];
     float log_decay = read_one(row_of(problem_.log_decay, head_, token));
     float beta = read_one(row_of(problem_.beta, head_, token));
     if (problem_.gates.data) {
@@ -138,6 +184,23 @@ class Chunk {
     }
     decays_[place] = std::exp(log_decay);
     betas_[token] = beta;
+  }
+
+  void log_keys() const {
+    const int64_t squared = round_down(job_.tokens, kLanes);
+    for (int64_t index = 0; index < size_; index += kLanes) {
+      for (int64_t token = 0; token < squared; token += kLanes) {
+        auto square =
+            generate<kLanes>([&](int lane) { return load(rows_[2 * (token + lane)] + index); });
+        transpose(square);
+        for (int lane = 0; lane < kLanes; ++lane)
+          store(keys_[index + lane] + job_.first_place + token, square[lane]);
+      }
+    }
+    for (int64_t token = squared; token < job_.tokens; ++token) {
+      for (int64_t index = 0; index < size_; ++index)
+        keys_[index][job_.first_place + token] = rows_[2 * token][index];
+    }
   }
 
   /// Where it lies, if its rows are whole vectors.
