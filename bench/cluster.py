@@ -18,24 +18,26 @@ _LAUNCHERS = {
         *("--mca", "pml", "ob1", "--mca", "btl", "tcp,self", "--mca", "btl_tcp_if_include", "lo"),
     ],
 }
-# The command, and then the peak of its resident memory in kibibytes.
-_MEASURED = """
-import atexit, os, resource
-from foveal._cli import main
-peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-atexit.register(lambda: os.write(2, b"peak %d\\n" % peak()))
-main()
+# Apart from `foveal bench`, whose test of bandwidth takes a gigabyte.
+_MEMORY = """
+import os, resource, sys
+from foveal._cli import options, ranks
+ask = ranks.shared(lambda model, loading: loading.load(model).logits(range(8)))
+ask(model=sys.argv[1], loading=options.Loading())
+os.write(1, b"%d\\n" % resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 """
 
 
 def measure(launcher: list[str], model: Path) -> list[float]:
     """Tokens per second of prefill and decode, and the gigabytes of the largest process."""
-    flags = ["bench", str(model), "--json", "--threads", "1" if launcher else "2"]
-    command = [*launcher, sys.executable, "-c", _MEASURED, *flags]
-    result = subprocess.run(command, capture_output=True, text=True, check=True)
-    peaks = [int(line[5:]) for line in result.stderr.splitlines() if line.startswith("peak ")]
-    speeds = [test["tokens_per_second"] for test in json.loads(result.stdout)]
-    return [*speeds, max(peaks) * 1024 / 1e9]
+
+    def output(*words: object) -> str:
+        command = [*launcher, sys.executable, *map(str, words)]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+    tests = output("-m", "foveal", "bench", model, "--json", "--threads", 1 if launcher else 2)
+    kibibytes = max(map(int, output("-c", _MEMORY, model).split()))
+    return [*(test["tokens_per_second"] for test in json.loads(tests)), kibibytes * 1024 / 1e9]
 
 
 def main() -> None:

@@ -83,6 +83,7 @@ void bind_structs(nb::module_& module) {
       .def_ro("expert_bytes", &Footprint::expert_bytes)
       .def_ro("working_bytes", &Footprint::working_bytes)
       .def_ro("layer_operations", &Footprint::layer_operations)
+      .def_ro("tail_operations", &Footprint::tail_operations)
       .def("weight_bytes_read", &Footprint::weight_bytes_read)
       .def("cache_bytes_read", &Footprint::cache_bytes_read)
       .def("cache_bytes", &Footprint::cache_bytes)

@@ -89,8 +89,9 @@ class SpeedTest:
         lengths = range(depth + 1, depth + tokens + 1)
         weights = info.weight_format if info.weight_format in _PLAIN else "int8"
         attention = sum(footprint.attention_operations(each, prompt) for each in lengths)
+        skipped = (tokens - 1) * footprint.tail_operations if prompt else 0
         return [
-            (weights, batch * tokens * footprint.layer_operations),
+            (weights, batch * (tokens * footprint.layer_operations - skipped)),
             (info.kv_dtype, batch * attention),
         ]
 

@@ -40,7 +40,7 @@ class Pace {
   static constexpr int64_t kLeastAlone = 256;  // with fewer, experts and latents lose much speed
 
   double operations(int64_t position) const {
-    return static_cast<double>(1 + footprint_.layer_operations +
+    return static_cast<double>(1 + footprint_.layer_operations - footprint_.tail_operations +
                                footprint_.attention_operations(position, true));
   }
 

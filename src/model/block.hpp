@@ -9,7 +9,12 @@ namespace foveal {
 
 class Block {
  public:
+  /// Whether a token's way through it depends on other tokens, or matters to them.
+  enum class Reach { kOwnToken, kReadsCache, kWritesCache };
+
   virtual ~Block() = default;
+
+  virtual Reach reach() const { return Reach::kOwnToken; }
 
   /// Tells its group where its heads may be cut, before the group divides them among the ranks.
   virtual void constrain() const {}

@@ -59,7 +59,8 @@ struct Footprint {
   double chosen_share = 0;   // of those, by one token
   int64_t dense_bytes = 0;   // that every step reads
   int64_t layer_operations = 0;
-  int64_t working_bytes = 0;  // of a full step's activations
+  int64_t tail_operations = 0;  // of those, which only a token whose logits are wanted needs
+  int64_t working_bytes = 0;    // of a full step's activations
   std::vector<Pool> pools;
 
  private:

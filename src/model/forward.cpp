@@ -43,6 +43,14 @@ Tensor upload(ModelBackend& backend, std::span<const int64_t> values, const Tens
   return part;
 }
 
+Forward::Forward(Forward& whole, const Step& step, const Tensor& rows)
+    : Forward(whole.backend, step,
+              slice(whole.memory_, 0, {whole.block_start_, whole.memory_.shape[0]}),
+              whole.residual.shape[1], whole.profile_) {
+  this->rows = &rows;
+  blend({.x = whole.residual, .rows = &rows}, residual);
+}
+
 Tensor Forward::take(int64_t rows, int64_t features) {
   Tensor taken = insert_axis(slice(memory_, 0, {used_, used_ + features}), 0);
   taken.shape[0] = rows;

@@ -19,6 +19,9 @@ class Forward {
     residual = keep(width);
   }
 
+  /// Goes on with only these rows of `whole`, which are the tokens of `step`.
+  Forward(Forward& whole, const Step& step, const Tensor& rows);
+
   /// What a block takes lasts until the next one starts.
   void start_block() { used_ = block_start_; }
   Tensor take(int64_t rows, int64_t features);
@@ -53,6 +56,7 @@ class Forward {
   ModelBackend& backend;
   const Step& step;
   Tensor tokens, residual;
+  const Tensor* rows = nullptr;  // of what earlier blocks kept, if not all
 
  private:
   Tensor memory_;

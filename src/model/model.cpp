@@ -4,6 +4,16 @@
 #include "foveal/ops.hpp"
 
 namespace foveal {
+namespace {
+
+void run_blocks(std::span<const std::unique_ptr<Block>> blocks, Forward& forward) {
+  for (const auto& block : blocks) {
+    block->run(forward);
+    forward.start_block();
+  }
+}
+
+}  // namespace
 
 Model::Model(const Checkpoint& checkpoint, ModelBackend& backend, const LoadOptions& loading,
              std::optional<DType> cache_type, Ring ring, bool deterministic)
@@ -20,10 +30,21 @@ Model::Model(const Checkpoint& checkpoint, ModelBackend& backend, const LoadOpti
     group->configure(backend, {cache_type_, ring, deterministic}, footprint_.pools);
   }
 
-  int64_t lasting = Forward::row_floats(network_.embedding->inputs);
-  for (const auto& block : network_.blocks) {
+  const int64_t width = Forward::row_floats(network_.embedding->inputs);
+  int64_t lasting = 2 * width;  // the residual, and that of the tail
+  token_floats_ = lasting + width;
+  for (size_t done = 0; const auto& block : network_.blocks) {
+    const int64_t before = footprint_.layer_operations;
     lasting += block->lasting_floats();
     token_floats_ = std::max(token_floats_, lasting + block->measure(footprint_));
+    ++done;
+    if (block->reach() == Block::Reach::kWritesCache) {
+      tail_ = done;
+      footprint_.tail_operations = 0;
+    } else {
+      footprint_.tail_operations += footprint_.layer_operations - before;
+    }
+    tail_attends_ |= block->reach() == Block::Reach::kReadsCache;
   }
   footprint_.parameters = loader.parameters();
   footprint_.dense_bytes += network_.head->bytes;
@@ -58,9 +79,7 @@ std::span<float> Model::forward(const Step& step, Profile* profile) {
   Forward forward(backend_, step, activations_, network_.embedding->inputs, profile);
   backend_.begin_step();
   const ScopeExit ending([&] { backend_.end_step(); });
-  forward.timed("plan", [&] {
-    for (const auto& group : network_.groups) group->prepare(forward);
-  });
+  prepare(forward);
   const std::span<float> logits = backend_.read(run(forward));
   if (network_.logit_cap != 0 && !logits.empty() && backend_.rank().leads()) {
     const Tensor on_host(logits.data(), DType::kFloat32, {std::ssize(logits)});
@@ -69,24 +88,40 @@ std::span<float> Model::forward(const Step& step, Profile* profile) {
   return logits;
 }
 
+void Model::prepare(Forward& forward) {
+  forward.timed("plan", [&] {
+    for (const auto& group : network_.groups) group->prepare(forward);
+  });
+}
+
 Tensor Model::run(Forward& forward) {
   const Step& step = forward.step;
   forward.tokens = upload(backend_, step.tokens, tokens_);
   forward.embed(*network_.embedding, network_.embedding_scale, forward.residual);
-  for (const auto& block : network_.blocks) {
-    block->run(forward);
-    forward.start_block();
-  }
+  run_blocks(std::span(network_.blocks).first(tail_), forward);
   const Tensor logits = slice(logits_, 0, {0, std::ssize(step.outputs)});
-  if (step.outputs.empty()) return logits;
-
-  const Tensor normed = forward.take(logits.shape[0], network_.head->inputs);
-  const Tensor rows = upload(backend_, step.outputs, outputs_);
-  forward.blend({forward.residual, &network_.final_norm, &rows}, normed);
-  forward.project_into("logits", normed, {}, *network_.head,
-                       slice(logits, 1, backend_.rank().part_of(vocabulary_)));
-  forward.gather_from_ranks(logits);
+  if (std::ssize(step.outputs) == step.size()) {
+    run_tail(forward, logits);
+  } else if (!step.outputs.empty()) {
+    if (tail_attends_) {  // it plans anew, into memory that the queued ops still read
+      backend_.read(slice(logits, 0, {}));
+      backend_.end_step();
+      backend_.begin_step();
+    }
+    tail_step_.keep_outputs_of(step);
+    const Tensor rows = upload(backend_, step.outputs, outputs_);
+    Forward narrowed(forward, tail_step_, rows);
+    if (tail_attends_) prepare(narrowed);
+    run_tail(narrowed, logits);
+  }
   return logits;
+}
+
+void Model::run_tail(Forward& forward, const Tensor& logits) {
+  run_blocks(std::span(network_.blocks).subspan(tail_), forward);
+  forward.project_into("logits", forward.normalize(forward.residual, network_.final_norm), {},
+                       *network_.head, slice(logits, 1, backend_.rank().part_of(vocabulary_)));
+  forward.gather_from_ranks(logits);
 }
 
 }  // namespace foveal

@@ -25,7 +25,9 @@ class Model {
  private:
   /// Gives the bytes that it took.
   int64_t place_weights(Loader& loader);
+  void prepare(Forward& forward);
   Tensor run(Forward& forward);
+  void run_tail(Forward& forward, const Tensor& logits);
 
   ModelBackend& backend_;
   Network network_;
@@ -34,6 +36,10 @@ class Model {
   Format weight_format_;
   DType cache_type_;
   int64_t token_floats_ = 0;
+  /// The blocks from here on write no cache, so a token whose logits are not wanted skips them.
+  size_t tail_ = 0;
+  bool tail_attends_ = false;
+  Step tail_step_;
   Array activations_, tokens_, outputs_, logits_;
 };
 

@@ -42,6 +42,20 @@ struct Step {
     for (int64_t token = size() - logits; token < size(); ++token) outputs.push_back(token);
   }
 
+  /// Becomes the tokens of `whole` whose logits are wanted.
+  void keep_outputs_of(const Step& whole) {
+    clear();
+    auto next = whole.outputs.begin();
+    for (const Part& part : whole.parts) {
+      const int64_t end = part.first_token + part.positions.size();
+      int64_t count = 0;
+      for (; next != whole.outputs.end() && *next < end; ++next) ++count;
+      if (count == 0) continue;
+      add(std::span(whole.tokens).subspan(end - count, count), part.positions.end - count,
+          *part.pages, count);
+    }
+  }
+
   /// Keeps its memory.
   void clear() {
     parts.clear();

@@ -36,6 +36,9 @@ def test_prefilled_and_decoded_past_the_window(name, changes, tmp_path):
     assert relative_error(llm.logits(TOKENS), wanted) < 2e-4
     decoded = fed_logits(llm, TOKENS, [20, *[1] * 280])
     assert relative_error(decoded[20:], wanted[20:]) < 2e-4
+    with llm._engine.tapes(2) as (engine, tapes):  # whose other tokens skip the last blocks
+        last = engine.feed(tapes, TOKENS[:100] * 2, 3)
+    assert relative_error(last, wanted[97:100].repeat(2, 1)) < 2e-4
     assert llm._engine.info.parameters == sum(
         tensor.numel()
         for tensor in safetensors.torch.load_file(tmp_path / "model.safetensors").values()

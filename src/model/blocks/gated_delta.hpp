@@ -57,6 +57,7 @@ struct GatedDelta final : Block {
   explicit GatedDelta(Recurrence& recurrence)
       : recurrence(recurrence), layer(recurrence.add_layer()) {}
 
+  Reach reach() const override { return Reach::kWritesCache; }
   void constrain() const override { recurrence.constrain(Placer::block_of(*output)); }
   void place(Placer& placer) override;
   int64_t measure(Footprint& footprint) const override;

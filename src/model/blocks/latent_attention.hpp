@@ -49,6 +49,7 @@ struct LatentAttention final : Block {
   explicit LatentAttention(LatentGeometry& geometry)
       : geometry(geometry), layer(geometry.add_layer()) {}
 
+  Reach reach() const override { return Reach::kWritesCache; }
   void constrain() const override { geometry.constrain(Placer::block_of(*output)); }
   void place(Placer& placer) override;
   int64_t measure(Footprint& footprint) const override;

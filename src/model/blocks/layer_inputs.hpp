@@ -56,6 +56,7 @@ struct GatedLayerInput final : Block {
     const Tensor logits = forward.project("layer inputs", forward.residual, {}, *gate);
     const Tensor gated = forward.take(logits.shape[0], logits.shape[1]);
     forward.blend({.x = slice(source.inputs, 1, {layer, layer + 1}),
+                   .rows = forward.rows,
                    .activation = activation,
                    .gate = insert_axis(logits, 1)},
                   gated);

@@ -18,6 +18,7 @@ struct SelfAttention final : Block {
         kind(kind),
         layer(kind.owner ? kind.owner->layer : geometry.add_layer()) {}
 
+  Reach reach() const override { return kind.owner ? Reach::kReadsCache : Reach::kWritesCache; }
   void constrain() const override { geometry.constrain(Placer::block_of(*output)); }
 
   void place(Placer& placer) override {
