@@ -34,8 +34,10 @@ def fresh_prompt(length: int) -> list[int]:
     return [random.randrange(100, 30_000) for _ in range(length)]
 
 
-async def stream(url: str, prompt: int, reply: int, arrivals: list[float]) -> None:
-    body = SAMPLING | {"prompt": fresh_prompt(prompt), "max_tokens": reply, "ignore_eos": True}
+async def stream(url: str, prompt: int, reply: int, arrivals: list[float], **more: Any) -> None:
+    body = (
+        SAMPLING | more | {"prompt": fresh_prompt(prompt), "max_tokens": reply, "ignore_eos": True}
+    )
     body |= {"stream": True, "stream_options": {"include_usage": True}}
     counted = False
     async with aiohttp.request("POST", f"{url}/v1/completions", json=body) as response:
@@ -53,10 +55,20 @@ async def throughput(url: str) -> float:
     return CLIENTS * REPLY / (time.perf_counter() - start)
 
 
-async def longest_wait(url: str) -> float:
-    """Of the other clients, between two events, while a long prompt is read."""
+def silent_tokens(llm: foveal.LLM) -> list[int]:
+    """Special tokens and parts of characters, for which a server sends no event."""
+    decode = llm._require_tokenizer("this benchmark").decode
+    texts = (decode([token]) for token in range(llm._engine.info.vocabulary))
+    return [token for token, text in enumerate(texts) if not text or "\ufffd" in text]
+
+
+async def longest_wait(url: str, silent: list[int]) -> float:
+    """Of the other clients, between two tokens, while a long prompt is read."""
     arrivals: list[list[float]] = [[] for _ in range(CLIENTS - 1)]
-    others = [asyncio.create_task(stream(url, PROMPT, 700, own)) for own in arrivals]
+    bias = dict.fromkeys(silent, -100)
+    others = [
+        asyncio.create_task(stream(url, PROMPT, 700, own, logit_bias=bias)) for own in arrivals
+    ]
     while not all(len(own) > 2 for own in arrivals):
         await asyncio.sleep(0.05)
     start = time.perf_counter()
@@ -136,7 +148,11 @@ def main() -> None:
             rates["foveal's bare engine"].append(bare_throughput(llm))
             for name, url in urls.items():
                 rates[name].append(asyncio.run(throughput(url)))
-        waits = {name: f"{asyncio.run(longest_wait(url)) * 1e3:.0f}" for name, url in urls.items()}
+        silent = silent_tokens(llm)
+        waits = {
+            name: f"{asyncio.run(longest_wait(url, silent)) * 1e3:.0f}"
+            for name, url in urls.items()
+        }
     lines = [
         [name, f"{statistics.median(own):.0f}", waits.get(name, "")] for name, own in rates.items()
     ]

@@ -10,33 +10,38 @@ class Pace {
  public:
   explicit Pace(const Footprint& footprint) : footprint_(footprint) {}
 
-  /// Tokens of prompts, at this depth, for the next step.
-  int64_t chunk(int64_t position, bool replies_wait) const {
+  /// Tokens of prompts, at this depth, for a step that also has so many replies.
+  int64_t chunk(int64_t position, int64_t replies) const {
     const double seconds =
-        replies_wait ? std::max(kSecondsBesideReplies, 1.5 * reply_seconds_) : kSecondsAlone;
-    const double tokens = seconds * rate_ / operations(position);
-    return static_cast<int64_t>(std::clamp<double>(
-        tokens, replies_wait ? kLeastBesideReplies : kLeastAlone, Step::kMaxTokens));
+        replies > 0 ? std::max(kSecondsBesideReplies, 1.5 * reply_seconds_) : kSecondsAlone;
+    const int64_t least =
+        replies > 0 ? std::max({kLeastStep - replies, replies / 4, kLeastChunk}) : kLeastAlone;
+    return static_cast<int64_t>(std::clamp(seconds * rate_ / operations(position),
+                                           static_cast<double>(least), double{Step::kMaxTokens}));
   }
 
+  /// The prompts are charged the whole step, so that it is the whole that comes to take the time.
   void observe(const Step& step, double seconds) {
-    double total = 0;
+    double prompts = 0;
+    int64_t tokens = 0;
     for (const Step::Part& part : step.parts) {
-      total += static_cast<double>(part.positions.size()) * operations(part.positions.end);
+      if (part.positions.size() == 1) continue;
+      tokens += part.positions.size();
+      prompts += static_cast<double>(part.positions.size()) * operations(part.positions.end);
     }
-    const bool replies_only = step.size() == std::ssize(step.outputs) &&
-                              step.size() < kLeastBesideReplies + std::ssize(step.parts);
-    if (replies_only) {
+    const int64_t replies = step.size() - tokens;
+    if (step.size() == std::ssize(step.outputs) && step.size() < kLeastStep + replies) {
       reply_seconds_ = seconds;
-    } else if (step.size() >= kLeastBesideReplies) {
-      rate_ = total / std::max(seconds, 1e-9);
+    } else if (tokens >= kLeastChunk && step.size() >= kLeastStep) {
+      rate_ = prompts / std::max(seconds, 1e-9);
     }
   }
 
  private:
-  static constexpr double kSecondsBesideReplies = 0.1;
+  static constexpr double kSecondsBesideReplies = 0.15;
   static constexpr double kSecondsAlone = 2;  // which a cancellation or a newcomer may wait
-  static constexpr int64_t kLeastBesideReplies = 16;
+  static constexpr int64_t kLeastStep = 20;   // one with fewer tokens mostly waits for the weights
+  static constexpr int64_t kLeastChunk = 4;
   static constexpr int64_t kLeastAlone = 256;  // with fewer, experts and latents lose much speed
 
   double operations(int64_t position) const {

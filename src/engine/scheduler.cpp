@@ -93,7 +93,7 @@ Scheduler::Budget Scheduler::survey() {
   }
   budget.scores = std::max<int64_t>(Step::kMaxOutputs - std::ssize(sequences_), 0);
   budget.prompts =
-      std::min(pace_.chunk(first->pages.length(), replies > 0), Step::kMaxTokens - replies);
+      std::min(pace_.chunk(first->pages.length(), replies), Step::kMaxTokens - replies);
   if (shortest != nullptr) {
     budget.overtaker_tokens = std::min(shortest->pending(), budget.prompts / 2);
     budget.prompts -= budget.overtaker_tokens;
