@@ -14,6 +14,8 @@ struct Rank {
 
   bool leads() const { return index == 0; }
   Range part_of(int64_t size) const { return Range{0, size}.part(index, count); }
+  /// Experts go to the ranks in turn, since a router may favour a few groups of neighbours.
+  bool is_dealt(int64_t expert) const { return expert % count == index; }
 };
 
 /// Every rank makes the same calls in the same order. Tensors are float32 [rows, features].

@@ -97,7 +97,7 @@ struct Routing {
 
 struct Experts {
   Routing routing;
-  int64_t first = 0;  // of those that this rank holds; the others add nothing here
+  Rank rank;  // which has only those that are dealt to it; the others add nothing here
   WeightsList gate_and_up;
   WeightsList down;
 };

@@ -6,15 +6,15 @@
 
 namespace foveal {
 
+void check_division(Rank rank, int64_t size, int64_t unit, std::string_view what) {
+  const std::string reason = ", since blocks or groups keep " + std::to_string(unit) + " together";
+  require(ceil_div(size, unit) >= rank.count, "cannot split ", size, " ", what, " among ",
+          rank.count, " ranks", unit > 1 ? reason : "", "; use at most ", ceil_div(size, unit));
+}
+
 Range divide(Rank rank, int64_t size, int64_t unit, std::string_view what) {
-  const int64_t units = ceil_div(size, unit);
-  if (units < rank.count) {
-    fail(ErrorCode::kInvalidArgument, "cannot split ", size, " ", what, " among ", rank.count,
-         " ranks",
-         unit > 1 ? ", since the weights' blocks keep " + std::to_string(unit) + " together" : "",
-         "; use at most ", units);
-  }
-  return features_of(rank.part_of(units), unit).intersect({0, size});
+  check_division(rank, size, unit, what);
+  return features_of(rank.part_of(ceil_div(size, unit)), unit).intersect({0, size});
 }
 
 Range divide_heads(Rank rank, int64_t heads, int64_t group, int64_t size, int64_t block) {
@@ -23,7 +23,7 @@ Range divide_heads(Rank rank, int64_t heads, int64_t group, int64_t size, int64_
   if (group % unit != 0 || groups >= rank.count) {
     return divide(rank, heads, std::lcm(unit, group), "heads");
   }
-  divide(rank, heads, unit, "heads");
+  check_division(rank, heads, unit, "heads");
   const auto ranks_of = [&](int64_t index) { return Range{0, rank.count}.part(index, groups); };
   int64_t own = 0;
   while (!ranks_of(own).contains(rank.index)) ++own;

@@ -7,7 +7,10 @@
 
 namespace foveal {
 
-/// Whole units, of which the last may be short. `what` names the things in the plural.
+/// `what` names the things in the plural.
+void check_division(Rank rank, int64_t size, int64_t unit, std::string_view what);
+
+/// Whole units, of which the last may be short.
 Range divide(Rank rank, int64_t size, int64_t unit, std::string_view what);
 
 /// Whole groups of heads or, if those are too few, a part of one group. Each head has `size`

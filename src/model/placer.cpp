@@ -39,6 +39,14 @@ void Placer::some(WeightsList& list, Range own) {
   for (Slot& weights : list) whole(weights);
 }
 
+void Placer::dealt(WeightsList& experts) {
+  WeightsList own;
+  for (int64_t expert = 0; expert < std::ssize(experts); ++expert) {
+    if (rank.is_dealt(expert)) whole(own.emplace_back(experts[expert]));
+  }
+  experts = std::move(own);
+}
+
 void Placer::outputs(Slot& weights, std::initializer_list<Cut> cuts) {
   if (rank.count == 1) return whole(weights);
   std::vector<Projection> parts;

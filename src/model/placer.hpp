@@ -25,6 +25,7 @@ class Placer {
   void whole(Slot& weights);
   /// Keeps only these of the list.
   void some(WeightsList& list, Range own);
+  void dealt(WeightsList& experts);
   /// Cuts of parts that the weights lack are ignored.
   void outputs(Slot& weights, std::initializer_list<Cut> cuts);
   /// Their products are then terms of a sum over the ranks.

@@ -63,10 +63,11 @@ void ExpertMixer::route(const float* logits, int64_t count, const Routing& routi
   }
 }
 
-void ExpertMixer::group(Range held, int64_t chosen) {
-  rows_.assign(held.size(), {});
+void ExpertMixer::group(const Experts& experts) {
+  const Rank rank = experts.rank;
+  rows_.assign(experts.down.size(), {});
   for (const Choice& choice : choices_) {
-    if (held.contains(choice.expert)) ++rows_[choice.expert - held.begin].end;
+    if (rank.is_dealt(choice.expert)) ++rows_[choice.expert / rank.count].end;
   }
   int64_t total = 0;
   for (Range& rows : rows_) {
@@ -77,9 +78,9 @@ void ExpertMixer::group(Range held, int64_t chosen) {
   tokens_.resize(total);
   for (int64_t index = 0; index < std::ssize(choices_); ++index) {
     Choice& choice = choices_[index];
-    if (!held.contains(choice.expert)) continue;
-    choice.row = rows_[choice.expert - held.begin].end++;
-    tokens_[choice.row] = index / chosen;
+    if (!rank.is_dealt(choice.expert)) continue;
+    choice.row = rows_[choice.expert / rank.count].end++;
+    tokens_[choice.row] = index / experts.routing.chosen;
   }
 }
 
@@ -109,8 +110,7 @@ void ExpertMixer::add(const Tensor& x, const Tensor& logits, const Experts& expe
     route(floats_of(logits, token), count, experts.routing, hidden + token * 3 * count,
           &choices_[token * chosen]);
   });
-  const Range held = Range{0, std::ssize(experts.down)}.shift(experts.first);
-  group(held, chosen);
+  group(experts);
   if (tokens_.empty()) return;
   start_products(experts.gate_and_up, hidden);
   products_.run(std::ssize(tokens_), [&](int64_t row) { return floats_of(x, tokens_[row]); }, {});
@@ -120,7 +120,7 @@ void ExpertMixer::add(const Tensor& x, const Tensor& logits, const Experts& expe
   const TokenKernels& kernels = token_kernels();
   parallel_each(tokens, chosen * width, [&](int64_t token) {
     for (const Choice& choice : std::span(choices_).subspan(token * chosen, chosen)) {
-      if (!held.contains(choice.expert)) continue;
+      if (!experts.rank.is_dealt(choice.expert)) continue;
       kernels.add_scaled(results + choice.row * width, choice.weight, width, floats_of(out, token));
     }
   });

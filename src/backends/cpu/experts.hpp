@@ -20,7 +20,7 @@ class ExpertMixer {
 
   static void route(const float* logits, int64_t count, const Routing& routing, float* scratch,
                     Choice* choices);
-  void group(Range held, int64_t chosen);
+  void group(const Experts& experts);
   void start_products(const WeightsList& weights, float* out);
 
   Products& products_;

@@ -7,11 +7,11 @@ namespace foveal {
 /// Experts that a router chooses for each token, beside any that all tokens share.
 struct Mixture : Block {
   void place(Placer& placer) override {
-    const Range own = divide(placer.rank, router->outputs, 1, "experts");
+    check_division(placer.rank, router->outputs, 1, "experts");
     placer.whole(router);
-    experts.first = own.begin;
-    placer.some(experts.gate_and_up, own);
-    placer.some(experts.down, own);
+    experts.rank = placer.rank;
+    placer.dealt(experts.gate_and_up);
+    placer.dealt(experts.down);
     if (shared) shared->place(placer);
     if (shared_gate) placer.whole(shared_gate);
   }
