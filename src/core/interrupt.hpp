@@ -10,8 +10,8 @@ namespace foveal {
 /// ErrorCode::kInterrupted once it says yes. This is how Ctrl-C works with no signal handler.
 class InterruptScope {
  public:
-  explicit InterruptScope(bool (*requested)() noexcept);
-  ~InterruptScope();
+  FOVEAL_INTERNAL explicit InterruptScope(bool (*requested)() noexcept);
+  FOVEAL_INTERNAL ~InterruptScope();
   InterruptScope(const InterruptScope&) = delete;
   InterruptScope& operator=(const InterruptScope&) = delete;
 

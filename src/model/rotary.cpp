@@ -78,7 +78,7 @@ RotaryScheme read_rotary(const Config& config, const std::optional<Config>& sett
       settings ? settings->text("rope_type", settings->text("type", "default")) : "default";
   const double usual = config.number("partial_rotary_factor", 1);
   const double share = settings ? settings->number("partial_rotary_factor", usual) : usual;
-  if (!(share > 0 && share <= 1)) {
+  if (std::isnan(share) || share <= 0 || share > 1) {
     config.refuse("partial_rotary_factor is ", share, ", but must be above 0 and at most 1");
   }
   // The proportional scheme spreads its pairs over the whole head, and stills the slow ones.

@@ -41,10 +41,8 @@ class Rule {
   }
 
   void check(double bound) {
-    std::vector<std::vector<double>> states;
-    for (int64_t index = 0; index < given_.batch * given_.heads; ++index) {
-      states.push_back(matrix(state_, index));
-    }
+    std::vector<std::vector<double>> states(given_.batch * given_.heads);
+    for (int64_t index = 0; auto& state : states) state = matrix(state_, index++);
     Mirror mirror;
     gated_delta_rule({mirror(*q_), mirror(*k_), mirror(*v_), mirror(*log_decay_), mirror(*beta_),
                       mirror(*state_), mirror(*out_)},

@@ -151,3 +151,10 @@ def test_refusal_is_one_line(flags, words, tiny_model):
 def test_mistyped_folder(tmp_path):
     assert_refused(foveal("run", tmp_path / "absent"), "no model folder", "absent")
     assert_refused(foveal("run", tmp_path), "config.json", "No such file")
+
+
+def test_several_ranks_need_a_build_with_mpi(tiny_model):
+    result = foveal("run", tiny_model, "-n", 1, PMI_SIZE="2", PMI_RANK="0")
+    if "split among" in result.stderr:
+        pytest.skip("this build has MPI")
+    assert_refused(result, "rank 0", "FOVEAL_MPI=ON")

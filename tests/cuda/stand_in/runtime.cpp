@@ -44,7 +44,7 @@ std::string device_name() { return "a stand-in on the host"; }
 int64_t free_bytes() { return kMemoryBytes; }
 int current_device() { return 0; }
 DeviceScope::DeviceScope(int device) { require(device == earlier_, "there is one device"); }
-DeviceScope::~DeviceScope() = default;
+DeviceScope::~DeviceScope() {}
 
 std::shared_ptr<void> allocate(int64_t bytes) {
   wait();
