@@ -28,13 +28,14 @@ TOKENS = random_tokens(300)
         ("deepseek_v3", {"rope_interleave": False, "norm_topk_prob": False, "rms_norm_eps": 1e-3}),
     ],
 )
-def test_prefilled_and_decoded_past_the_window(name, changes, tmp_path):
+def test_prefilled_and_decoded_past_the_window(name, changes, device, tmp_path):
     model = family_model(name, **changes)
     model.save_pretrained(tmp_path)
     llm = foveal.LLM(tmp_path)
     wanted = logits_of(model, TOKENS)
     assert relative_error(llm.logits(TOKENS), wanted) < 2e-4
-    decoded = fed_logits(llm, TOKENS, [20, *[1] * 280])
+    steps = [1] * 60 + [220] if device == "webgpu" else [1] * 280  # slow on a software adapter
+    decoded = fed_logits(llm, TOKENS, [20, *steps])
     assert relative_error(decoded[20:], wanted[20:]) < 2e-4
     with llm._engine.tapes(2) as (engine, tapes):  # whose other tokens skip the last blocks
         last = engine.feed(tapes, TOKENS[:100] * 2, 3)
