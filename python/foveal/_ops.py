@@ -53,14 +53,16 @@ def merge_states(
     return export(values, states[0][0]), export(lse, states[0][0])
 
 
+def _result_like(source: _native.View, out: Array | None) -> _native.View:
+    if out is None:
+        return _native.empty_beside(source, source.shape, source.dtype)
+    return view("out", out, True)
+
+
 def softcap(x: ArrayT, cap: float, *, out: ArrayT | None = None) -> ArrayT:
     """cap * tanh(x / cap), computed in float32. `out` may be `x`."""
     source = view("x", x)
-    result = (
-        _native.empty_beside(source, source.shape, source.dtype)
-        if out is None
-        else view("out", out, True)
-    )
+    result = _result_like(source, out)
     _native.softcap(source, number("cap", cap), result)
     return export(result, x) if out is None else out
 
@@ -90,11 +92,7 @@ def gated_delta_rule(
         normalize: First divides q and k by sqrt(their sum of squares + 1e-6).
     """
     values = view("v", v)
-    result = (
-        _native.empty_beside(values, values.shape, values.dtype)
-        if out is None
-        else view("out", out, True)
-    )
+    result = _result_like(values, out)
     gates = view("log_decay", log_decay), view("beta", beta)
     options = optional_number("scale", scale), bool(normalize)
     _native.gated_delta_rule(

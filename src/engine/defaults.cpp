@@ -8,9 +8,8 @@ namespace foveal {
 
 void read_defaults(const Checkpoint& checkpoint, ModelInfo& info) {
   const Config& settings = checkpoint.generation;
-  const Config& outer = checkpoint.config;
-  const Config inner = outer.has("text_config") ? outer.object("text_config") : outer;
-  for (const Config* source : {&outer, &inner, &settings}) {
+  const Config text = checkpoint.config.of_text_model();
+  for (const Config* source : {&checkpoint.config, &text, &settings}) {
     const std::vector<int64_t> tokens = source->integers("eos_token_id");
     info.end_tokens.insert(info.end_tokens.end(), tokens.begin(), tokens.end());
   }

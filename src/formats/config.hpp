@@ -26,6 +26,8 @@ class Config {
 
   /// With the values of a JSON object for the keys that this one does not even set to null.
   Config with_defaults(std::string_view defaults) const;
+  /// Those of the text model, which one that also sees or hears keeps apart.
+  Config of_text_model() const { return has("text_config") ? object("text_config") : *this; }
   /// Bytes that are not UTF-8 are replaced.
   std::string dump() const;
 

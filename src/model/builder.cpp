@@ -5,8 +5,7 @@ namespace foveal {
 using enum Loader::Precision;
 
 Builder::Builder(const Config& given, Loader& loader, std::string_view defaults, float norm_shift)
-    : config(
-          (given.has("text_config") ? given.object("text_config") : given).with_defaults(defaults)),
+    : config(given.of_text_model().with_defaults(defaults)),
       loader(loader),
       width(size("hidden_size")),
       layers(size("num_hidden_layers")),

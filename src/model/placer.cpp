@@ -13,9 +13,7 @@ const StoredWeights& stored(const Weights& weights) {
 
 std::span<const std::byte> extent_of(const StoredMatrix& matrix) {
   const int64_t row_bytes =
-      is_plain(matrix.format)
-          ? (matrix.columns - 1) * matrix.column_bytes + 1
-          : ceil_div(matrix.columns, traits_of(matrix.format).block) * matrix.column_bytes;
+      is_plain(matrix.format) ? (matrix.columns - 1) * matrix.column_bytes + 1 : matrix.row_bytes;
   return {matrix.row(0), matrix.row(matrix.rows - 1) + row_bytes};
 }
 

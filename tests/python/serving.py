@@ -66,7 +66,6 @@ def serve(model, *flags, launcher=()):
             yield Server(process, int(address[1]))
             assert "Traceback" not in log.read_text(), log.read_text()
         finally:
-            process.send_signal(
-                signal.SIGTERM if launcher else signal.SIGKILL
-            )  # it kills its ranks
+            # A launcher has to live long enough to kill its ranks.
+            process.send_signal(signal.SIGTERM if launcher else signal.SIGKILL)
             process.wait()

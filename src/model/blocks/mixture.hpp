@@ -20,6 +20,7 @@ struct Mixture : Block {
     const int64_t chosen = experts.routing.chosen;
     const Weights& down = *experts.down[0];
     footprint.add(*router);
+    if (shared_gate) footprint.add(*shared_gate);
     for (size_t expert = 0; expert < experts.down.size(); ++expert) {
       footprint.expert_bytes += experts.gate_and_up[expert]->bytes + experts.down[expert]->bytes;
     }
@@ -27,7 +28,6 @@ struct Mixture : Block {
     footprint.layer_operations +=
         2 * chosen * 3 * down.parameters * std::ssize(experts.down) / router->outputs;
     // The backend keeps the results of each choice; counting them here counts them as memory.
-    if (shared_gate) footprint.add(*shared_gate);
     return floats({router->inputs, 1, router->outputs, chosen * (down.inputs + down.outputs)}) +
            (shared ? shared->measure(footprint) : 0);
   }
