@@ -22,7 +22,7 @@ Builder::Builder(const Config& given, Loader& loader, std::string_view defaults,
 }
 
 std::shared_ptr<Weights> Builder::vocabulary_weights(const std::string& name, bool head) {
-  return loader.pack(
+  return loader.declare(
       {loader.linear(name, size("vocab_size"), width, false, head ? kHigh : kUsual)});
 }
 
@@ -118,9 +118,9 @@ SelfAttention& Builder::add_attention(int64_t layer, Geometry& geometry, Biases 
     if (!kind.keys_as_values) project("self_attn.v_proj", keys, precision(layer));
     if (kind.head_norms) block.key_norm = norm(name(layer, "self_attn.k_norm"), heads.head_size);
   }
-  block.query_key_value = loader.pack(parts);
-  block.output =
-      loader.pack({loader.linear(name(layer, "self_attn.o_proj"), width, queries, biases.output)});
+  block.query_key_value = loader.declare(parts);
+  block.output = loader.declare(
+      {loader.linear(name(layer, "self_attn.o_proj"), width, queries, biases.output)});
   return block;
 }
 
@@ -129,11 +129,11 @@ std::unique_ptr<GatedMlp> Builder::mlp(int64_t layer, const std::string& module,
   const std::string prefix = name(layer, module);
   const bool biased = config.flag("mlp_bias", false);
   auto block = std::make_unique<GatedMlp>();
-  block->gate_and_up = loader.pack({loader.linear(prefix + ".gate_proj", inner, width, biased),
-                                    loader.linear(prefix + ".up_proj", inner, width, biased)},
-                                   gate);
-  block->down =
-      loader.pack({loader.linear(prefix + ".down_proj", width, inner, biased, precision(layer))});
+  block->gate_and_up = loader.declare({loader.linear(prefix + ".gate_proj", inner, width, biased),
+                                       loader.linear(prefix + ".up_proj", inner, width, biased)},
+                                      gate);
+  block->down = loader.declare(
+      {loader.linear(prefix + ".down_proj", width, inner, biased, precision(layer))});
   return block;
 }
 
@@ -147,7 +147,8 @@ Mixture& Builder::add_mixture(int64_t layer, const std::string& router, int64_t 
                               bool biased) {
   Mixture& block = add(std::make_unique<Mixture>());
   block.norm = norm(name(layer, "post_attention_layernorm"), width);
-  block.router = loader.pack({loader.linear(name(layer, router), experts, width, biased, kExact)});
+  block.router =
+      loader.declare({loader.linear(name(layer, router), experts, width, biased, kExact)});
   block.experts.routing.chosen = config.integer("num_experts_per_tok", 1, experts);
   return block;
 }
@@ -176,9 +177,9 @@ void Builder::load_experts(int64_t layer, int64_t inner, Gate gate, Mixture& mix
       return loader.projection(loader.matrix(stack + ".weight", {count, outputs, inputs}, expert),
                                bias);
     };
-    mixture.experts.gate_and_up.push_back(
-        loader.pack_expert({load("gate_proj", inner, width), load("up_proj", inner, width)}, gate));
-    mixture.experts.down.push_back(loader.pack_expert({load("down_proj", width, inner)}));
+    mixture.experts.gate_and_up.push_back(loader.declare_expert(
+        {load("gate_proj", inner, width), load("up_proj", inner, width)}, gate));
+    mixture.experts.down.push_back(loader.declare_expert({load("down_proj", width, inner)}));
   }
 }
 

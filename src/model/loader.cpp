@@ -161,11 +161,12 @@ std::shared_ptr<Weights> Loader::count(std::vector<Projection> parts, Gate gate,
   return std::make_shared<StoredWeights>(std::move(parts), gate, role);
 }
 
-std::shared_ptr<Weights> Loader::pack(const std::vector<Projection>& parts, Gate gate) {
+std::shared_ptr<Weights> Loader::declare(const std::vector<Projection>& parts, Gate gate) {
   return count(parts, gate, StoredWeights::kDense);
 }
 
-std::shared_ptr<Weights> Loader::pack_expert(std::initializer_list<Projection> parts, Gate gate) {
+std::shared_ptr<Weights> Loader::declare_expert(std::initializer_list<Projection> parts,
+                                                Gate gate) {
   std::vector<Projection> kept(parts);
   if (options.experts == Residence::kMapped) {  // quantizing at each use would cost too much
     for (Projection& part : kept) part.format = part.matrix.format;
@@ -173,7 +174,7 @@ std::shared_ptr<Weights> Loader::pack_expert(std::initializer_list<Projection> p
   return count(std::move(kept), gate, StoredWeights::kExpert);
 }
 
-std::shared_ptr<Weights> Loader::pack_transposed(const StoredMatrix& matrix) {
+std::shared_ptr<Weights> Loader::declare_transposed(const StoredMatrix& matrix) {
   return std::make_shared<StoredWeights>(std::vector<Projection>{{matrix, matrix.format}}, Gate{},
                                          StoredWeights::kTransposed);
 }

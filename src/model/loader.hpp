@@ -67,10 +67,10 @@ class Loader {
   Projection linear(const std::string& name, int64_t outputs, int64_t inputs, bool biased = false,
                     Precision precision = Precision::kUsual) const;
 
-  std::shared_ptr<Weights> pack(const std::vector<Projection>& parts, Gate gate = {});
-  std::shared_ptr<Weights> pack_expert(std::initializer_list<Projection> parts, Gate gate = {});
+  std::shared_ptr<Weights> declare(const std::vector<Projection>& parts, Gate gate = {});
+  std::shared_ptr<Weights> declare_expert(std::initializer_list<Projection> parts, Gate gate = {});
   /// A second copy of a matrix, for products along its other axis.
-  static std::shared_ptr<Weights> pack_transposed(const StoredMatrix& matrix);
+  static std::shared_ptr<Weights> declare_transposed(const StoredMatrix& matrix);
 
   int64_t parameters() const { return parameters_; }
   Format commonest_format() const;

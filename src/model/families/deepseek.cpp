@@ -30,23 +30,23 @@ void load_heads(Loader& loader, const std::string& prefix, LatentAttention& bloc
   const int64_t latent = block.geometry.heads().head_size;
   const int64_t key_size = block.geometry.expanded().heads.head_size;
   const int64_t value_size = block.geometry.expanded().heads.value_size;
-  const auto pack = [&](const StoredMatrix& matrix) {
-    return loader.pack({loader.projection(matrix, {}, Loader::Precision::kHigh)});
+  const auto declare = [&](const StoredMatrix& matrix) {
+    return loader.declare({loader.projection(matrix, {}, Loader::Precision::kHigh)});
   };
   for (int64_t head = 0; head < heads; ++head) {
     if (loader.has(prefix + "kv_b_proj.weight")) {
       const int64_t size = key_size + value_size;
       const StoredMatrix all = loader.matrix(prefix + "kv_b_proj.weight", {heads * size, latent});
-      block.key_down.push_back(Loader::pack_transposed(all.part(head * size, key_size)));
-      block.key_up.push_back(pack(all.part(head * size, key_size)));
-      block.value_up.push_back(pack(all.part(head * size + key_size, value_size)));
+      block.key_down.push_back(Loader::declare_transposed(all.part(head * size, key_size)));
+      block.key_up.push_back(declare(all.part(head * size, key_size)));
+      block.value_up.push_back(declare(all.part(head * size + key_size, value_size)));
     } else {
       const StoredMatrix keys =
           loader.matrix(prefix + "k_b_proj.weight", {heads, latent, key_size}, head);
-      block.key_up.push_back(Loader::pack_transposed(keys));
-      block.key_down.push_back(pack(keys));
+      block.key_up.push_back(Loader::declare_transposed(keys));
+      block.key_down.push_back(declare(keys));
       block.value_up.push_back(
-          pack(loader.matrix(prefix + "v_b_proj.weight", {heads, value_size, latent}, head)));
+          declare(loader.matrix(prefix + "v_b_proj.weight", {heads, value_size, latent}, head)));
     }
   }
 }
@@ -64,17 +64,17 @@ void add_attention(Builder& builder, int64_t layer, LatentGeometry& geometry) {
   LatentAttention& block = builder.add(std::make_unique<LatentAttention>(geometry));
   block.norm = builder.norm(Builder::name(layer, "input_layernorm"), width);
   block.query_and_latent =
-      loader.pack({rank > 0 ? loader.linear(prefix + "q_a_proj", rank, width, biased)
-                            : loader.linear(prefix + "q_proj", queries, width),
-                   loader.linear(prefix + "kv_a_proj_with_mqa", heads.head_size + heads.rope_size,
-                                 width, biased)});
+      loader.declare({rank > 0 ? loader.linear(prefix + "q_a_proj", rank, width, biased)
+                               : loader.linear(prefix + "q_proj", queries, width),
+                      loader.linear(prefix + "kv_a_proj_with_mqa",
+                                    heads.head_size + heads.rope_size, width, biased)});
   if (rank > 0) {
     block.query_norm = builder.norm(prefix + "q_a_layernorm", rank, kInnerEpsilon);
-    block.query_up = loader.pack({loader.linear(prefix + "q_b_proj", queries, rank)});
+    block.query_up = loader.declare({loader.linear(prefix + "q_b_proj", queries, rank)});
   }
   block.latent_norm = builder.norm(prefix + "kv_a_layernorm", heads.head_size, kInnerEpsilon);
   load_heads(loader, prefix, block);
-  block.output = loader.pack(
+  block.output = loader.declare(
       {loader.linear(prefix + "o_proj", width, heads.query_heads * expanded.value_size, biased)});
 }
 

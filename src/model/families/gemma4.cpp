@@ -120,7 +120,8 @@ class Gemma4 {
     block.router_norm = {
         loader_.array({width_}, [&](int64_t index) { return gains[index] * shrink; }),
         block.norm.epsilon};
-    block.router = loader_.pack({loader_.linear(router + "proj", experts, width_, false, kExact)});
+    block.router =
+        loader_.declare({loader_.linear(router + "proj", experts, width_, false, kExact)});
     block.experts.routing = {.chosen = config_.integer("top_k_experts", 1, experts),
                              .normalized = true,
                              .expert_scales = loader_.array(router + "per_expert_scale", experts)};
@@ -131,9 +132,9 @@ class Gemma4 {
     const int64_t all = builder_.layers * input_size_;
     const int64_t tokens = builder_.size("vocab_size");
     LayerInputs& block = builder_.add(std::make_unique<LayerInputs>());
-    block.table = loader_.pack({loader_.linear("model.embed_tokens_per_layer", tokens, all)});
+    block.table = loader_.declare({loader_.linear("model.embed_tokens_per_layer", tokens, all)});
     block.projection =
-        loader_.pack({loader_.linear("model.per_layer_model_projection", all, width_)});
+        loader_.declare({loader_.linear("model.per_layer_model_projection", all, width_)});
     block.norm = builder_.norm("model.per_layer_projection_norm", input_size_);
     block.norm.epsilon *= static_cast<float>(width_);  // in place of shrinking the projection
     return block;
@@ -141,9 +142,9 @@ class Gemma4 {
 
   GatedLayerInput& add_input(int64_t layer, const LayerInputs& inputs) {
     GatedLayerInput& block = builder_.add(std::make_unique<GatedLayerInput>(inputs, layer));
-    block.gate = loader_.pack(
+    block.gate = loader_.declare(
         {loader_.linear(Builder::name(layer, "per_layer_input_gate"), input_size_, width_)});
-    block.output = loader_.pack(
+    block.output = loader_.declare(
         {loader_.linear(Builder::name(layer, "per_layer_projection"), width_, input_size_)});
     block.activation = gate_.kind == Gate::kGelu ? Blend::kGelu : Blend::kSilu;
     block.output_norm = norm(layer, "post_per_layer_input_norm");

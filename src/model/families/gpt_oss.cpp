@@ -22,10 +22,10 @@ void load_fused_experts(Builder& builder, int64_t layer, int64_t inner, Gate gat
       return loader.projection(all.part(part, outputs, parts), bias);
     };
     const int64_t width = builder.width;
-    mixture.experts.gate_and_up.push_back(loader.pack_expert(
+    mixture.experts.gate_and_up.push_back(loader.declare_expert(
         {load("gate_up_proj", inner, width, 0, 2), load("gate_up_proj", inner, width, 1, 2)},
         gate));
-    mixture.experts.down.push_back(loader.pack_expert({load("down_proj", width, inner, 0, 1)}));
+    mixture.experts.down.push_back(loader.declare_expert({load("down_proj", width, inner, 0, 1)}));
   }
 }
 

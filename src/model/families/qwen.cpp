@@ -1,8 +1,17 @@
 // Qwen2 and 2.5 have biases on queries, keys and values. Qwen3 normalizes each head instead, and
 // Qwen3-MoE has experts.
-#include "model/builder.hpp"
+#include "model/families/qwen.hpp"
 
 namespace foveal {
+
+Mixture& add_qwen_mixture(Builder& builder, int64_t layer, Gate gate, bool normalized) {
+  const int64_t experts =
+      builder.size(builder.config.has("num_local_experts") ? "num_local_experts" : "num_experts");
+  Mixture& mixture = builder.add_mixture(layer, "mlp.gate", experts);
+  mixture.experts.routing.normalized = normalized;
+  builder.load_experts(layer, builder.size("moe_intermediate_size"), gate, mixture);
+  return mixture;
+}
 
 Network build_qwen(const Config& given, Loader& loader) {
   const std::string type = given.text("model_type");
@@ -25,13 +34,9 @@ Network build_qwen(const Config& given, Loader& loader) {
         (layer + 1) % builder.size("decoder_sparse_step", 1) != 0 ||
         loader.has(Builder::name(layer, "mlp.down_proj.weight"))) {  // GGUF says no more than this
       builder.add_mlp(layer, gate);
-      continue;
+    } else {
+      add_qwen_mixture(builder, layer, gate, config.flag("norm_topk_prob", false));
     }
-    const int64_t experts =
-        builder.size(config.has("num_local_experts") ? "num_local_experts" : "num_experts");
-    Mixture& mixture = builder.add_mixture(layer, "mlp.gate", experts);
-    mixture.experts.routing.normalized = config.flag("norm_topk_prob", false);
-    builder.load_experts(layer, builder.size("moe_intermediate_size"), gate, mixture);
   }
   return builder.finish();
 }

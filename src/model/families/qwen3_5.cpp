@@ -1,7 +1,7 @@
 // Qwen3.5, and the later models of its architecture: most layers are Gated DeltaNet, and attention
 // has a gate on its output and rotates only part of each head.
 #include "model/blocks/gated_delta.hpp"
-#include "model/builder.hpp"
+#include "model/families/qwen.hpp"
 
 namespace foveal {
 namespace {
@@ -50,7 +50,7 @@ void add_gated_delta(Builder& builder, int64_t layer, Recurrence& recurrence) {
                               {shape.channels(), shape.values()}, kUsual);
   const auto gates =
       load_pair(builder, prefix + "in_proj_", {"b", "a"}, {shape.heads, shape.heads}, kHigh);
-  block.inputs = loader.pack({wide[0], wide[1], gates[0], gates[1]});
+  block.inputs = loader.declare({wide[0], wide[1], gates[0], gates[1]});
 
   const std::vector<float> taps =
       loader.parameters(prefix + "conv1d.weight", {shape.channels(), 1, shape.taps});
@@ -67,18 +67,15 @@ void add_gated_delta(Builder& builder, int64_t layer, Recurrence& recurrence) {
                           : -std::exp(rates[index / 2]);
   });
   block.head_norm = {loader.array(prefix + "norm.weight", shape.value_size), block.norm.epsilon};
-  block.output = loader.pack({loader.linear(prefix + "out_proj", builder.width, shape.values())});
+  block.output =
+      loader.declare({loader.linear(prefix + "out_proj", builder.width, shape.values())});
 }
 
 void add_mixture(Builder& builder, int64_t layer, Gate gate) {
-  const int64_t experts =
-      builder.size(builder.config.has("num_local_experts") ? "num_local_experts" : "num_experts");
-  Mixture& mixture = builder.add_mixture(layer, "mlp.gate", experts);
-  mixture.experts.routing.normalized = true;
-  builder.load_experts(layer, builder.size("moe_intermediate_size"), gate, mixture);
+  Mixture& mixture = add_qwen_mixture(builder, layer, gate, true);
   mixture.shared = builder.mlp(layer, "mlp.shared_expert",
                                builder.size("shared_expert_intermediate_size"), gate);
-  mixture.shared_gate = builder.loader.pack({builder.loader.linear(
+  mixture.shared_gate = builder.loader.declare({builder.loader.linear(
       Builder::name(layer, "mlp.shared_expert_gate"), 1, builder.width, false, kExact)});
 }
 
