@@ -1,16 +1,22 @@
 # Compiles CPU kernels once for each target of src/backends/cpu/target.hpp.
 
-# From worst to best. Some targets multiply floats, some bytes, and some both.
+# From worst to best. FLOAT targets multiply float32 or bfloat16, and some BYTE targets do too.
+set(FLOAT32_TARGETS portable)
 set(FLOAT_TARGETS portable)
 set(BYTE_TARGETS portable)
+set(ALL_TARGETS portable)
 set(FOVEAL_INSTRUCTION_SETS portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  list(APPEND FLOAT_TARGETS avx2 avx512 avx512_bf16)
-  list(APPEND BYTE_TARGETS avx2 avx2_vnni avx512 avx512_vnni)
-  list(APPEND FOVEAL_INSTRUCTION_SETS avx2 avx2_vnni avx512 avx512_vnni avx512_bf16)
+  list(APPEND FLOAT32_TARGETS avx2 avx512)
+  list(APPEND FLOAT_TARGETS avx2 avx512 avx512_bf16 amx_bf16)
+  list(APPEND BYTE_TARGETS avx2 avx2_vnni avx512 avx512_vnni amx_int8)
+  list(APPEND ALL_TARGETS avx2 avx2_vnni avx512 avx512_vnni avx512_bf16 amx_int8 amx_bf16)
+  list(APPEND FOVEAL_INSTRUCTION_SETS avx2 avx2_vnni avx512 avx512_vnni avx512_bf16 amx)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  list(APPEND FLOAT32_TARGETS neon)
   list(APPEND FLOAT_TARGETS neon neon_bf16)
   list(APPEND BYTE_TARGETS neon neon_dot)
+  list(APPEND ALL_TARGETS neon neon_dot neon_bf16)
   list(APPEND FOVEAL_INSTRUCTION_SETS neon neon_dot neon_bf16)
 endif()
 
@@ -23,19 +29,23 @@ set(avx2_vnni_target kAvx2Vnni avx2 8 ${avx2_options} -mavxvnni -DFOVEAL_BYTE_DO
 set(avx512_target kAvx512 avx512 16 ${avx512_options})
 set(avx512_vnni_target kAvx512Vnni avx512 16 ${avx512_options} -mavx512vnni -DFOVEAL_BYTE_DOT)
 set(avx512_bf16_target kAvx512Bf16 avx512 16 ${avx512_options} -mavx512bf16 -DFOVEAL_BFLOAT16_DOT)
+set(amx_int8_target kAmxInt8 avx512 16 ${avx512_options} -mavx512vnni -DFOVEAL_BYTE_DOT
+  -DFOVEAL_MATRIX_UNIT)
+set(amx_bf16_target kAmxBf16 avx512 16 ${avx512_options} -mavx512bf16 -DFOVEAL_BFLOAT16_DOT
+  -DFOVEAL_MATRIX_UNIT)
 set(neon_target kNeon neon 4)
 set(neon_dot_target kNeonDot neon 4 -march=armv8.2-a+dotprod -DFOVEAL_BYTE_DOT)
 set(neon_bf16_target kNeonBf16 neon 4 -march=armv8.2-a+bf16 -DFOVEAL_BFLOAT16_DOT)
 
-# foveal_add_kernels(owner FLOAT sources... BYTE sources...)
+# foveal_add_kernels(owner FLOAT32 sources... FLOAT sources... BYTE sources...)
 #
 # The linker keeps its first copy of an inline function. So `owner` is a static library that its
 # users link whole, with plain code first and then these, from worst to best.
 function(foveal_add_kernels owner)
-  cmake_parse_arguments(PARSE_ARGV 1 sources "" "" "FLOAT;BYTE")
-  foreach(name IN LISTS FOVEAL_INSTRUCTION_SETS)
+  cmake_parse_arguments(PARSE_ARGV 1 sources "" "" "FLOAT32;FLOAT;BYTE")
+  foreach(name IN LISTS ALL_TARGETS)
     set(sources "")
-    foreach(kind FLOAT BYTE)
+    foreach(kind FLOAT32 FLOAT BYTE)
       if(name IN_LIST ${kind}_TARGETS)
         list(APPEND sources ${sources_${kind}})
       endif()

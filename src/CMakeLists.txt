@@ -44,10 +44,12 @@ if(FOVEAL_WEBGPU)
     ${CMAKE_CURRENT_BINARY_DIR}/shaders.cpp)
   target_link_libraries(foveal_attention_code PUBLIC foveal_wgpu)
 endif()
-foveal_add_kernels(foveal_attention_code FLOAT
-  backends/cpu/attention/delta_chunk.cpp
-  backends/cpu/attention/loop.cpp
-  backends/cpu/attention/row_ops.cpp)
+foveal_add_kernels(foveal_attention_code
+  FLOAT32
+    backends/cpu/attention/delta_chunk.cpp
+    backends/cpu/attention/row_ops.cpp
+  FLOAT
+    backends/cpu/attention/loop.cpp)
 
 if(NOT FOVEAL_ENGINE)
   return()
@@ -126,11 +128,12 @@ if(FOVEAL_WEBGPU)
   target_link_libraries(foveal_engine_code PUBLIC foveal_wgpu)
 endif()
 foveal_add_kernels(foveal_engine_code
+  FLOAT32
+    backends/cpu/ops/kernels.cpp
   FLOAT
     backends/cpu/cache/float_pages.cpp
     backends/cpu/matmul/float_kernels.cpp
     backends/cpu/ops/ceilings.cpp
-    backends/cpu/ops/kernels.cpp
   BYTE
     backends/cpu/cache/byte_pages.cpp
     backends/cpu/matmul/block_kernels.cpp

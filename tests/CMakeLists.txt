@@ -51,7 +51,7 @@ add_subdirectory(fuzz)
 # One suite, once for each instruction set. One that the processor lacks counts as skipped.
 foreach(name IN LISTS FOVEAL_INSTRUCTION_SETS)
   set(filter "-*WebGpu*:Cuda*:DeviceCopy*")
-  if(NOT name IN_LIST FLOAT_TARGETS)  # only its integer kernels are new
+  if(name IN_LIST BYTE_TARGETS AND NOT name IN_LIST FLOAT_TARGETS)  # only its integer kernels are new
     set(filter "*Blocks*:*Cache*:TinyModel*")
   endif()
   add_test(NAME cpu.${name} COMMAND foveal_tests --gtest_brief=1 --gtest_filter=${filter})

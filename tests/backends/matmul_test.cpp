@@ -57,7 +57,7 @@ class Matmul : public testing::TestWithParam<DType> {
 
 TEST_P(Matmul, StackedAndAdded) {
   const auto weights = pack();
-  for (const int64_t rows : {1, 2, 3, 4, 5, 13}) {
+  for (const int64_t rows : {1, 2, 3, 4, 5, 13, 17, 35}) {
     const test::Array x = filled(DType::kFloat32, rows, kInputs, 3);
     const test::Array out(DType::kFloat32, {rows, 2 * kOutputs});
     backend->project(*x, {}, *weights, *out, false);
@@ -100,7 +100,7 @@ INSTANTIATE_TEST_SUITE_P(Types, Matmul,
 class Blocks : public testing::TestWithParam<int> {
  protected:
   static constexpr int64_t kDepth = 768;
-  static constexpr int64_t kRows = 15;
+  static constexpr int64_t kRows = 41;
 
   std::vector<float> decode(const Weights& weights) {
     std::vector<int64_t> all(kOutputs);
@@ -156,7 +156,7 @@ TEST_P(Blocks, ProductsAreExactForAnyNumberOfRows) {
     }
     ASSERT_NEAR(all[index], sum, 1e-6 * size);
   }
-  for (int64_t rows = 1; rows < 9; ++rows) {
+  for (const int64_t rows : {1, 2, 3, 4, 5, 6, 7, 8, 15, 16, 17}) {
     EXPECT_EQ(multiply(*weights, {0, rows}),
               std::vector(all.begin(), all.begin() + rows * kOutputs));
   }

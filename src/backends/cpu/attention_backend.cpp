@@ -37,7 +37,7 @@ class Backend final : public ThreadedBackend {
   Tiling tiling(const Heads& heads) const override {
     // Most of the core's cache is for queries and states, and the rest for tiles.
     const int64_t row_bytes = 4 * (heads.head_size + heads.rope_size + heads.value_size);
-    const int64_t multiple = float32_.tile_rows;
+    const int64_t multiple = bfloat16_.tile_rows;
     return {
         .few_rows = kFewRows,
         .least_rows = 96,
@@ -147,8 +147,8 @@ class Backend final : public ThreadedBackend {
   const InstructionSet& instructions_ = active_instruction_set();
   const AttentionKernels& float32_ = kernels_of<AttentionKernels>(instructions_.float32);
   const AttentionKernels& bfloat16_ = kernels_of<AttentionKernels>(instructions_.bfloat16);
-  const RowKernels& rows_ = kernels_of<RowKernels>(instructions_.float32);
-  const DeltaKernels& delta_ = kernels_of<DeltaKernels>(instructions_.float32);
+  const RowKernels& rows_ = float32_kernels_of<RowKernels>(instructions_.float32);
+  const DeltaKernels& delta_ = float32_kernels_of<DeltaKernels>(instructions_.float32);
   const int64_t cache_bytes_ = os::core_cache_bytes();
 };
 

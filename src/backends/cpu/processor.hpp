@@ -18,6 +18,15 @@ inline bool has_avx_vnni() {
   return __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) != 0 &&
          (features & 0x10) != 0;
 }
+
+/// The registers, and their bfloat16 and 8-bit products.
+inline bool has_amx() {
+  constexpr unsigned kAll = 1U << 22 | 1U << 24 | 1U << 25;
+  unsigned features = 0;
+  unsigned unused = 0;
+  return __get_cpuid_count(7, 0, &unused, &unused, &unused, &features) != 0 &&
+         (features & kAll) == kAll;
+}
 #endif
 
 /// Tells the core that it is in a spin loop.

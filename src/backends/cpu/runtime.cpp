@@ -1,6 +1,7 @@
 // The process-wide choices of instruction set and thread count.
 #include "foveal/runtime.hpp"
 
+#include <algorithm>
 #include <atomic>
 #include <charconv>
 #include <cstdlib>
@@ -21,8 +22,8 @@ std::string_view environment(const char* name) {
   return value == nullptr ? "" : value;
 }
 
-/// From worst to best.
-std::vector<InstructionSet> present_instruction_sets() {
+/// From worst to best. Asking for AMX changes the process, so it is not done if another is wanted.
+std::vector<InstructionSet> present_instruction_sets([[maybe_unused]] std::string_view wanted) {
   using enum Target;
   std::vector<InstructionSet> present{{"portable", kPortable, kPortable, kPortable}};
 #if defined(__x86_64__)
@@ -37,9 +38,10 @@ std::vector<InstructionSet> present_instruction_sets() {
   present.push_back({"avx512", kAvx512, kAvx512, kAvx512});
   if (!__builtin_cpu_supports("avx512vnni")) return present;
   present.push_back({"avx512_vnni", kAvx512, kAvx512, kAvx512Vnni});
-  if (__builtin_cpu_supports("avx512bf16")) {
-    present.push_back({"avx512_bf16", kAvx512, kAvx512Bf16, kAvx512Vnni});
-  }
+  if (!__builtin_cpu_supports("avx512bf16")) return present;
+  present.push_back({"avx512_bf16", kAvx512, kAvx512Bf16, kAvx512Vnni});
+  if (std::ranges::count(present, wanted, &InstructionSet::name) > 0) return present;
+  if (has_amx() && os::request_amx()) present.push_back({"amx", kAvx512, kAmxBf16, kAmxInt8});
 #elif defined(__aarch64__)
   present.push_back({"neon", kNeon, kNeon, kNeon});
   if (!os::has_arm_byte_dot()) return present;
@@ -50,8 +52,8 @@ std::vector<InstructionSet> present_instruction_sets() {
 }
 
 InstructionSet choose_instruction_set() {
-  const std::vector<InstructionSet> present = present_instruction_sets();
   const std::string_view wanted = environment("FOVEAL_ISA");
+  const std::vector<InstructionSet> present = present_instruction_sets(wanted);
   if (wanted.empty()) return present.back();
   std::string names;
   for (const InstructionSet& candidate : present) {

@@ -6,6 +6,7 @@
 #ifdef __linux__
 #include <sched.h>
 #include <sys/auxv.h>
+#include <sys/syscall.h>
 #endif
 #ifdef __APPLE__
 #include <sys/sysctl.h>
@@ -182,6 +183,16 @@ bool has_arm_bfloat16() {
   return (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0;
 #else
   return system_setting("hw.optional.arm.FEAT_BF16") != 0;
+#endif
+}
+
+bool request_amx() {
+#if defined(__linux__) && defined(__x86_64__)
+  constexpr int kRequestPermission = 0x1023;  // ARCH_REQ_XCOMP_PERM
+  constexpr int kTileData = 18;
+  return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+#else
+  return false;
 #endif
 }
 

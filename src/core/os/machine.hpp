@@ -26,6 +26,10 @@ FOVEAL_INTERNAL int64_t core_cache_bytes();
 bool has_arm_byte_dot();
 bool has_arm_bfloat16();
 
+/// Asks that every thread may use AMX. From then on, Linux refuses alternate signal stacks too
+/// small for its registers; if one is already in place, the answer is no.
+bool request_amx();
+
 /// Registers a function to run in the child after each fork.
 void on_fork_in_child(void (*handler)());
 

@@ -13,13 +13,14 @@ namespace foveal::cpu::FOVEAL_NAMESPACE {
 class DirectProducts {
  public:
   static constexpr int kRows = kTileStrips == 4 ? 4 : 2;
-  static constexpr int64_t kMostRows = kPack == 1 ? 24 : 8;  // in a request; float32 packs slower
+  static constexpr int64_t kMostRows = kMatrixUnit ? 4 : kPack == 1 && kLanes == 16 ? 24 : 8;
 
   using Ahead = RowsAhead;
 
   DirectProducts(const Heads& heads, int64_t most_heads, Arena& arena)
       : heads_(heads), list_(arena, most_heads) {}
 
+  static Range group(Range rows, int64_t index, int64_t count) { return rows.part(index, count); }
   static int64_t tile_keys() { return kFewRowsTileKeys; }
 
   Ahead look_ahead(const Tile& next, const Problem& problem, Range heads, int64_t /*groups*/) {

@@ -18,14 +18,16 @@ void conclude(const AttentionRun& run, const Softmax& softmax, const Request& re
 
 /// One thread's memory.
 struct Scratch {
+  static constexpr int64_t kRowStride = kMaxTileKeys + 32;  // spreads rows over the cache's sets
+
   Scratch(const Plan& plan, Arena& arena)
       : rows(arena.take<QueryRow>(plan.most_task_states)),
         groups(arena.take<RowGroup>(plan.most_task_states)),
         mask_rows(arena.take<const MaskTile*>(plan.most_task_states)),
         total(arena.take<float>(plan.most_task_states * state_floats(plan.heads))),
         chunk(arena.take<float>(plan.most_task_states * state_floats(plan.heads))),
-        scores{arena.take<float>(kTileRows * kMaxTileKeys), kMaxTileKeys},
-        weights{arena.take<Element>(kTileRows * kMaxTileKeys), kMaxTileKeys},
+        scores{arena.take<float>(kGroupRows * kRowStride), kRowStride},
+        weights{arena.take<Element>(kGroupRows * kRowStride), kRowStride},
         prefetch_list(arena, plan.most_task_heads),
         operands(plan, arena) {}
 
@@ -87,8 +89,7 @@ class Loop {
   void form_groups() {
     for (int64_t index = 0; index < groups_ * task_.heads.size(); ++index) {
       RowGroup& group = scratch_.groups[index];
-      group = {.rows = Range{0, task_.rows.size()}
-                           .part(index % groups_, groups_)
+      group = {.rows = Products::group({0, task_.rows.size()}, index % groups_, groups_)
                            .shift(index / groups_ * task_.rows.size()),
                .all_keys = request_.keys,
                .mask_rows = {mask_rows_, mask_rows_}};
@@ -197,7 +198,7 @@ class Loop {
   /// The same bits as weigh() in the commonest case. Otherwise it changes no state, and says so.
   [[gnu::noinline]] bool weigh_in_registers(const RowGroup& group, Range span,
                                             Matrix<float> states) {
-    if constexpr (std::is_same_v<Products, PackedProducts>) {
+    if constexpr (std::is_same_v<Products, PackedProducts> && !kMatrixUnit) {
       if (!products_.can_visit_scores(group.rows.size(), span, ahead_)) return false;
       const Softmax softmax = softmax_;
       const Matrix<Element> weights = scratch_.weights;
@@ -274,7 +275,7 @@ void merge(const AttentionRun& run, const Task& task, Range states) {
   });
 }
 
-constexpr AttentionKernels kKernels{kTileRows, scratch_bytes, attend, merge};
+constexpr AttentionKernels kKernels{kGroupRows, scratch_bytes, attend, merge};
 
 }  // namespace
 }  // namespace foveal::cpu::FOVEAL_NAMESPACE

@@ -3,23 +3,16 @@
 
 #include "backends/cpu/attention/rotary.hpp"
 #include "backends/cpu/attention/tile.hpp"
+#include "backends/cpu/simd/matrix.hpp"
 
 namespace foveal::cpu::FOVEAL_NAMESPACE {
 
-/// Rows that are `stride` values apart.
-template <class T>
-struct Matrix {
-  T* data;
-  int64_t stride;
-
-  T* operator[](int64_t row) const { return data + row * stride; }
-  Matrix from(int64_t row, int64_t column = 0) const { return {(*this)[row] + column, stride}; }
-};
-
-/// A query is its plain features, padded to whole steps, and then any rotary ones.
-constexpr int64_t rope_column(const Heads& heads) { return round_up(heads.head_size, kPack); }
+/// A query is its plain features, padded to whole blocks of steps, and then any rotary ones.
+constexpr int64_t rope_column(const Heads& heads) {
+  return round_up(heads.head_size, kBlockSteps * kPack);
+}
 constexpr int64_t key_steps(const Heads& heads) {
-  return ceil_div(rope_column(heads) + heads.rope_size, kPack);
+  return round_up(ceil_div(rope_column(heads) + heads.rope_size, kPack), kBlockSteps);
 }
 
 /// Presents queries as rows of elements, and a tile as contiguous rows: where they lie if it can,

@@ -3,13 +3,13 @@
 #pragma once
 
 #include "backends/cpu/attention/operands.hpp"
-#include "backends/cpu/attention/prefetch.hpp"
+#include "backends/cpu/attention/strip_multiplier.hpp"
 
 namespace foveal::cpu::FOVEAL_NAMESPACE {
 
 class PackedProducts {
  public:
-  static constexpr int kRows = kTileRows;
+  static constexpr int kRows = kGroupRows;
 
   using Ahead = Prefetcher;
 
@@ -26,6 +26,9 @@ class PackedProducts {
     values_.data = arena.take<Operand>(round_up(value_strips_, kPack) * values_.stride);
   }
 
+  static Range group(Range rows, int64_t index, int64_t count) {
+    return row_group(rows, index, count);
+  }
   int64_t tile_keys() const { return tile_keys_; }
 
   /// Paced by the steps that a whole tile takes, for so many groups of rows.
@@ -44,13 +47,14 @@ class PackedProducts {
   }
 
   void score(Matrix<Element> queries, int64_t rows, Range span, Matrix<float> scores,
-             Prefetcher& prefetcher) const {
+             Prefetcher& prefetcher) {
     // Long sums go in pieces, which keeps float32 within its bound for the largest heads.
     const int64_t piece = ceil_div(key_steps_, ceil_div(key_steps_, kMostSteps));
     for (int64_t step = 0; step < key_steps_; step += piece) {
-      multiply_strips(queries.from(0, step * kPack), rows, keys_.from(span.begin / kLanes, step),
-                      span.size() / kLanes, std::min(piece, key_steps_ - step),
-                      scores.from(0, span.begin), step > 0, prefetcher);
+      multiplier_.multiply(queries.from(0, step * kPack), rows,
+                           keys_.from(span.begin / kLanes, step), span.size() / kLanes,
+                           std::min(piece, key_steps_ - step), scores.from(0, span.begin), step > 0,
+                           prefetcher);
     }
   }
 
@@ -76,13 +80,13 @@ class PackedProducts {
   }
 
   void accumulate(Matrix<Element> weights, int64_t rows, Range span, Matrix<float> states,
-                  Prefetcher& prefetcher) const {
-    multiply_strips(weights.from(0, span.begin), rows, values_.from(0, span.begin / kPack),
-                    value_strips_, span.size() / kPack, states, true, prefetcher);
+                  Prefetcher& prefetcher) {
+    multiplier_.multiply(weights.from(0, span.begin), rows, values_.from(0, span.begin / kPack),
+                         value_strips_, span.size() / kPack, states, true, prefetcher);
   }
 
  private:
-  static constexpr int64_t kMostSteps = 128;
+  static constexpr int64_t kMostSteps = kMatrixUnit ? kMaxHeadSize : 128;
   static constexpr int64_t kPanelKeys = int64_t{kTileStrips} * kLanes;
 
   void pack_keys(const TileRows& keys, Range span, int64_t first_step,
@@ -136,45 +140,9 @@ class PackedProducts {
     });
   }
 
-  template <int kRowCount, int kStrips, bool kPrefetchEachStep>
-  static void multiply_tile(Matrix<Element> left, Matrix<Operand> right, int64_t steps,
-                            Matrix<float> out, bool add, Prefetcher& prefetcher) {
-    if constexpr (!kPrefetchEachStep) prefetcher.burst(steps);
-    Prefetcher ahead = prefetcher;
-    const auto sums =
-        multiply<kRowCount, kStrips>(left.data, left.stride, steps, [&](int64_t step) {
-          if constexpr (kPrefetchEachStep) ahead.step();
-          return generate<kStrips>([&](int strip) { return right[strip][step]; });
-        });
-    if constexpr (kPrefetchEachStep) prefetcher = ahead;
-    if (add) {
-      store_sums(sums, out.data, out.stride, true);
-    } else {
-      store_sums(sums, out.data, out.stride, false);
-    }
-  }
-
-  static void multiply_strips(Matrix<Element> left, int64_t rows, Matrix<Operand> right,
-                              int64_t strips, int64_t steps, Matrix<float> out, bool add,
-                              Prefetcher& prefetcher) {
-    with_constant<kRows>(rows, [&]<int kRowCount>(Constant<kRowCount>) {
-      int64_t strip = 0;
-      while (strip < strips) {
-        // Two tiles of middling width beat a full one and a single strip.
-        const int64_t left_over = strips - strip;
-        const int64_t wanted = left_over == kTileStrips + 1 ? ceil_div(left_over, 2) : left_over;
-        with_constant<kTileStrips>(wanted, [&]<int kStrips>(Constant<kStrips>) {
-          const auto tile = prefetcher.sparse() ? multiply_tile<kRowCount, kStrips, false>
-                                                : multiply_tile<kRowCount, kStrips, true>;
-          tile(left, right.from(strip), steps, out.from(0, strip * kLanes), add, prefetcher);
-          strip += kStrips;
-        });
-      }
-    });
-  }
-
   const Heads& heads_;
   PrefetchList& list_;
+  StripMultiplier multiplier_;
   int64_t tile_keys_;
   int64_t key_steps_;
   int64_t value_strips_;

@@ -62,7 +62,9 @@ struct BytePages : PageLayout<uint32_t, 4> {
 
   explicit BytePages(const CacheShape& shape) : PageLayout(shape, true) {}
 
-  int64_t query_stride() const { return kQueryHeader + steps[0] + steps[1] + kLanes / 4; }
+  int64_t query_stride() const {
+    return kQueryHeader + steps[0] + steps[1] + std::max(kLanes / 4, kBlockSteps);
+  }
 
   void put_query(HeadBuffer& x, int part, uint32_t* query) const {
     uint32_t* cells = query + kQueryHeader + part * steps[0];
@@ -108,45 +110,42 @@ struct BytePages : PageLayout<uint32_t, 4> {
 
   void restore_values(float* state) const { hadamard(state, value_size); }
 
-  template <int kRows>
-  FOVEAL_INLINE void score(Matrix<uint32_t> queries, std::byte* page, Matrix<float> scores,
-                           Prefetcher& prefetcher) const {
+  template <class Count>
+  FOVEAL_INLINE void score(Matrix<uint32_t> queries, Count rows, std::byte* page,
+                           Matrix<float> scores, Prefetcher& prefetcher) {
     for (int part = 0; part < parts; ++part) {
-      for (int64_t token = 0; token < kPageSize; token += kTileStrips * kLanes) {
-        ByteAccumulator<kRows, kTileStrips> dots(
-            [&](int row) { return bit_cast<Int>(splat_word(queries[row] + 2 * part + 1)); });
-        multiply<true>(dots, queries.from(0, kQueryHeader + part * steps[0]),
-                       keys(page, part).from(0, token), steps[part], prefetcher);
-        const float* scales = key_scales(page, part) + token;
-        dots.for_each([&](auto row, auto strip, Float dot) FOVEAL_INLINED {
-          float* place = scores[row()] + token + strip() * kLanes;
-          const Float score =
-              dot * load(scales + strip() * kLanes) * bit_cast<float>(queries[row()][2 * part]);
-          store(place, part == 0 ? score : score + load(place));
-        });
-      }
+      const float* scales = key_scales(page, part);
+      multiply<true>(
+          queries.from(0, kQueryHeader + part * steps[0]), rows, keys(page, part), {0, steps[part]},
+          prefetcher,
+          [&](int row) { return bit_cast<Int>(splat_word(queries[row] + 2 * part + 1)); },
+          [&](int row, int64_t token, Float dot) FOVEAL_INLINED {
+            const Float score =
+                dot * load(scales + token) * bit_cast<float>(queries[row][2 * part]);
+            store(scores[row] + token, part == 0 ? score : score + load(scores[row] + token));
+          });
     }
   }
 
-  template <int kRows>
-  FOVEAL_INLINE void accumulate(Matrix<float> weights, std::byte* page, uint32_t* transposed,
-                                Range seen, Matrix<float> states, Prefetcher& prefetcher) const {
-    uint32_t cells[kRows][kPageSize / 4];
-    float scales[kRows];
-    for (int row = 0; row < kRows; ++row) {
+  template <class Count>
+  FOVEAL_INLINE void accumulate(Matrix<float> weights, Count rows, std::byte* page,
+                                uint32_t* transposed, Range seen, Matrix<float> states,
+                                Prefetcher& prefetcher) {
+    alignas(Words) uint32_t cells[kGroupRows][kPageSize / 4];
+    float scales[kGroupRows];
+    for (int row = 0; row < rows; ++row) {
       scales[row] = round_weights(weights[row], value_scales(page), cells[row]);
     }
-    const Range some{seen.begin / 4, ceil_div(seen.end, 4)};
-    uint32_t* right = latent ? transposed : values(page);
-    for_each_tile_of_strips(value_strips, [&](int64_t feature, auto strips) {
-      ByteAccumulator<kRows, strips()> dots([](int) { return Int{}; });
-      multiply<false>(dots, {cells[0] + some.begin, kPageSize / 4},
-                      panel(right, feature).from(some.begin), some.size(), prefetcher);
-      dots.for_each([&](auto row, auto strip, Float dot) FOVEAL_INLINED {
-        float* place = states[row()] + feature + strip() * kLanes;
-        store(place, fma(dot, splat(scales[row()]), load(place)));
-      });
-    });
+    const Range some = Range{seen.begin / 4, ceil_div(seen.end, 4)}.widen_to(kBlockSteps);
+    for (int64_t first = 0; first < value_strips * kLanes; first += kPanelFeatures) {
+      multiply<false>(
+          {cells[0], kPageSize / 4}, rows, panel(latent ? transposed : values(page), first), some,
+          prefetcher, [](int) { return Int{}; },
+          [&](int row, int64_t feature, Float dot) FOVEAL_INLINED {
+            float* place = states[row] + first + feature;
+            store(place, fma(dot, splat(scales[row]), load(place)));
+          });
+    }
   }
 
  private:
@@ -172,25 +171,53 @@ struct BytePages : PageLayout<uint32_t, 4> {
     return largest * (1 / kLevels);
   }
 
-  template <bool kRightBiased, int kRows, int kStrips>
-  FOVEAL_INLINE static void multiply(ByteAccumulator<kRows, kStrips>& dots, Matrix<uint32_t> left,
-                                     Matrix<uint32_t> right, int64_t count,
-                                     Prefetcher& prefetcher) {
-    Prefetcher ahead = prefetcher;
-    int64_t step = 0;
-    do {
-      ahead.step();
-      const auto factor = [&](int row) { return splat_word(left[row] + step); };
-      const auto strips = generate<kStrips>(
-          [&](int strip) { return load_whole<Words>(right[step] + strip * kLanes); });
-      if constexpr (kRightBiased) {
-        dots.add(factor, strips);
-      } else {
-        dots.add_unsigned(factor, strips);
+  /// Calls visit(row, column, start(row) + left . right), for each vector of the right's columns.
+#ifdef FOVEAL_MATRIX_UNIT
+  template <bool kRightBiased, class Start, class Visitor>
+  FOVEAL_INLINE void multiply(Matrix<uint32_t> left, int64_t rows, Matrix<uint32_t> right,
+                              Range some, Prefetcher& prefetcher, const Start& start,
+                              const Visitor& visit) {
+    using enum amx::Product;
+    alignas(Int) int32_t dots[kGroupRows][kPanelFeatures];
+    multiply_cells<kRightBiased ? kSignedByUnsigned : kUnsignedBySigned>(
+        unit_, left, rows, right, some, Matrix<int32_t>{dots[0], kPanelFeatures}, false,
+        prefetcher);
+    for (int row = 0; row < rows; ++row) {
+      for (int64_t column = 0; column < right.stride; column += kLanes) {
+        visit(row, column, to_float(load_whole<Int>(dots[row] + column) + start(row)));
       }
-    } while (++step < count);
-    prefetcher = ahead;
+    }
   }
+
+  MatrixUnit unit_;
+#else
+  template <bool kRightBiased, int kRows, class Start, class Visitor>
+  FOVEAL_INLINE static void multiply(Matrix<uint32_t> left, Constant<kRows> /*rows*/,
+                                     Matrix<uint32_t> right, Range some, Prefetcher& prefetcher,
+                                     const Start& start, const Visitor& visit) {
+    for_each_tile_of_strips(
+        right.stride / kLanes, [&]<int kStrips>(int64_t column, Constant<kStrips>) FOVEAL_INLINED {
+          ByteAccumulator<kRows, kStrips> dots(start);
+          Prefetcher ahead = prefetcher;
+          int64_t step = some.begin;
+          do {
+            ahead.step();
+            const auto factor = [&](int row) { return splat_word(left[row] + step); };
+            const auto strips = generate<kStrips>([&](int strip) {
+              return load_whole<Words>(right[step] + column + strip * kLanes);
+            });
+            if constexpr (kRightBiased) {
+              dots.add(factor, strips);
+            } else {
+              dots.add_unsigned(factor, strips);
+            }
+          } while (++step < some.end);
+          prefetcher = ahead;
+          dots.for_each([&](auto row, auto strip, Float dot)
+                            FOVEAL_INLINED { visit(row(), column + strip() * kLanes, dot); });
+        });
+  }
+#endif
 };
 
 constexpr ByteCacheKernels kKernels{CacheLoop<BytePages>::kernels()};

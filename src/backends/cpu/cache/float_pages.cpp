@@ -39,6 +39,8 @@ struct FloatPages : LayoutOf<T> {
 
   void put_query(const HeadBuffer& x, int part, Element* query) const {
     to_elements<float>(x.data(), sizes[part], query + part * steps[0] * kPack);
+    if (kMatrixUnit)
+      store(query + (steps[0] + steps[1]) * kPack, Operand{});  // the last block's rest
   }
 
   void put_key(const HeadBuffer& x, std::byte* page, int part, int64_t place) const {
@@ -82,9 +84,28 @@ struct FloatPages : LayoutOf<T> {
 
   void restore_values(float* /*state*/) const {}
 
+#ifdef FOVEAL_MATRIX_UNIT
+  void score(Matrix<Element> queries, int64_t rows, std::byte* page, Matrix<float> scores,
+             Prefetcher& prefetcher) {
+    multiply_cells<amx::Product::kBfloat16>(unit, queries, rows, keys(page, 0),
+                                            {0, steps[0] + steps[1]}, scores, false, prefetcher);
+  }
+
+  void accumulate(Matrix<Element> weights, int64_t rows, std::byte* page, uint32_t* transposed,
+                  Range seen, Matrix<float> states, Prefetcher& prefetcher) {
+    const Range some{seen.begin / kPack, ceil_div(seen.end, kPack)};
+    for (int64_t feature = 0; feature < value_strips * kLanes; feature += kPanelFeatures) {
+      multiply_cells<amx::Product::kBfloat16>(unit, weights, rows,
+                                              panel(latent ? transposed : values(page), feature),
+                                              some, states.from(0, feature), true, prefetcher);
+    }
+  }
+
+  MatrixUnit unit;
+#else
   template <int kRows>
-  FOVEAL_INLINE void score(Matrix<Element> queries, std::byte* page, Matrix<float> scores,
-                           Prefetcher& prefetcher) const {
+  FOVEAL_INLINE void score(Matrix<Element> queries, Constant<kRows> /*rows*/, std::byte* page,
+                           Matrix<float> scores, Prefetcher& prefetcher) const {
     for (int64_t token = 0; token < kPageSize; token += kTileStrips * kLanes) {
       multiply_tile<T, kRows, kTileStrips>(queries, keys(page, 0).from(0, token),
                                            steps[0] + steps[1], scores.from(0, token), false,
@@ -93,8 +114,9 @@ struct FloatPages : LayoutOf<T> {
   }
 
   template <int kRows>
-  FOVEAL_INLINE void accumulate(Matrix<Element> weights, std::byte* page, uint32_t* transposed,
-                                Range seen, Matrix<float> states, Prefetcher& prefetcher) const {
+  FOVEAL_INLINE void accumulate(Matrix<Element> weights, Constant<kRows> /*rows*/, std::byte* page,
+                                uint32_t* transposed, Range seen, Matrix<float> states,
+                                Prefetcher& prefetcher) const {
     const Range some{seen.begin / kPack, ceil_div(seen.end, kPack)};
     const auto add = [&]<class Stored>(Stored, auto* cells) {
       for_each_tile_of_strips(value_strips, [&](int64_t feature, auto strips) {
@@ -106,6 +128,7 @@ struct FloatPages : LayoutOf<T> {
     if (latent) return add(Element{}, transposed);
     add(T{}, values(page));
   }
+#endif
 };
 
 const CacheKernels& kernels_for([[maybe_unused]] DType dtype) {

@@ -11,6 +11,9 @@
 #include "backends/cpu/attention/operands.hpp"
 #include "backends/cpu/attention/prefetch.hpp"
 #include "backends/cpu/cache/kernels.hpp"
+#ifdef FOVEAL_MATRIX_UNIT
+#include "backends/cpu/simd/matrix_unit.hpp"
+#endif
 
 namespace foveal::cpu::FOVEAL_NAMESPACE {
 
@@ -74,6 +77,21 @@ FOVEAL_INLINE void for_each_tile_of_strips(int64_t strips, const Visitor& visit)
   }
   for (; strip < strips; ++strip) visit(strip * kLanes, Constant<1>{});
 }
+
+#ifdef FOVEAL_MATRIX_UNIT
+/// left . cells, over one panel of values or the keys of a page.
+template <amx::Product kProduct, class Left, class Sum>
+[[gnu::noinline]] void multiply_cells(MatrixUnit& unit, Matrix<Left> left, int64_t rows,
+                                      Matrix<uint32_t> cells, Range steps, Matrix<Sum> out,
+                                      bool add, Prefetcher& prefetcher) {
+  const int64_t strips = cells.stride / kLanes;
+  Prefetcher ahead = prefetcher;
+  unit.multiply<kProduct>(left, rows, {reinterpret_cast<const Operand*>(cells.data), 1, strips},
+                          strips, steps, out, add,
+                          [&](int loads) FOVEAL_INLINED { ahead.burst(loads / kTileStrips); });
+  prefetcher = ahead;
+}
+#endif
 
 /// Puts element `place` of each lane of `cells`, and zeroes the later ones, which may be stale.
 template <int kPack>

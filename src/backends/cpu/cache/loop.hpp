@@ -13,7 +13,7 @@ template <class Pages>
 class CacheLoop {
  public:
   static constexpr CacheKernels kernels() {
-    return {kTileRows, head_bytes, store_tokens, load_key, scratch_bytes, attend, merge};
+    return {kGroupRows, head_bytes, store_tokens, load_key, scratch_bytes, attend, merge};
   }
 
  private:
@@ -25,8 +25,8 @@ class CacheLoop {
           keys(arena.take<Range>(plan.most_task_states)),
           total(arena.take<float>(plan.most_task_states * state_floats(plan.heads))),
           chunk(arena.take<float>(plan.most_task_states * state_floats(plan.heads))),
-          scores{arena.take<float>(kTileRows * kPageSize), kPageSize},
-          weights{arena.take<Element>(kTileRows * kPageSize), kPageSize},
+          scores{arena.take<float>(kGroupRows * kPageSize), kPageSize},
+          weights{arena.take<Element>(kGroupRows * kPageSize), kPageSize},
           values(arena.take<uint32_t>(pages.latent ? pages.value_cells() : 0)) {
       queries.data = arena.take<Query>(plan.most_task_states * queries.stride);
     }
@@ -92,7 +92,7 @@ class CacheLoop {
         pages_(run.cache),
         scratch_(run.plan, pages_, arena),
         softmax_(run.plan.heads, run.plan.softcap != 0 ? 1 : static_cast<float>(run.plan.scale)),
-        groups_(ceil_div(task.states(), kTileRows)) {}
+        groups_(ceil_div(task.states(), kGroupRows)) {}
 
   template <class Visitor>
   void for_each_row(const Visitor& visit) const {
@@ -151,14 +151,9 @@ class CacheLoop {
       start_prefetch(origin + kPageSize);
       std::byte* page = page_at(origin);
       if (pages_.latent) pages_.transpose(page, scratch_.values, prefetcher_);
-      const int64_t least = task_.states() / groups_;
-      const int64_t longer = task_.states() % groups_;
-      for (int64_t group = 0, row = 0; group < groups_; ++group) {
-        with_constant<kTileRows>(least + (group < longer ? 1 : 0), [&](auto count) {
-          attend_rows<count()>(row, origin, page, {states, softmax_.stride()});
-          row += count();
-        });
-      }
+      for_each_group([&](int64_t first, auto rows) {
+        attend_rows(first, rows, origin, page, {states, softmax_.stride()});
+      });
     }
   }
 
@@ -174,25 +169,45 @@ class CacheLoop {
     prefetcher_ = {stripes_.data(), lines, ceil_div(groups_ * loads, kTileStrips * kLanes)};
   }
 
-  template <int kRows>
-  [[gnu::noinline]] void attend_rows(int64_t first, int64_t origin, std::byte* page,
+  /// Calls visit(first row, count). For vector registers the count is a constant.
+  template <class Visitor>
+  FOVEAL_INLINE void for_each_group(const Visitor& visit) const {
+    const int64_t rows = task_.states();
+    if constexpr (kMatrixUnit) {
+      for (int64_t row = 0; row < rows; row += kGroupRows) {
+        visit(row, std::min<int64_t>(rows - row, kGroupRows));
+      }
+    } else {
+      const int64_t least = rows / groups_;
+      const int64_t longer = rows % groups_;
+      for (int64_t group = 0, row = 0; group < groups_; ++group) {
+        with_constant<kGroupRows>(least + (group < longer ? 1 : 0), [&](auto count) {
+          visit(row, count);
+          row += count();
+        });
+      }
+    }
+  }
+
+  template <class Count>
+  [[gnu::noinline]] void attend_rows(int64_t first, Count rows, int64_t origin, std::byte* page,
                                      Matrix<float> states) {
     const Range* keys = scratch_.keys + first;  // both ends rise from row to row
-    const Range seen = keys[0].hull(keys[kRows - 1]).shift(-origin).intersect({0, kPageSize});
+    const Range seen = keys[0].hull(keys[rows - 1]).shift(-origin).intersect({0, kPageSize});
     if (seen.empty()) return;
     states = states.from(first);
     const Matrix<float> scores = scratch_.scores;
     const Matrix<Element> weights = scratch_.weights;
-    pages_.template score<kRows>(scratch_.queries.from(first), page, scores, prefetcher_);
-    if (run_.plan.softcap != 0) cap(scores.data, kRows * kPageSize);
-    if (keys[kRows - 1].begin > origin || keys[0].end < origin + kPageSize) {
-      for (int row = 0; row < kRows; ++row) hide_others(keys[row].shift(-origin), scores[row]);
+    pages_.score(scratch_.queries.from(first), rows, page, scores, prefetcher_);
+    if (run_.plan.softcap != 0) cap(scores.data, rows * kPageSize);
+    if (keys[rows - 1].begin > origin || keys[0].end < origin + kPageSize) {
+      for (int row = 0; row < rows; ++row) hide_others(keys[row].shift(-origin), scores[row]);
     }
     const Softmax softmax = softmax_;  // a copy stays in registers across the stores
-    for (int row = 0; row < kRows; ++row) {
+    for (int row = 0; row < rows; ++row) {
       softmax.weigh(scores[row], {0, kPageSize}, states[row], weights[row]);
     }
-    pages_.template accumulate<kRows>(weights, page, scratch_.values, seen, states, prefetcher_);
+    pages_.accumulate(weights, rows, page, scratch_.values, seen, states, prefetcher_);
   }
 
   void cap(float* scores, int64_t count) const {
@@ -216,7 +231,7 @@ class CacheLoop {
   const CacheRun& run_;
   const Task& task_;
   const Request& request_;
-  const Pages pages_;
+  Pages pages_;
   const Scratch scratch_;
   const Softmax softmax_;
   const int64_t groups_;  // of rows

@@ -4,30 +4,20 @@
 #include <algorithm>
 
 #include "backends/cpu/arena.hpp"
+#include "backends/cpu/matmul/activations.hpp"
 #include "backends/cpu/matmul/block_reader.hpp"
 #include "backends/cpu/matmul/kernels.hpp"
 #include "backends/cpu/matmul/quantizer.hpp"
+#ifdef FOVEAL_MATRIX_UNIT
+#include "backends/cpu/matmul/block_matrix_unit.hpp"
+#endif
 
 namespace foveal::cpu::FOVEAL_NAMESPACE {
 namespace {
 
 constexpr int64_t kPanelStrips = kPanelColumns / kLanes;
-constexpr int64_t kChunkUnits = 16;
-constexpr int kStrips = 2;  // a tile holds both integer and float sums
+constexpr int kStrips = kChunkStrips;
 constexpr int kRows = kTileStrips == 4 ? 6 : 3;
-
-/// A chunk of one row of activations. The rows of a chunk lie together.
-struct Activations {
-  int8_t levels[kChunkUnits][kUnit];
-  float scale[kChunkUnits];
-  int32_t start[kChunkUnits];  // -128 times the sum of the levels, which cancels the weights' bias
-  int32_t first_half_start[kChunkUnits];
-  float sum[kChunkUnits];  // of the rounded activations, which the weights' offsets multiply
-};
-
-Activations* activations_of(Left left, int64_t chunk, int64_t row) {
-  return reinterpret_cast<Activations*>(left.data) + chunk * left.rows + row;
-}
 
 template <int kFormat = static_cast<int>(Format::kQ8_0), class Visitor>
 void with_format(Format format, const Visitor& visit) {
@@ -60,64 +50,6 @@ void pack(const StoredMatrix& matrix, const Panel& panel) {
   }
 }
 
-int64_t left_row_bytes(int64_t inputs) {
-  return ceil_div(inputs, kChunkUnits * kUnit) * kSize<Activations>;
-}
-
-/// Lane i of the result combines the lanes of vectors[i].
-template <class Combine>
-FOVEAL_INLINE Float combine_each(std::array<Float, kLanes> vectors, Combine combine) {
-  unroll<std::countr_zero<unsigned>(kLanes)>([&](auto round) FOVEAL_INLINED {
-    constexpr int kPairs = kLanes >> (round() + 1);
-    FOVEAL_UNROLL
-    for (int pair = 0; pair < kPairs; ++pair) {
-      const auto [even, odd] = unzip(vectors[2 * pair], vectors[2 * pair + 1]);
-      vectors[pair] = combine(even, odd);
-    }
-  });
-  return vectors[0];
-}
-
-/// kLanes units at a time, so that their maxima and sums share shuffles.
-void prepare(const float* x, int64_t inputs, Left left, int64_t row) {
-  constexpr int kVectors = kUnit / kLanes;
-  for (int64_t first = 0; first < inputs / kUnit; first += kLanes) {
-    Activations& out = *activations_of(left, first / kChunkUnits, row);
-    const int64_t place = first % kChunkUnits;
-    const auto part = [&](int unit, int vector) {
-      return load(x + std::min((first + unit) * kUnit, inputs - kUnit) + vector * kLanes);
-    };
-    const auto sizes = generate<kLanes>([&](int unit) {
-      Float largest = abs(part(unit, 0));
-      for (int vector = 1; vector < kVectors; ++vector) {
-        largest = max(largest, abs(part(unit, vector)));
-      }
-      return largest;
-    });
-    const Float largest = combine_each(sizes, [](Float a, Float b) { return max(a, b); });
-    float factors[kLanes];
-    store(factors, stretch(largest, 127));
-
-    std::array<std::array<Float, kLanes>, 2> halves{};
-    for (int unit = 0; unit < kLanes; ++unit) {
-      FOVEAL_UNROLL
-      for (int vector = 0; vector < kVectors; ++vector) {
-        const Float levels = part(unit, vector) * factors[unit];
-        store_bytes(&out.levels[place + unit][vector * kLanes], to_nearest_int(levels));
-        halves[2 * vector / kVectors][unit] += nearest(levels);
-      }
-    }
-    const auto add = [](Float a, Float b) { return a + b; };
-    const Float first_half = combine_each(halves[0], add);
-    const Float whole = first_half + combine_each(halves[1], add);
-    const Float scale = largest / 127 + whole * 0;  // NaN if any activation is not finite
-    store(out.scale + place, scale);
-    store(out.start + place, bit_cast<Float>(to_nearest_int(whole * -128)));
-    store(out.first_half_start + place, bit_cast<Float>(to_nearest_int(first_half * -128)));
-    store(out.sum + place, whole * scale);
-  }
-}
-
 /// A PackedUnit, widened.
 template <UnitKind kUnitKind>
 struct WideUnit {
@@ -130,7 +62,9 @@ struct WideUnit {
   template <class Packed>
   FOVEAL_INLINE void assign(Packed packed) {
     FOVEAL_UNROLL
-    for (int step = 0; step < kUnitSteps; ++step) steps[step] = packed.levels(step);
+    for (int step = 0; step < kUnitSteps; ++step) {
+      steps[step] = add_to_bytes(packed.levels(step), kKind.bias - Packed::kKind.bias);
+    }
     FOVEAL_UNROLL
     for (int group = 0; group < kKind.groups; ++group) {
       factors[group] = packed.scale(group);
@@ -175,15 +109,10 @@ FOVEAL_INLINE void add_unit(Float (&sums)[kRowCount][kStripCount], const Activat
                                      FOVEAL_INLINED { return strips[strip].levels(step); });
   };
   unroll<kKind.groups>([&](auto group) FOVEAL_INLINED {
-    const auto start = [&](int row) FOVEAL_INLINED {
-      const Int whole = Int{} + left[row].start[unit];
-      if constexpr (kKind.groups == 1) return whole;
-      const Int first = Int{} + left[row].first_half_start[unit];
-      return group() == 0 ? first : whole - first;
-    };
     ByteAccumulator<kRowCount, kStripCount> dots([&](int row) FOVEAL_INLINED {
       if constexpr (kKind.bias == 0) return Int{};
-      return start(row) >> std::countr_zero<unsigned>(128 / std::max(kKind.bias, 1));
+      return start_of<kKind.groups>(left[row], unit, group()) >>
+             std::countr_zero<unsigned>(128 / std::max(kKind.bias, 1));
     });
     constexpr int kAtOnce = std::max(kKind.pair_steps, 1);
     unroll<kSteps / kAtOnce>([&](auto index) FOVEAL_INLINED {
@@ -195,14 +124,7 @@ FOVEAL_INLINE void add_unit(Float (&sums)[kRowCount][kStripCount], const Activat
       }
     });
     dots.for_each([&](auto row, auto strip, Float dot) FOVEAL_INLINED {
-      const float scale = left[row()].scale[unit];
-      Float& sum = sums[row()][strip()];
-      sum = fma(dot, strips[strip()].scale(group()) * scale, sum);
-      if constexpr (kKind.offsets) {
-        const Float total = kKind.groups == 1 ? splat(left[row()].sum[unit])
-                                              : to_float(start(row())) * (scale / -128);
-        sum = fma(strips[strip()].offset(group()), total, sum);
-      }
+      add_scaled(sums[row()][strip()], dot, left[row()], unit, strips[strip()], group());
     });
   });
 }
@@ -266,9 +188,9 @@ template <int kRowCount, class Wide>
   lookahead.wanted = ahead.wanted;
 }
 
-template <class Packed>
+template <class Packed, class Wide>
 [[gnu::noinline]] void widen_chunk(const Panel& panel, int64_t first_strip, Range units,
-                                   Widened<Packed>* out) {
+                                   Wide* out) {
   for (int64_t unit = units.begin; unit < units.end; ++unit) {
     for (int64_t strip = first_strip; strip < first_strip + kStrips; ++strip) {
       out++->assign(Packed::at(panel.strip(strip), unit));
@@ -276,15 +198,31 @@ template <class Packed>
   }
 }
 
-template <class Wide>
+/// Multiplies tiles of rows by a chunk of kStrips strips. The longer tiles come last.
+struct VectorTiles {
+  static constexpr int kMostRows = kRows;
+
+  explicit VectorTiles(int64_t /*longest*/) {}
+
+  template <class Wide>
+  FOVEAL_INLINE static void multiply(int64_t rows, const Wide* weights, int64_t units,
+                                     const Activations* left, bool add, float* out,
+                                     Lookahead& ahead) {
+    with_constant<kRows>(
+        rows, [&](auto count) { multiply_tile<count()>(weights, units, left, add, out, ahead); });
+  }
+};
+
+template <class Tiles, class Wide>
 [[gnu::noinline]] void multiply_rows(const Panel& panel, Left left, Range rows, float* sums,
                                      void (*widen)(const Panel&, int64_t, Range, Wide*)) {
   const int64_t units = panel.inputs / kUnit;
   const int64_t unit_bytes = ceil_div(panel.strip_bytes, units);
-  const int64_t tiles = ceil_div(rows.size(), kRows);
+  const int64_t tiles = ceil_div(rows.size(), Tiles::kMostRows);
   const int64_t lines = ceil_div(unit_bytes, tiles * kCacheLine);
   const int64_t least_rows = rows.size() / tiles;
-  const int64_t longer_tiles = rows.size() % tiles;
+  const int64_t shorter_tiles = tiles - rows.size() % tiles;
+  const Tiles multiplier(ceil_div(rows.size(), tiles));
   Wide weights[kChunkUnits * kStrips];
   for (int64_t strip = 0; strip < kPanelStrips; strip += kStrips) {
     for (int64_t chunk = 0; chunk * kChunkUnits < units; ++chunk) {
@@ -294,12 +232,11 @@ template <class Wide>
                           (part.begin + std::min(units, kChunkUnits)) * unit_bytes,
                       panel.stride, lines, ceil_div(unit_bytes, tiles * lines)};
       for (int64_t tile = 0, row = 0; tile < tiles; ++tile) {
-        with_constant<kRows>(least_rows + (tile < longer_tiles ? 1 : 0), [&](auto count) {
-          multiply_tile<count()>(weights, part.size(),
-                                 activations_of(left, chunk, rows.begin + row), chunk > 0,
-                                 sums + row * kPanelColumns + strip * kLanes, ahead);
-          row += count();
-        });
+        const int64_t count = least_rows + (tile < shorter_tiles ? 0 : 1);
+        multiplier.multiply(count, weights, part.size(),
+                            activations_of(left, chunk, rows.begin + row), chunk > 0,
+                            sums + row * kPanelColumns + strip * kLanes, ahead);
+        row += count;
       }
     }
   }
@@ -307,15 +244,24 @@ template <class Wide>
 
 void multiply_panel(const Panel& panel, Left left, Range rows, float* sums) {
   with_format(panel.format, [&]<class Packed>(Packed) {
-    if (rows.size() > 1) return multiply_rows(panel, left, rows, sums, widen_chunk<Packed>);
+#ifdef FOVEAL_MATRIX_UNIT
+    if (rows.size() >= 8) {
+      using Wide = WideUnit<UnitKind{Packed::kKind.groups, Packed::kKind.offsets, 0, 0}>;
+      return multiply_rows<MatrixTiles<Wide>>(panel, left, rows, sums, widen_chunk<Packed, Wide>);
+    }
+#endif
+    if (rows.size() > 1) {
+      return multiply_rows<VectorTiles>(panel, left, rows, sums,
+                                        widen_chunk<Packed, Widened<Packed>>);
+    }
     for (int64_t strip = 0; strip < kPanelStrips; strip += kTileStrips) {
       multiply_row<Packed>(panel, strip, left, rows.begin, sums + strip * kLanes);
     }
   });
 }
 
-constexpr BlockKernels kKernels{
-    {kLanes, kRows, strip_bytes, pack, unpack, left_row_bytes, prepare, multiply_panel}};
+constexpr BlockKernels kKernels{{kLanes, kMatrixUnit ? 16 : kRows, strip_bytes, pack, unpack,
+                                 left_row_bytes, prepare, multiply_panel}};
 
 }  // namespace
 }  // namespace foveal::cpu::FOVEAL_NAMESPACE

@@ -6,6 +6,9 @@
 #include "backends/cpu/matmul/kernels.hpp"
 #include "backends/cpu/matmul/plain_rows.hpp"
 #include "backends/cpu/simd/dot.hpp"
+#ifdef FOVEAL_MATRIX_UNIT
+#include "backends/cpu/simd/matrix_unit.hpp"
+#endif
 
 namespace foveal::cpu::FOVEAL_NAMESPACE {
 namespace {
@@ -104,6 +107,32 @@ void prepare(const float* x, int64_t inputs, Left left, int64_t row) {
                      reinterpret_cast<Element*>(left.data + row * left_row_bytes(inputs)));
 }
 
+#ifdef FOVEAL_MATRIX_UNIT
+void multiply_panel(const Panel& panel, Left left, Range rows, float* sums) {
+  const Matrix<const Element> elements{reinterpret_cast<const Element*>(left.data),
+                                       left_row_bytes(panel.inputs) / kSize<Element>};
+  const Strips right{reinterpret_cast<const Operand*>(panel.data), panel.stride / kSize<Operand>};
+  const int64_t groups = ceil_div(rows.size(), kGroupRows);
+  // Several groups fetch a share each of the next panel, a line of each strip at a time.
+  auto wanted = reinterpret_cast<uintptr_t>(panel.data) +
+                (rows.size() <= amx::kRows ? 2048 : panel.strip_bytes);
+  int64_t credit = 0;
+  const auto fetch = [&, stride = panel.stride](int loads) FOVEAL_INLINED {
+    for (credit += loads / kPanelStrips; credit > 0; credit -= groups, wanted += kCacheLine) {
+      unroll<kPanelStrips>([&](auto strip) FOVEAL_INLINED {
+        __builtin_prefetch(reinterpret_cast<const void*>(wanted + strip() * stride), 0, 2);
+      });
+    }
+  };
+  MatrixUnit unit;
+  for (int64_t group = 0; group < groups; ++group) {
+    const Range part = row_group(rows, group, groups);
+    unit.multiply(elements.from(part.begin), part.size(), right, kPanelStrips,
+                  {0, panel.strip_bytes / kSize<Operand>},
+                  Matrix<float>{sums, kPanelColumns}.from(part.begin - rows.begin), false, fetch);
+  }
+}
+#else
 /// Each step prefetches `distance` past the start of every strip, which then grows by `rate`.
 struct Lookahead {
   int64_t distance;
@@ -158,9 +187,10 @@ void multiply_panel(const Panel& panel, Left left, Range rows, float* sums) {
     }
   });
 }
+#endif
 
 constexpr FloatKernels kKernels{
-    {kLanes, kTileRows, strip_bytes, pack, unpack, left_row_bytes, prepare, multiply_panel}};
+    {kLanes, kGroupRows, strip_bytes, pack, unpack, left_row_bytes, prepare, multiply_panel}};
 
 }  // namespace
 }  // namespace foveal::cpu::FOVEAL_NAMESPACE

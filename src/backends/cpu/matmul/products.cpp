@@ -28,7 +28,8 @@ void Products::add(const Weights& weights, Range rows, float* out, int64_t strid
   for (const Panels& part : std::span(packed.parts).first(gated ? 1 : packed.parts.size())) {
     // A block of rows stays in the core's cache while the panels stream past it.
     const int64_t fitting = cache_bytes / 2 / part.kernels->left_row_bytes(inputs_);
-    const int64_t blocks = ceil_div(rows.size(), std::clamp<int64_t>(fitting, 96, kMostBlockRows));
+    const int64_t most = std::clamp<int64_t>(fitting, 96, kMostBlockRows);
+    const int64_t blocks = ceil_div(rows.size(), round_down(most, part.kernels->tile_rows));
     jobs_.push_back({&part, gated ? &packed.parts[1] : nullptr, packed.gate, rows, blocks,
                      Outputs{out, stride, accumulate}, units_});
     units_ += blocks * part.count();
@@ -75,7 +76,7 @@ void Products::multiply(int64_t unit, Worker worker) const {
   const int64_t panels = job.first->count();
   const int64_t index = (unit - job.first_unit) % panels;
   const int64_t column = index * kPanelColumns;
-  const Range rows = job.rows.part((unit - job.first_unit) / panels, job.blocks);
+  const Range rows = job.block((unit - job.first_unit) / panels);
   const ThreadMemory memory = memory_of(worker);
   const auto sum = [&](const Panels* part, float* sums) -> PanelSums {
     if (part == nullptr) return {};

@@ -39,6 +39,13 @@ class Products {
     int64_t blocks;
     Outputs out;
     int64_t first_unit;
+
+    /// Only the last ends in a partial tile.
+    Range block(int64_t index) const {
+      const int64_t tile = first->kernels->tile_rows;
+      const Range tiles = Range{0, ceil_div(rows.size(), tile)}.part(index, blocks);
+      return Range{tiles.begin * tile, tiles.end * tile}.shift(rows.begin).intersect(rows);
+    }
   };
   /// Each kind of kernel rounds the input in its own way.
   struct Input {

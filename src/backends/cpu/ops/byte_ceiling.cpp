@@ -1,10 +1,16 @@
 #include "backends/cpu/ceilings.hpp"
 #include "backends/cpu/simd/bytes.hpp"
+#ifdef FOVEAL_MATRIX_UNIT
+#include "backends/cpu/simd/matrix_unit.hpp"
+#endif
 
 namespace foveal::cpu::FOVEAL_NAMESPACE {
 namespace {
 
 double multiply_bytes(int64_t rounds) {
+#ifdef FOVEAL_MATRIX_UNIT
+  return 2.0 * sizeof(Words) * exercise_matrix_unit<amx::Product::kSigned>(rounds / 8);
+#else
   constexpr int kChains = 12;  // enough to hide the latency of the dot
   const volatile int32_t unknown = 1;
   const Words factor = Words{} + static_cast<uint32_t>(unknown - 1);
@@ -25,6 +31,7 @@ double multiply_bytes(int64_t rounds) {
     asm volatile("" : : "m"(unused));
   });
   return 2.0 * kChains * sizeof(Words) * static_cast<double>(rounds);
+#endif
 }
 
 constexpr ByteCeilingKernels kKernels{multiply_bytes};

@@ -1,6 +1,9 @@
 #include "backends/cpu/ceilings.hpp"
 
 #include "backends/cpu/simd/dot.hpp"
+#ifdef FOVEAL_MATRIX_UNIT
+#include "backends/cpu/simd/matrix_unit.hpp"
+#endif
 
 namespace foveal::cpu::FOVEAL_NAMESPACE {
 namespace {
@@ -9,6 +12,9 @@ namespace {
 FOVEAL_INLINE void keep(Float value) { asm volatile("" : : "m"(value)); }
 
 double multiply_registers(int64_t rounds) {
+#ifdef FOVEAL_MATRIX_UNIT
+  return 2.0 * kOperandElements * exercise_matrix_unit<amx::Product::kBfloat16>(rounds / 8);
+#else
   constexpr int kChains = 12;  // enough to hide the latency of the dot
   const volatile float unknown = 1e-3F;
   const Operand zero = splat(unknown) * 0;
@@ -20,6 +26,7 @@ double multiply_registers(int64_t rounds) {
   FOVEAL_UNROLL
   for (const Float sum : sums) keep(sum);
   return 2.0 * kChains * kOperandElements * static_cast<double>(rounds);
+#endif
 }
 
 /// Several streams at once keep more reads in flight than one does.

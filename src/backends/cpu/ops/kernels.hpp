@@ -31,7 +31,7 @@ struct TokenKernels {
 };
 
 inline const TokenKernels& token_kernels() {
-  return kernels_of<TokenKernels>(active_instruction_set().float32);
+  return float32_kernels_of<TokenKernels>(active_instruction_set().float32);
 }
 
 }  // namespace foveal::cpu

@@ -10,6 +10,7 @@
 
 #include "backends/cpu/simd/convert.hpp"
 #include "backends/cpu/simd/shuffle.hpp"
+#include "core/arithmetic.hpp"
 
 namespace foveal::cpu::FOVEAL_NAMESPACE {
 
@@ -39,6 +40,22 @@ FOVEAL_INLINE std::array<Operand, 1> interleave(const std::array<Operand, 1>& ro
 
 inline constexpr int kPack = 4 / sizeof(Element);
 inline constexpr int kOperandElements = kLanes * kPack;
+
+/// The rows and the steps that the target's products take at once.
+#ifdef FOVEAL_MATRIX_UNIT
+inline constexpr int kGroupRows = 32;
+inline constexpr int kBlockSteps = 16;
+#else
+inline constexpr int kGroupRows = kTileRows;
+inline constexpr int kBlockSteps = 1;
+#endif
+inline constexpr bool kMatrixUnit = kBlockSteps > 1;
+
+/// Group `index` of `count`. A matrix unit's are full but for the last, since reshaping it is slow.
+constexpr Range row_group(Range rows, int64_t index, int64_t count) {
+  if (!kMatrixUnit) return rows.part(index, count);
+  return Range{0, kGroupRows}.shift(rows.begin + index * kGroupRows).intersect(rows);
+}
 
 /// std::array{make(0), ..., make(kCount - 1)}, unrolled.
 template <int kCount, class Make>
