@@ -4,6 +4,7 @@
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +19,9 @@ def flags_by_file() -> dict[Path, list[str]]:
     """A kernel is compiled for each instruction set; the last, and richest, is the one checked."""
     found = {path: ["-std=c++20", f"-I{ROOT}/include"] for path in ROOT.glob("examples/*.cpp")}
     found |= {path: [f"-I{ROOT}/include"] for path in ROOT.glob("examples/*.c")}
+    if shutil.which("mpicc"):
+        flags = subprocess.check_output(["mpicc", "--showme:compile"], text=True).split()
+        found |= dict.fromkeys(ROOT.glob("tests/python/cluster/*.c"), flags)
     for build in (
         name for name in ("cuda", "python", "release") if (ROOT / "build" / name).exists()
     ):

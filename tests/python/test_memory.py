@@ -1,4 +1,4 @@
-"""Models that do not fit, in a process with a limit on its data."""
+"""The memory that a model takes, and models that do not fit."""
 
 import subprocess
 import sys
@@ -48,6 +48,19 @@ def test_refusal_names_the_bytes_needed_and_available(mostly_experts):
     message = run_with(3, mostly_experts).stderr.splitlines()[-1]
     assert message.startswith("MemoryError: the model needs")
     assert "are available (weights apart from the experts" in message
+
+
+def test_loading_holds_the_weights_once(mostly_experts):
+    script = """
+import foveal, foveal._tokenizer, re
+def kilobytes(name):
+    return int(re.search(name + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
+foveal.set_threads(2)
+before = kilobytes("VmRSS")
+llm = foveal.LLM(".")
+print((kilobytes("VmHWM") - before) * 1024 / llm._engine.footprint.weight_bytes)"""
+    output = subprocess.check_output([sys.executable, "-c", script], cwd=mostly_experts)
+    assert 0.9 < float(output) < 1.25
 
 
 def test_lock(tiny_model):

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import subprocess
 import time
 from pathlib import Path
 
@@ -110,3 +111,17 @@ def test_killed_rank_ends_the_job(victim, tiny_model):
             list(stream)
         assert server.process.wait(deadline - time.monotonic()) != 0
         assert not any(Path(f"/proc/{pid}/fd/0").exists() for pid in ranks)
+
+
+def test_failed_collective_is_answered_and_ends_the_job(tiny_model, tmp_path):
+    library, switch = tmp_path / "failing_sum.so", tmp_path / "switch"
+    source = Path(__file__).with_name("failing_sum.c")
+    subprocess.run(["mpicc", "-shared", "-fPIC", source, "-o", library], check=True)
+    launcher = [*TWO, "-x", f"LD_PRELOAD={library}", "-x", f"FAIL_SUMS_IF={switch}"]
+    with serve(tiny_model, launcher=launcher) as server:
+        completions = server.openai.with_options(timeout=10).completions
+        completions.create(model="", prompt="Once", max_tokens=2)
+        switch.touch()
+        with pytest.raises(openai.APIStatusError, match="cannot reach the other ranks"):
+            completions.create(model="", prompt="Twice", max_tokens=2)
+        assert server.process.wait(10) != 0

@@ -42,6 +42,15 @@ FOVEAL_INLINE void load(Matrix<T> rows) {
                : "memory");
 }
 
+/// Keeps the rows from displacing others in the first-level cache.
+template <int kRegister, class T>
+FOVEAL_INLINE void stream(Matrix<T> rows) {
+  asm volatile("tileloaddt1 (%0,%1), %%tmm%c2"
+               :
+               : "r"(rows.data), "r"(rows.stride * sizeof(T)), "i"(kRegister)
+               : "memory");
+}
+
 template <int kRegister, class T>
 FOVEAL_INLINE void store(Matrix<T> rows) {
   asm volatile("tilestored %%tmm%c2, (%0,%1)"

@@ -99,7 +99,7 @@ class MatrixUnit {
         constexpr int kOwnRight = kRight + strip() % 2;
         if (strip() == 0)
           amx::load<kOwnLeft>(left.from(half() * amx::kRows, step * 4 / kSize<Left>));
-        if (half() == 0) amx::load<kOwnRight>(block.at(strip(), 0));
+        if (half() == 0) amx::stream<kOwnRight>(block.at(strip(), 0));
         amx::dot<kProduct, 2 * half() + strip(), kOwnLeft, kOwnRight>();
       });
     }
