@@ -104,13 +104,14 @@ class PassPlanner {
     }
   }
 
-  /// Cuts where it is cheapest: keys, then rows while many stay together, then heads, then rows.
+  /// Cuts where it is cheapest: rows while they are ample, keys, rows while many stay together,
+  /// heads, and then rows.
   void cut(const Task& task, int64_t pieces) {
     const int64_t chunks = split_kv_ ? pass_.requests[task.request].chunks(task.keys).size() : 1;
     const auto parts = [pieces](int64_t made, int64_t most) {
       return std::clamp<int64_t>(most, 1, ceil_div(pieces, made));
     };
-    const int64_t key_parts = parts(1, chunks);
+    const int64_t key_parts = parts(parts(1, task.rows.size() / tiling_.ample_rows), chunks);
     int64_t row_parts = parts(key_parts, task.rows.size() / tiling_.least_rows);
     const int64_t head_parts = parts(row_parts * key_parts, task.heads.size());
     if (cost(task) * plan_.threads > total_cost_ / 2) {

@@ -1,5 +1,6 @@
 #include "backends/cpu/ceilings.hpp"
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 
@@ -31,12 +32,17 @@ double measure_peak(DType dtype) {
 }
 
 double measure_bandwidth(std::span<const std::byte> memory) {
-  constexpr int64_t kPart = int64_t{2} << 20;
+  // Some processors need several streams to keep enough reads in flight. Streams that are a power
+  // of two apart can halve the speed.
+  constexpr int kStreams = 7;
+  constexpr int64_t kPart = int64_t{kStreams} * 64 * 4681;
   const auto& kernels = kernels_of<CeilingKernels>(active_instruction_set().float32);
   const int64_t parts = std::ssize(memory) / kPart;
-  const double seconds =
-      seconds_for(parts, [&](int64_t part) { kernels.read(memory.subspan(part * kPart, kPart)); });
-  return static_cast<double>(parts * kPart) / seconds;
+  const auto seconds = [&](int streams) {
+    return seconds_for(
+        parts, [&](int64_t part) { kernels.read(memory.subspan(part * kPart, kPart), streams); });
+  };
+  return static_cast<double>(parts * kPart) / std::min(seconds(1), seconds(kStreams));
 }
 
 }  // namespace foveal::cpu

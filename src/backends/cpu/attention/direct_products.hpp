@@ -13,7 +13,8 @@ namespace foveal::cpu::FOVEAL_NAMESPACE {
 class DirectProducts {
  public:
   static constexpr int kRows = kTileStrips == 4 ? 4 : 2;
-  static constexpr int64_t kMostRows = kMatrixUnit ? 4 : kPack == 1 && kLanes == 16 ? 24 : 8;
+  /// In a request. Packing is the slowest for AVX-512's float32, and AMX repays it the soonest.
+  static constexpr int64_t kMostRows = kMatrixUnit ? 2 : kPack == 1 && kLanes == 16 ? 24 : 8;
 
   using Ahead = RowsAhead;
 

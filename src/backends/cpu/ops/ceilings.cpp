@@ -29,15 +29,15 @@ double multiply_registers(int64_t rounds) {
 #endif
 }
 
-/// Several streams at once keep more reads in flight than one does.
-void read(std::span<const std::byte> memory) {
-  constexpr size_t kStreams = 8;
-  const size_t length = memory.size() / kStreams;
+void read(std::span<const std::byte> memory, int streams) {
+  const size_t length = memory.size() / streams;
+  const uintptr_t ahead = streams == 1 ? 4096 : 1024;
   Words seen{};
   for (size_t offset = 0; offset < length; offset += 64) {
-    FOVEAL_UNROLL
-    for (size_t stream = 0; stream < kStreams; ++stream) {
-      seen |= load_whole<Words>(&memory[stream * length + offset]);
+    for (size_t place = offset; place < memory.size(); place += length) {
+      const auto address = reinterpret_cast<uintptr_t>(&memory[place]);
+      __builtin_prefetch(reinterpret_cast<const void*>(address + ahead), 0, 2);
+      seen |= load_whole<Words>(&memory[place]);
     }
   }
   keep(bit_cast<Float>(seen));
