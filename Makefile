@@ -5,6 +5,8 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 # With one compiler and ccache, the Python module and the C++ tests compile their kernels once.
 export CXX
 export CMAKE_CXX_COMPILER_LAUNCHER ?= $(shell command -v ccache)
+# With it, every process of the tests would compile PyTorch and transformers again.
+unexport PYTHONDONTWRITEBYTECODE
 
 NATIVE := $(shell find include src bindings cmake -type f) CMakeLists.txt
 FORMATTED = $(shell find include src bindings tests examples -name '*.[ch]' -o -name '*.[ch]pp' -o -name '*.cu*')
@@ -30,11 +32,11 @@ test-cpp: .venv/group-build
 test-python: .venv/installed .venv/group-test
 	pytest -m "not webgpu and not cuda and not cluster" $(ARGS)
 
-# With no GPU, Mesa gives a software adapter.
+# With no GPU, Mesa gives a software adapter. `nopt` saves it from optimizing shaders that run once.
 test-webgpu: .venv/installed .venv/group-test
 	tools/require $(CXX_TEST_PACKAGES) mesa-vulkan-drivers
 	cmake --preset release && cmake --build --preset release
-	FOVEAL_TEST_SEEDS=$(WEBGPU_SEEDS) ctest --preset webgpu --parallel 2
+	GALLIVM_PERF=nopt FOVEAL_TEST_SEEDS=$(WEBGPU_SEEDS) ctest --preset webgpu --parallel 2
 	$(MAKE) --jobs 2 models-on-webgpu-full models-on-webgpu-baseline
 
 models-on-webgpu-%:

@@ -127,6 +127,12 @@ if(FOVEAL_WEBGPU)
     backends/webgpu/model/weights.cpp)
   target_link_libraries(foveal_engine_code PUBLIC foveal_wgpu)
 endif()
+if(CMAKE_BUILD_TYPE STREQUAL "Sanitize")
+  # Optimizing takes far longer than it saves, except in the readers that are fuzzed.
+  get_target_property(unoptimized foveal_engine_code SOURCES)
+  list(FILTER unoptimized EXCLUDE REGEX "^formats/")
+  set_property(SOURCE ${unoptimized} APPEND PROPERTY COMPILE_OPTIONS -O0)
+endif()
 foveal_add_kernels(foveal_engine_code
   FLOAT32
     backends/cpu/ops/kernels.cpp

@@ -10,10 +10,10 @@ namespace foveal {
 
 /// What a planner must know of a device to divide work for it.
 struct Tiling {
-  int64_t few_rows = 0;    // up to here, a request is bound by reading its keys
-  int64_t least_rows = 0;  // with fewer, a task spends too much on preparing keys
+  int64_t few_rows = 0;               // up to here, a request is bound by reading its keys
+  int64_t least_rows = 0;             // with fewer, a task spends too much on preparing keys
   int64_t ample_rows = kMaxPosition;  // with so many, dividing rows costs less than merging states
-  int64_t most_rows = 0;   // whose states fit the cache
+  int64_t most_rows = 0;              // whose states fit the cache
   int64_t row_multiple = 1;
   int64_t most_heads = 1;  // that a task with few rows may read together
 };

@@ -156,7 +156,7 @@ TEST_P(Blocks, ProductsAreExactForAnyNumberOfRows) {
     }
     ASSERT_NEAR(all[index], sum, 1e-6 * size);
   }
-  for (const int64_t rows : {1, 2, 3, 4, 5, 6, 7, 8, 15, 16, 17}) {
+  for (const int64_t rows : {1, 2, 3, 4, 5, 6, 7, 8, 23, 24, 25, 32, 33}) {
     EXPECT_EQ(multiply(*weights, {0, rows}),
               std::vector(all.begin(), all.begin() + rows * kOutputs));
   }

@@ -56,6 +56,22 @@ except KeyboardInterrupt:
     assert python(script, FOVEAL_THREADS=threads) == (0, "True")
 
 
+def test_a_signal_handler_may_call_back_in():
+    """In bfloat16, both calls want the same AMX registers."""
+    script = """
+import torch
+x = torch.from_numpy(x).bfloat16()
+long = x[:, :, :1].expand(1, 4, 2**18, 64)
+before, small, seen = foveal.attention(x, long, long), foveal.attention(x, x, x), []
+signal.signal(signal.SIGALRM, lambda *_: seen.append(foveal.attention(x, x, x).equal(small)))
+signal.setitimer(signal.ITIMER_REAL, 0.02, 0.2)
+after = foveal.attention(x, long, long)
+signal.setitimer(signal.ITIMER_REAL, 0)
+print(after.equal(before), set(seen))
+"""
+    assert python(script, FOVEAL_THREADS="1") == (0, "True {True}")
+
+
 def test_fork_in_the_middle_of_calls(tiny_model):
     script = """
 llm = foveal.LLM(sys.argv[1])

@@ -12,7 +12,7 @@ double measure_peak(DType dtype);
 double measure_bandwidth(std::span<const std::byte> memory);
 
 struct CeilingKernels {
-  double (*multiply)(int64_t rounds);  // returns the number of operations
+  double (*multiply)(int64_t rounds);                            // returns the number of operations
   void (*read)(std::span<const std::byte> memory, int streams);  // of equal, whole cache lines
 };
 

@@ -25,7 +25,10 @@ Tiling cache_tiling(const CacheShape& shape) {
   const int64_t row_bytes = 4 * (heads.head_size + heads.rope_size + heads.value_size);
   const int64_t multiple = kernels_for(shape).tile_rows;
   const int64_t fitting = round_down(os::core_cache_bytes() / 2 / row_bytes, multiple);
-  return {.least_rows = 96, .ample_rows = 96, .most_rows = std::max<int64_t>(96, fitting), .row_multiple = multiple};
+  return {.least_rows = 96,
+          .ample_rows = 96,
+          .most_rows = std::max<int64_t>(96, fitting),
+          .row_multiple = multiple};
 }
 
 void store_in_cache(const HeadParts& keys, const Tensor& values, const Tensor& slots,

@@ -16,7 +16,6 @@ namespace foveal::cpu::FOVEAL_NAMESPACE {
 namespace {
 
 constexpr int64_t kPanelStrips = kPanelColumns / kLanes;
-constexpr int kStrips = kChunkStrips;
 constexpr int kRows = kTileStrips == 4 ? 6 : 3;
 
 template <int kFormat = static_cast<int>(Format::kQ8_0), class Visitor>
@@ -174,15 +173,15 @@ template <int kRowCount, class Wide>
 [[gnu::noinline]] void multiply_tile(const Wide* weights, int64_t units, const Activations* left,
                                      bool add, float* out, Lookahead& lookahead) {
   Lookahead ahead = lookahead;
-  Float sums[kRowCount][kStrips];
-  for_each_sum<kRowCount, kStrips>([&](auto row, auto strip) FOVEAL_INLINED {
+  Float sums[kRowCount][kChunkStrips];
+  for_each_sum<kRowCount, kChunkStrips>([&](auto row, auto strip) FOVEAL_INLINED {
     sums[row()][strip()] = add ? load(out + row() * kPanelColumns + strip() * kLanes) : Float{};
   });
   for (int64_t unit = 0; unit < units; ++unit) {
     ahead.step();
-    add_unit(sums, left, unit, weights + unit * kStrips);
+    add_unit(sums, left, unit, weights + unit * kChunkStrips);
   }
-  for_each_sum<kRowCount, kStrips>([&](auto row, auto strip) FOVEAL_INLINED {
+  for_each_sum<kRowCount, kChunkStrips>([&](auto row, auto strip) FOVEAL_INLINED {
     store(out + row() * kPanelColumns + strip() * kLanes, sums[row()][strip()]);
   });
   lookahead.wanted = ahead.wanted;
@@ -192,13 +191,13 @@ template <class Packed, class Wide>
 [[gnu::noinline]] void widen_chunk(const Panel& panel, int64_t first_strip, Range units,
                                    Wide* out) {
   for (int64_t unit = units.begin; unit < units.end; ++unit) {
-    for (int64_t strip = first_strip; strip < first_strip + kStrips; ++strip) {
+    for (int64_t strip = first_strip; strip < first_strip + kChunkStrips; ++strip) {
       out++->assign(Packed::at(panel.strip(strip), unit));
     }
   }
 }
 
-/// Multiplies tiles of rows by a chunk of kStrips strips. The longer tiles come last.
+/// Multiplies tiles of rows by a chunk of kChunkStrips strips. The longer tiles come last.
 struct VectorTiles {
   static constexpr int kMostRows = kRows;
 
@@ -223,8 +222,8 @@ template <class Tiles, class Wide>
   const int64_t least_rows = rows.size() / tiles;
   const int64_t shorter_tiles = tiles - rows.size() % tiles;
   const Tiles multiplier(ceil_div(rows.size(), tiles));
-  Wide weights[kChunkUnits * kStrips];
-  for (int64_t strip = 0; strip < kPanelStrips; strip += kStrips) {
+  Wide weights[kChunkUnits * kChunkStrips];
+  for (int64_t strip = 0; strip < kPanelStrips; strip += kChunkStrips) {
     for (int64_t chunk = 0; chunk * kChunkUnits < units; ++chunk) {
       const Range part{chunk * kChunkUnits, std::min(units, (chunk + 1) * kChunkUnits)};
       widen(panel, strip, part, weights);
@@ -245,9 +244,10 @@ template <class Tiles, class Wide>
 void multiply_panel(const Panel& panel, Left left, Range rows, float* sums) {
   with_format(panel.format, [&]<class Packed>(Packed) {
 #ifdef FOVEAL_MATRIX_UNIT
-    if (rows.size() >= 8) {
-      using Wide = WideUnit<UnitKind{Packed::kKind.groups, Packed::kKind.offsets, 0, 0}>;
-      return multiply_rows<MatrixTiles<Wide>>(panel, left, rows, sums, widen_chunk<Packed, Wide>);
+    using Signed = WideUnit<UnitKind{Packed::kKind.groups, Packed::kKind.offsets, 0, 0}>;
+    if (rows.size() >= MatrixTiles<Signed>::kFewestRows) {
+      return multiply_rows<MatrixTiles<Signed>>(panel, left, rows, sums,
+                                                widen_chunk<Packed, Signed>);
     }
 #endif
     if (rows.size() > 1) {

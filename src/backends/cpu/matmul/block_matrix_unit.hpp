@@ -12,6 +12,8 @@ template <class Wide>
 class MatrixTiles {
  public:
   static constexpr int kMostRows = amx::kRows;
+  /// Of a product. With fewer, the vector registers are faster.
+  static constexpr int kFewestRows = 24;
 
   explicit MatrixTiles(int64_t longest) {
     amx::Shapes shapes;
@@ -40,7 +42,7 @@ class MatrixTiles {
   static constexpr int kDots = 0;  // the first of two registers each, which take turns
   static constexpr int kLeft = 2;
   static constexpr int kRight = 4;
-  static constexpr int kLeastRows = 8;
+  static constexpr int kLeastRows = 11;  // of a tile: 33 rows make three
 
   template <class Visitor>
   FOVEAL_INLINE static void for_each_row(int64_t rows, const Visitor& visit) {

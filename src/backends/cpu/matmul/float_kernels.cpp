@@ -113,9 +113,10 @@ void multiply_panel(const Panel& panel, Left left, Range rows, float* sums) {
                                        left_row_bytes(panel.inputs) / kSize<Element>};
   const Strips right{reinterpret_cast<const Operand*>(panel.data), panel.stride / kSize<Operand>};
   const int64_t groups = ceil_div(rows.size(), kGroupRows);
-  // Several groups fetch a share each of the next panel, a line of each strip at a time.
+  // Few rows read the four strips side by side. More fetch the next panel, a share with each group.
+  constexpr int64_t kNear = 2048;
   auto wanted = reinterpret_cast<uintptr_t>(panel.data) +
-                (rows.size() <= amx::kRows ? 2048 : panel.strip_bytes);
+                (rows.size() <= amx::kRows ? kNear : panel.strip_bytes);
   int64_t credit = 0;
   const auto fetch = [&, stride = panel.stride](int loads) FOVEAL_INLINED {
     for (credit += loads / kPanelStrips; credit > 0; credit -= groups, wanted += kCacheLine) {

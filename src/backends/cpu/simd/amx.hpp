@@ -26,6 +26,12 @@ struct alignas(64) Shapes {
 /// Takes about 100 ns, and zeroes every register.
 FOVEAL_INLINE void configure(const Shapes& shapes) { asm volatile("ldtilecfg %0" : : "m"(shapes)); }
 
+FOVEAL_INLINE bool is_configured(const Shapes& shapes) {
+  Shapes current;
+  asm volatile("sttilecfg %0" : "=m"(current));
+  return std::memcmp(&current, &shapes, sizeof(Shapes)) == 0;
+}
+
 /// Spares the system from saving the registers.
 FOVEAL_INLINE void release() { asm volatile("tilerelease"); }
 

@@ -12,13 +12,17 @@ struct Strips {
   int64_t strip_stride;
   int64_t step_stride = 1;
 
-  Matrix<const Operand> at(int64_t strip, int64_t step) const {
-    return {data + strip * strip_stride + step * step_stride, step_stride};
+  Strips from(int64_t strip, int64_t step) const {
+    return {data + strip * strip_stride + step * step_stride, strip_stride, step_stride};
+  }
+  Matrix<const Operand> operator[](int64_t strip) const {
+    return {from(strip, 0).data, step_stride};
   }
 };
 
-/// Owns the thread's matrix registers from its first product on: other libraries shape them too.
-/// Four hold sums, as two halves of the rows by two strips or, if there are few rows, one by four.
+/// Holds the thread's matrix registers from its first product on.
+/// Four are for sums, as two halves of the rows by two strips or, if there are few rows, one by
+/// four.
 class MatrixUnit {
  public:
   MatrixUnit() = default;
@@ -35,13 +39,14 @@ class MatrixUnit {
   FOVEAL_INLINE void multiply(Matrix<Left> left, int64_t rows, Strips right, int64_t strips,
                               Range steps, Matrix<Sum> out, bool add, const Pace& pace) {
     if (rows != rows_) shape(rows);
+    // Between products, a Python signal handler may have used the registers.
+    if (!amx::is_configured(shapes_)) amx::configure(shapes_);
     const auto by_halves = [&]<int kHalves>(Constant<kHalves>) FOVEAL_INLINED {
       int64_t strip = 0;
       const auto by_strips = [&]<int kStrips>(Constant<kStrips>) FOVEAL_INLINED {
         for (; strip + kStrips <= strips; strip += kStrips) {
-          multiply_tile<kProduct, kHalves, kStrips>(
-              left, {right.at(strip, 0).data, right.strip_stride, right.step_stride}, steps,
-              out.from(0, strip * kLanes), add, pace);
+          multiply_tile<kProduct, kHalves, kStrips>(left, right.from(strip, 0), steps,
+                                                    out.from(0, strip * kLanes), add, pace);
         }
       };
       by_strips(Constant<4 / kHalves>{});
@@ -57,11 +62,9 @@ class MatrixUnit {
   void shape(int64_t rows) {
     const int64_t upper = std::min<int64_t>(rows, amx::kRows);
     const int64_t lower = rows > upper ? rows - upper : upper;
-    amx::Shapes shapes;
-    for (const int index : {0, 1, kLeft}) shapes.set(index, upper);
-    for (const int index : {2, 3, kLeft + 1}) shapes.set(index, lower);
-    for (const int index : {kRight, kRight + 1}) shapes.set(index, amx::kSteps);
-    amx::configure(shapes);
+    for (const int index : {0, 1, kLeft}) shapes_.set(index, upper);
+    for (const int index : {2, 3, kLeft + 1}) shapes_.set(index, lower);
+    for (const int index : {kRight, kRight + 1}) shapes_.set(index, amx::kSteps);
     rows_ = rows;
   }
 
@@ -71,7 +74,7 @@ class MatrixUnit {
     for (int strip = 0; strip < strips; ++strip) {
       for (int64_t step = first; step < first + amx::kSteps; ++step) {
         copy[strip * amx::kSteps + step - first] =
-            steps.begin <= step && step < steps.end ? *right.at(strip, step).data : Operand{};
+            steps.begin <= step && step < steps.end ? *right[strip][step] : Operand{};
       }
     }
     return {copy, amx::kSteps};
@@ -90,7 +93,7 @@ class MatrixUnit {
     });
     for (int64_t step = steps.begin & -amx::kSteps; step < steps.end; step += amx::kSteps) {
       pace(kStrips * amx::kSteps);
-      Strips block{right.at(0, step).data, right.strip_stride, right.step_stride};
+      Strips block = right.from(0, step);
       if (step < steps.begin || step + amx::kSteps > steps.end) [[unlikely]] {
         block = pad(right, kStrips, step, steps, padded_);
       }
@@ -99,7 +102,7 @@ class MatrixUnit {
         constexpr int kOwnRight = kRight + strip() % 2;
         if (strip() == 0)
           amx::load<kOwnLeft>(left.from(half() * amx::kRows, step * 4 / kSize<Left>));
-        if (half() == 0) amx::stream<kOwnRight>(block.at(strip(), 0));
+        if (half() == 0) amx::stream<kOwnRight>(block[strip()]);
         amx::dot<kProduct, 2 * half() + strip(), kOwnLeft, kOwnRight>();
       });
     }
@@ -108,6 +111,7 @@ class MatrixUnit {
   }
 
   int64_t rows_ = 0;
+  amx::Shapes shapes_;
   Operand padded_[4 * amx::kSteps];
 };
 
