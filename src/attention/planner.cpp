@@ -117,6 +117,7 @@ class PassPlanner {
     if (cost(task) * plan_.threads > total_cost_ / 2) {
       row_parts = parts(key_parts * head_parts, task.rows.size() / (tiling_.least_rows / 4));
     }
+    row_parts = std::min(row_parts, ceil_div(task.rows.size(), tiling_.row_multiple));
     for (int64_t row = 0; row < row_parts; ++row) {
       Task part = row_parts == 1 ? task : row_part(task, row, row_parts);
       for (int64_t head = 0; head < head_parts; ++head) {

@@ -57,10 +57,10 @@ except KeyboardInterrupt:
 
 
 def test_a_signal_handler_may_call_back_in():
-    """In bfloat16, both calls want the same AMX registers."""
+    """In bfloat16, both calls want the AMX registers. Whole groups of rows never reshape them."""
     script = """
 import torch
-x = torch.from_numpy(x).bfloat16()
+x = torch.from_numpy(x[:, :, :256]).bfloat16()
 long = x[:, :, :1].expand(1, 4, 2**18, 64)
 before, small, seen = foveal.attention(x, long, long), foveal.attention(x, x, x), []
 signal.signal(signal.SIGALRM, lambda *_: seen.append(foveal.attention(x, x, x).equal(small)))

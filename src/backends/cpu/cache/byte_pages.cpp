@@ -178,6 +178,7 @@ struct BytePages : PageLayout<uint32_t, 4> {
                               Range some, Prefetcher& prefetcher, const Start& start,
                               const Visitor& visit) {
     using enum amx::Product;
+    static_assert(kPageSize <= kPanelFeatures);
     alignas(Int) int32_t dots[kGroupRows][kPanelFeatures];
     multiply_cells<kRightBiased ? kSignedByUnsigned : kUnsignedBySigned>(
         unit_, left, rows, right, some, Matrix<int32_t>{dots[0], kPanelFeatures}, false,

@@ -197,7 +197,7 @@ template <class Packed, class Wide>
   }
 }
 
-/// Multiplies tiles of rows by a chunk of kChunkStrips strips. The longer tiles come last.
+/// Multiplies tiles of rows by a chunk of kChunkStrips strips.
 struct VectorTiles {
   static constexpr int kMostRows = kRows;
 
@@ -212,6 +212,7 @@ struct VectorTiles {
   }
 };
 
+/// The longer tiles come last, so that a shorter one may read a row past its end.
 template <class Tiles, class Wide>
 [[gnu::noinline]] void multiply_rows(const Panel& panel, Left left, Range rows, float* sums,
                                      void (*widen)(const Panel&, int64_t, Range, Wide*)) {

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-namespace foveal::cpu {
+namespace foveal::cpu::FOVEAL_NAMESPACE {
 
 /// Rows that are `stride` values apart.
 template <class T>
@@ -14,4 +14,4 @@ struct Matrix {
   Matrix from(int64_t row, int64_t column = 0) const { return {(*this)[row] + column, stride}; }
 };
 
-}  // namespace foveal::cpu
+}  // namespace foveal::cpu::FOVEAL_NAMESPACE
