@@ -50,6 +50,14 @@ TEST(Planner, SplitsAtMultiplesOfTheChunkSizeOrNotAtAll) {
   EXPECT_EQ(items_for({{1, 50'000}}, {4, 1, 128}, {.split_kv = false, .threads = 8}).size(), 1);
 }
 
+TEST(Planner, LeavesNoItemEmpty) {
+  for (int64_t queries = 1; queries < 64; ++queries) {
+    for (const WorkItem& item : items_for({{queries, 300}}, {14, 2, 64}, {.threads = 16})) {
+      ASSERT_GT(item.rows, 0) << queries;
+    }
+  }
+}
+
 TEST(Planner, PadsToAFixedSize) {
   for (const int64_t size : {3, 500}) {
     const auto items =
