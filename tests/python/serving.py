@@ -54,7 +54,7 @@ class Server:
 
 
 @contextlib.contextmanager
-def serve(model, *flags, launcher=()):
+def serve(model, *flags, launcher=(), fails=False):
     command = [sys.executable, "-m", "foveal", "serve", model, "--port", 0, "--threads", 1, *flags]
     with tempfile.NamedTemporaryFile() as file:
         log = Path(file.name)
@@ -64,7 +64,7 @@ def serve(model, *flags, launcher=()):
             address = re.search(r"listening on http://127.0.0.1:(\d+)", log.read_text())
             assert address, log.read_text()
             yield Server(process, int(address[1]))
-            assert "Traceback" not in log.read_text(), log.read_text()
+            assert fails or "Traceback" not in log.read_text(), log.read_text()
         finally:
             # A launcher has to live long enough to kill its ranks.
             process.send_signal(signal.SIGTERM if launcher else signal.SIGKILL)

@@ -55,7 +55,9 @@ def test_older_rotary_settings_give_the_same_logits(folder):
     assert np.array_equal(foveal.LLM(folder).logits(random_tokens(90)), newer)
 
 
-@pytest.mark.parametrize("isa", ["portable", "avx2", "avx512", "avx512_bf16", "amx", "neon", "neon_bf16"])
+@pytest.mark.parametrize(
+    "isa", ["portable", "avx2", "avx512", "avx512_bf16", "amx", "neon", "neon_bf16"]
+)
 def test_each_weight_type_on_each_instruction_set(isa, tmp_path):
     bounds = {torch.float32: 2e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
     tokens = random_tokens(129)

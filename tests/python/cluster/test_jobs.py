@@ -118,7 +118,7 @@ def test_failed_collective_is_answered_and_ends_the_job(tiny_model, tmp_path):
     source = Path(__file__).with_name("failing_sum.c")
     subprocess.run(["mpicc", "-shared", "-fPIC", source, "-o", library], check=True)
     launcher = [*TWO, "-x", f"LD_PRELOAD={library}", "-x", f"FAIL_SUMS_IF={switch}"]
-    with serve(tiny_model, launcher=launcher) as server:
+    with serve(tiny_model, launcher=launcher, fails=True) as server:
         completions = server.openai.with_options(timeout=10).completions
         completions.create(model="", prompt="Once", max_tokens=2)
         switch.touch()

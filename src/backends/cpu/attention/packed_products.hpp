@@ -86,7 +86,7 @@ class PackedProducts {
   }
 
  private:
-  static constexpr int64_t kMostSteps = kMatrixUnit ? kMaxHeadSize : 128;  // of a piece; AMX needs none
+  static constexpr int64_t kMostSteps = kMatrixUnit ? kMaxHeadSize : 128;  // AMX: one piece
   static constexpr int64_t kPanelKeys = int64_t{kTileStrips} * kLanes;
 
   void pack_keys(const TileRows& keys, Range span, int64_t first_step,
