@@ -161,24 +161,26 @@ def test_a_random_model_keeps_to_a_schema(server, seed):
         assert 3 <= thing["size"] <= 9
 
 
-def test_lm_eval_gets_the_log_likelihoods_of_transformers(default_model, record_property):
+def test_lm_eval_gets_the_log_likelihoods_of_transformers(default_model, tmp_path, record_property):
     pairs = [
         ("The capital of France is", " Paris"),
         ("The capital of France is", " a large potato"),
         ("Water boils at", " 100 degrees Celsius, or 212 °F."),
     ]
-    with serve(default_model, "--kv-dtype", "float32") as server:
+    # In float32, since products with bfloat16 weights may round their inputs.
+    model = transformers.AutoModelForCausalLM.from_pretrained(default_model, dtype=torch.float32)
+    model.save_pretrained(tmp_path)
+    transformers.AutoTokenizer.from_pretrained(default_model).save_pretrained(tmp_path)
+    with serve(tmp_path) as server:
         client = LocalCompletionsAPI(
             base_url=f"{server.url}/v1/completions", model=str(default_model),
             tokenizer_backend="huggingface", batch_size=2,
         )  # fmt: skip
         got = client.loglikelihood([Instance("loglikelihood", {}, pair, 0) for pair in pairs])
-    model = transformers.AutoModelForCausalLM.from_pretrained(default_model, dtype=torch.float32)
     for (context, rest), (likelihood, greedy) in zip(pairs, got, strict=True):
         tokens, first = client.tok_encode(context + rest), len(client.tok_encode(context))
         rows = logits_of(model, tokens)[first - 1 : -1].log_softmax(-1)
         wanted = float(rows[range(len(rows)), tokens[first:]].sum())
         record_property("log_likelihoods", (likelihood, wanted))
-        # Products round their inputs to bfloat16 where the processor has that dot.
-        assert likelihood == pytest.approx(wanted, rel=2e-3, abs=0.02)
+        assert likelihood == pytest.approx(wanted, abs=1e-3)
         assert greedy == (rows.argmax(-1).tolist() == tokens[first:])
