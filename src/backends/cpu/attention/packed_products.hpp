@@ -86,7 +86,8 @@ class PackedProducts {
   }
 
  private:
-  static constexpr int64_t kMostSteps = kMatrixUnit ? kMaxHeadSize : 128;  // AMX: one piece
+  // In one piece of a score's sum, which AMX takes whole.
+  static constexpr int64_t kMostSteps = kMatrixUnit ? kMaxHeadSize : 128;
   static constexpr int64_t kPanelKeys = int64_t{kTileStrips} * kLanes;
 
   void pack_keys(const TileRows& keys, Range span, int64_t first_step,
