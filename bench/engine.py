@@ -108,7 +108,7 @@ def main() -> None:
     ]
     flags.output.mkdir(parents=True, exist_ok=True)
     for model in flags.models:
-        ours = SpeedTest(foveal.LLM(model, kv_dtype="int8" if flags.int8 else None))
+        ours = SpeedTest(foveal.LLM(model, kv_dtype="int8" if flags.int8 else None)._model)
         rows = [measure(model, ours, test, peers, flags.rounds) for test in tests]
         name = model.stem + ("-int8" if flags.int8 else "")
         print(f"Tokens per second of {name} on {machine()}\n\n{table(rows)}\n", flush=True)

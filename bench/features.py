@@ -43,7 +43,7 @@ def speculation() -> Iterator[str]:
         for _ in range(3 * _ROUNDS):
             times = []
             for wanted in (False, True):
-                with llm._engine.tapes(0) as (engine, _):
+                with llm._model.engine.tapes(0) as (engine, _):
                     engine.speculate(wanted)
                 stream = iter(llm.stream(prompt, max_tokens=128, temperature=0))
                 next(stream)

@@ -17,7 +17,7 @@ _STRIDE = 64  # tokens scored from one fresh window
 
 
 def in_a_ring(tokens: list[int], keep: int) -> None:
-    rows = log_probabilities(foveal.LLM(DEFAULT_MODEL, ring=_RING, keep=keep), tokens[:-1])
+    rows = log_probabilities(foveal.LLM(DEFAULT_MODEL, ring=_RING, keep=keep)._model, tokens[:-1])
     surprises, peaks = [], []
     for token, row in zip(tokens[1:], rows, strict=True):
         surprises.append(-float(row[token]))
@@ -32,7 +32,7 @@ def anew(llm: foveal.LLM, tokens: list[int]) -> None:
     surprises: list[float] = []
     for first in range(0, len(tokens) - 1, _STRIDE):
         end = min(first + _STRIDE, len(tokens) - 1)
-        with llm._engine.tapes() as (engine, tapes):
+        with llm._model.engine.tapes() as (engine, tapes):
             logits = engine.feed(tapes, tokens[max(end - _RING, 0) : end], end - first)
         for token, row in zip(tokens[first + 1 : end + 1], logits, strict=True):
             surprises.append(float(np.log(np.exp(row - row[token]).sum())))
@@ -42,7 +42,7 @@ def anew(llm: foveal.LLM, tokens: list[int]) -> None:
 def main() -> None:
     llm = foveal.LLM(DEFAULT_MODEL)
     text = "\n".join(dict.fromkeys(topics.values()))
-    tokens = llm._require_tokenizer("text").encode(text)[:_TOKENS]
+    tokens = llm._model.require_tokenizer("text").encode(text)[:_TOKENS]
     for keep in (4, 0):
         in_a_ring(tokens, keep)
     anew(llm, tokens)

@@ -57,8 +57,8 @@ async def throughput(url: str) -> float:
 
 def silent_tokens(llm: foveal.LLM) -> list[int]:
     """Special tokens and parts of characters, for which a server sends no event."""
-    decode = llm._require_tokenizer("this benchmark").decode
-    texts = (decode([token]) for token in range(llm._engine.info.vocabulary))
+    decode = llm._model.require_tokenizer("this benchmark").decode
+    texts = (decode([token]) for token in range(llm._model.engine.info.vocabulary))
     return [token for token, text in enumerate(texts) if not text or "\ufffd" in text]
 
 

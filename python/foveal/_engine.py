@@ -4,8 +4,9 @@ import collections
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +14,9 @@ from numpy.typing import NDArray
 from foveal import _native
 from foveal._arrays import dtype_name
 from foveal._device import checked_device
-from foveal._native import Progress
 from foveal._scalars import integer, optional_integer
+
+OnProgress: TypeAlias = Callable[[int, int], object]
 
 _SHORT_DTYPE_NAMES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 
@@ -30,16 +32,15 @@ class SharedEngine:
     """Whoever needs a token runs a step, and the step serves everyone."""
 
     def __init__(
-        self,
-        model: Path,
-        options: _native.EngineOptions,
-        progress: Callable[[int, int], object] | None,
+        self, model: Path, options: _native.EngineOptions, progress: OnProgress | None
     ) -> None:
         self._engine = _native.Engine(model, options, progress)  # type: ignore[arg-type]
-        self._inboxes: dict[int, list[Progress]] = {}
+        self._inboxes: dict[int, list[_native.Progress]] = {}
         self._cancelled: collections.deque[int] = collections.deque()
         self.info = self._engine.info
         self.footprint = self._engine.footprint
+        self.check = self._engine.check
+        """Raises what `submit` would, with no wait for a step."""
 
     def submit(self, generation: _native.Generation) -> int:
         with _lock:
@@ -47,15 +48,18 @@ class SharedEngine:
             self._inboxes[ticket] = []
             return ticket
 
-    def receive(self, ticket: int, wait: bool = True) -> list[Progress]:
+    def step(self) -> None:
+        with _lock:
+            self._cancel_closed()
+            self._engine.step(self._inboxes)
+
+    def receive(self, ticket: int, wait: bool = True) -> list[_native.Progress]:
         """What has happened to an unfinished generation since the last call."""
         inbox = self._inboxes[ticket]
         while wait and not inbox:
             with _lock:
-                while self._cancelled:
-                    self._engine.cancel(self._cancelled.popleft())
-                if not inbox:
-                    self._engine.step(self._inboxes)
+                if not inbox:  # another thread's step may have filled it
+                    self.step()
         received = inbox[:]
         del inbox[: len(received)]
         return received
@@ -65,13 +69,21 @@ class SharedEngine:
         if self._inboxes.pop(ticket, None) is not None:
             self._cancelled.append(ticket)
 
+    def load(self) -> _native.Load:
+        with _lock:
+            self._cancel_closed()
+            return self._engine.load()
+
     def logits(self, token_ids: list[int]) -> NDArray[np.float32]:
         with _lock:
             return self._engine.logits(token_ids)
 
+    def _cancel_closed(self) -> None:
+        while self._cancelled:
+            self._engine.cancel(self._cancelled.popleft())
+
     @contextlib.contextmanager
     def tapes(self, count: int = 1) -> Iterator[tuple[_native.Engine, list[int]]]:
-        """The engine alone, and sequences in it whose tokens the caller feeds."""
         with _lock:
             tapes = [self._engine.open_tape() for _ in range(count)]
             try:
@@ -81,27 +93,16 @@ class SharedEngine:
                     self._engine.close_tape(tape)
 
 
-def engine_options(
-    quantize: str | None,
-    kv_dtype: str | None,
-    context: int | None,
-    cache_bytes: int | None,
-    ring: int | None,
-    keep: int,
-    deterministic: bool,
-    lock: bool,
-    device: str,
-) -> _native.EngineOptions:
-    if kv_dtype is not None:
-        kv_dtype = _SHORT_DTYPE_NAMES.get(kv_dtype) or dtype_name(kv_dtype)
+def engine_options(given: Mapping[str, Any]) -> _native.EngineOptions:
+    """From arguments of LLM."""
+    values = {**given, "device": checked_device(given.get("device", "auto"))}
+    if (dtype := given.get("kv_dtype")) is not None:
+        values["kv_dtype"] = _SHORT_DTYPE_NAMES.get(dtype) or dtype_name(dtype)
     return _native.engine_options(
-        None if quantize is None else str(quantize).lower(),
-        kv_dtype,
-        optional_integer("context", context),
-        optional_integer("cache_bytes", cache_bytes),
-        optional_integer("ring", ring),
-        integer("keep", keep),
-        bool(deterministic),
-        bool(lock),
-        checked_device(device),
+        values.get("quantize") and str(values["quantize"]).lower(),
+        values.get("kv_dtype"),
+        *(optional_integer(name, values.get(name)) for name in ("context", "cache_bytes", "ring")),
+        integer("keep", values.get("keep", 4)),
+        *(bool(values.get(name)) for name in ("deterministic", "lock")),
+        values["device"],
     )

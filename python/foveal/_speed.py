@@ -6,8 +6,8 @@ import statistics
 import time
 from dataclasses import dataclass
 
-import foveal
 from foveal import _ceilings, _native
+from foveal._model import Model
 
 _PLAIN = ("float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2")
 
@@ -46,8 +46,8 @@ class _Ceilings:
 
 
 class SpeedTest:
-    def __init__(self, llm: foveal.LLM, repeat: int = 1, profiled: bool = False) -> None:
-        self._engine = llm._engine
+    def __init__(self, llm: Model, repeat: int = 1, profiled: bool = False) -> None:
+        self._engine = llm.engine
         self._repeat = repeat
         self._profiled = profiled
         self._random = random.Random(0)

@@ -87,13 +87,13 @@ def logits_of(model, token_ids):
 
 def fed_logits(llm, token_ids, sizes):
     """From steps of these sizes."""
-    with llm._engine.tapes() as (engine, tapes):
+    with llm._model.engine.tapes() as (engine, tapes):
         parts = np.split(np.array(token_ids), np.cumsum(sizes)[:-1])
         return np.concatenate([engine.feed(tapes, part.tolist(), len(part)) for part in parts])
 
 
 def real_text(llm, count):
-    tokens = llm._tokenizer.encode(topics["execmodel"])[:count]
+    tokens = llm._model.tokenizer.encode(topics["execmodel"])[:count]
     assert len(tokens) == count
     return tokens
 

@@ -8,12 +8,12 @@ import numpy as np
 
 import foveal
 from foveal import _native
-from foveal._cli.options import Loading
+from foveal._cli.loading import Loading
 
 
 def logits_of(llm, tokens):
     """Prefilled, and then of two sequences decoded together."""
-    with llm._engine.tapes(2) as (engine, tapes):
+    with llm._model.engine.tapes(2) as (engine, tapes):
         engine.feed(tapes, tokens[:120], 0)
         decoded = [engine.feed(tapes, tokens[i : i + 2], 1) for i in range(8)]
     return np.concatenate([llm.logits(tokens), *decoded])
@@ -29,9 +29,9 @@ def main():
         llm = foveal.LLM(job["model"], **job["options"])
         stepwise = []
         if job["options"].get("deterministic"):
-            with llm._engine.tapes() as (engine, tapes):
+            with llm._model.engine.tapes() as (engine, tapes):
                 stepwise = [engine.feed(tapes, [token], 1)[0] for token in job["tokens"][:20]]
-        weights = llm._engine.footprint.weight_bytes
+        weights = llm._model.engine.footprint.weight_bytes
         np.savez(job["out"], logits=logits_of(llm, job["tokens"]), stepwise=stepwise, bytes=weights)
         cluster.dismiss()
     cluster.leave()

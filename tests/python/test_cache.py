@@ -25,7 +25,7 @@ def test_same_bits_whatever_the_chunks_threads_and_batch(name, options, tmp_path
     wanted = llm.logits(TOKENS)
     foveal.set_threads(3)
     assert np.array_equal(fed_logits(llm, TOKENS, [1, 2, 70, 5, 500, 119, 1, 1, 1]), wanted)
-    with llm._engine.tapes(3) as (engine, tapes):
+    with llm._model.engine.tapes(3) as (engine, tapes):
         together = engine.feed(tapes, TOKENS[100:140] + TOKENS[:40] + TOKENS[200:240], 40)
     assert np.array_equal(together[40:80], wanted[:40])
 
@@ -36,7 +36,7 @@ def test_cache_hits_and_guesses_leave_replies_unchanged(name, tmp_path):
     llm = foveal.LLM(tmp_path, deterministic=True)
     prompt = TOKENS[:600]
     for _ in range(3):  # each turn begins with the pages of the one before
-        reply = llm._start(prompt, {"max_tokens": 100, "end_tokens": []})
+        reply = llm._model.start(prompt, {"max_tokens": 100, "end_tokens": []})
         assert list(reply.pieces())
         cold = llm.logits(prompt + reply.token_ids[:-1])[len(prompt) - 1 :]
         assert reply.token_ids == cold.argmax(-1).tolist()
@@ -49,8 +49,8 @@ def test_a_second_turn_resumes_although_the_template_rewrote_the_end_of_the_firs
     family_model(name).save_pretrained(tmp_path)
     llm = foveal.LLM(tmp_path)
     llm.generate(TOKENS[:642], max_tokens=200, end_tokens=[])
-    second = llm._start(TOKENS[:638] + TOKENS[:40], {"max_tokens": 1})
-    (progress,) = llm._engine.receive(second._ticket)
+    second = llm._model.start(TOKENS[:638] + TOKENS[:40], {"max_tokens": 1})
+    (progress,) = llm._model.engine.receive(second._ticket)
     assert progress.cached == 576
     assert progress.token == llm.logits(TOKENS[:638] + TOKENS[:40])[-1].argmax()
 
@@ -59,7 +59,7 @@ def test_recurrent_state_survives_preemption_and_wrong_guesses(tmp_path):
     family_model("qwen3_5").save_pretrained(tmp_path)
     roomy = foveal.LLM(tmp_path)
     small = foveal.LLM(
-        tmp_path, context=320, cache_bytes=roomy._engine.footprint.cache_bytes(320) * 2
+        tmp_path, context=320, cache_bytes=roomy._model.engine.footprint.cache_bytes(320) * 2
     )
     prompts = [TOKENS[: 30 * (index % 3)] + TOKENS[index : index + 9] * 12 for index in range(8)]
     # Few tokens are left to choose from, so replies repeat themselves, but not for long.
@@ -71,10 +71,10 @@ def test_recurrent_state_survives_preemption_and_wrong_guesses(tmp_path):
         "seed": 1,
     }
     together = small.generate_batch(prompts, **options)
-    guessing = [roomy._start(prompt, options) for prompt in prompts[:1]]
+    guessing = [roomy._model.start(prompt, options) for prompt in prompts[:1]]
     assert list(guessing[0].pieces())
     assert guessing[0].steps < 125
-    with roomy._engine.tapes() as (engine, _):
+    with roomy._model.engine.tapes() as (engine, _):
         engine.speculate(False)
     assert together == [roomy.generate(prompt, **options) for prompt in prompts]
     assert guessing[0].token_ids == together[0].token_ids
@@ -113,14 +113,14 @@ def test_eight_bit_cache_on_the_default_model(default_model, record_property):
     divergence = mean_divergence(usual.logits(tokens), narrow.logits(tokens))
     record_property("mean_kl", divergence)
     assert divergence < 2e-3
-    sizes = [llm._engine.footprint.cache_bytes(1024) for llm in (narrow, usual)]
+    sizes = [llm._model.engine.footprint.cache_bytes(1024) for llm in (narrow, usual)]
     assert sizes[0] < 0.55 * sizes[1]
 
 
 def test_copying_from_the_prompt_takes_few_steps(default_model):
     llm = foveal.LLM(default_model)
     passage = real_text(llm, 60)
-    reply = llm._start(passage * 2 + passage[:5], {"max_tokens": 40})
+    reply = llm._model.start(passage * 2 + passage[:5], {"max_tokens": 40})
     assert list(reply.pieces())
     assert reply.token_ids == passage[5:45]
     assert reply.steps < 10

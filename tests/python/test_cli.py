@@ -95,7 +95,7 @@ def test_perplexity_and_divergence(tiny_model, llm):
     facts = json.loads(
         foveal("perplexity", tiny_model, "-f", "-", *flags, stdin=text.encode()).stdout
     )
-    opening, *tokens = llm._tokenizer.encode(text)
+    opening, *tokens = llm._model.tokenizer.encode(text)
     windows = [[opening, *tokens[:298]], [opening, *tokens[299:-1]]]
     exact, narrow = (
         torch.cat([torch.from_numpy(model.logits(window)) for window in windows])

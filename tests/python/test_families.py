@@ -37,10 +37,10 @@ def test_prefilled_and_decoded_past_the_window(name, changes, device, tmp_path):
     steps = [1] * 60 + [220] if device == "webgpu" else [1] * 280  # slow on a software adapter
     decoded = fed_logits(llm, TOKENS, [20, *steps])
     assert relative_error(decoded[20:], wanted[20:]) < 2e-4
-    with llm._engine.tapes(2) as (engine, tapes):  # whose other tokens skip the last blocks
+    with llm._model.engine.tapes(2) as (engine, tapes):  # whose other tokens skip the last blocks
         last = engine.feed(tapes, TOKENS[:100] * 2, 3)
     assert relative_error(last, wanted[97:100].repeat(2, 1)) < 2e-4
-    assert llm._engine.info.parameters == sum(
+    assert llm._model.engine.info.parameters == sum(
         tensor.numel()
         for tensor in safetensors.torch.load_file(tmp_path / "model.safetensors").values()
     )
@@ -137,7 +137,9 @@ def test_quantizing_on_load(name, quantize, bound, tmp_path):
     llm = foveal.LLM(tmp_path, quantize=quantize, progress=lambda *report: reports.append(report))
     pairs = zip(llm.logits(TOKENS), exact.logits(TOKENS), strict=True)
     assert np.median([relative_error(*rows) for rows in pairs]) < bound
-    size = llm._engine.footprint.weight_bytes
-    assert size < exact._engine.footprint.weight_bytes * (0.33 if quantize == "q8_0" else 0.25)
+    size = llm._model.engine.footprint.weight_bytes
+    assert size < exact._model.engine.footprint.weight_bytes * (
+        0.33 if quantize == "q8_0" else 0.25
+    )
     assert reports == sorted(reports)
     assert reports[-1] == (size, size)

@@ -46,7 +46,7 @@ def test_dropped_streams_stop_their_work(tiny_model):
     next(llm.stream(PROMPT))
     with pytest.raises(ValueError, match="empty"):
         llm.generate_batch([PROMPT, []])
-    assert not llm._engine._inboxes
+    assert not llm._model.engine._inboxes
 
 
 def test_stream_joins_to_the_text_and_stops_at_a_string(llm):
@@ -70,7 +70,7 @@ def test_context_and_max_tokens_end_a_reply(tiny_model):
 def test_an_end_token_in_any_file_stops(file, folder, llm):
     reply = tokens_of(llm)
     end = next(token for token in reply[3:] if token < 256)
-    name = llm._tokenizer._tokenizer.id_to_token(end)
+    name = llm._model.tokenizer._tokenizer.id_to_token(end)
     edit_json(folder / file, eos_token_id=[299, end], eos_token=name)
     stopped = foveal.LLM(folder).generate(PROMPT, max_tokens=24)
     assert (stopped.token_ids, stopped.finish_reason) == (reply[: reply.index(end) + 1], "stop")

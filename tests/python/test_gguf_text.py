@@ -48,14 +48,14 @@ def test_byte_level_with_its_chat_template(default_model, tmp_path):
         eos_token_id=original.eos_token_id,
         chat_template=original.chat_template,
     )
-    folder = foveal.LLM(default_model)._tokenizer
+    folder = foveal.LLM(default_model)._model.tokenizer
     for text in SAMPLES:
-        assert llm._tokenizer.encode(text) == folder.encode(text)
-        assert llm._tokenizer.decode(folder.encode(text)) == text
+        assert llm._model.tokenizer.encode(text) == folder.encode(text)
+        assert llm._model.tokenizer.decode(folder.encode(text)) == text
     chat = [{"role": "user", "content": "Hi there"}]
     wanted = original.apply_chat_template(chat, add_generation_prompt=True).input_ids
-    assert llm._tokenizer.encode_chat(chat, {}) == wanted
-    assert original.eos_token_id in llm._end_tokens
+    assert llm._model.tokenizer.encode_chat(chat, {}) == wanted
+    assert original.eos_token_id in llm._model.end_tokens
 
 
 @pytest.mark.parametrize("prefix", [True, False])
@@ -83,7 +83,7 @@ def test_sentence_piece(prefix, tmp_path):
         token_scores=[original.get_score(index) for index in ids],
         bos_token_id=1,
         add_space_prefix=prefix,
-    )._tokenizer
+    )._model.tokenizer
 
     def check(text):
         assert ours.encode(text) == [1, *original.encode(text)]

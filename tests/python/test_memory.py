@@ -25,13 +25,13 @@ def mostly_experts(tmp_path_factory):
 
 def run_with(megabytes, folder):
     script = f"""
-import foveal, foveal._tokenizer, numpy, re, resource
+import foveal, foveal._text.tokenizer, numpy, re, resource
 used = int(re.search(r"VmData:\\s*(\\d+)", open("/proc/self/status").read())[1]) << 10
 resource.setrlimit(resource.RLIMIT_DATA, (used + ({megabytes} << 20), resource.RLIM_INFINITY))
 foveal.set_threads(2)
 llm = foveal.LLM(".")
 numpy.save("logits", llm.logits({TOKENS}))
-print(llm._engine.info.experts_mapped)"""
+print(llm._model.engine.info.experts_mapped)"""
     return subprocess.run(
         [sys.executable, "-c", script], cwd=folder, capture_output=True, text=True
     )
@@ -52,13 +52,13 @@ def test_refusal_names_the_bytes_needed_and_available(mostly_experts):
 
 def test_loading_holds_the_weights_once(mostly_experts):
     script = """
-import foveal, foveal._tokenizer, re
+import foveal, foveal._text.tokenizer, re
 def kilobytes(name):
     return int(re.search(name + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
 foveal.set_threads(2)
 before = kilobytes("VmRSS")
 llm = foveal.LLM(".")
-print((kilobytes("VmHWM") - before) * 1024 / llm._engine.footprint.weight_bytes)"""
+print((kilobytes("VmHWM") - before) * 1024 / llm._model.engine.footprint.weight_bytes)"""
     output = subprocess.check_output([sys.executable, "-c", script], cwd=mostly_experts)
     assert 0.9 < float(output) < 1.25
 
@@ -69,6 +69,6 @@ def test_lock(tiny_model):
             return next(int(line.split()[1]) for line in status if line.startswith("VmLck"))
 
     llm = foveal.LLM(tiny_model, lock=True)
-    assert locked_kilobytes() >= llm._engine.footprint.weight_bytes / 1024
+    assert locked_kilobytes() >= llm._model.engine.footprint.weight_bytes / 1024
     del llm
     assert locked_kilobytes() == 0

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from foveal._decoding import TextStream
-from foveal._tokenizer import load_tokenizer
+from foveal._text.detokenizer import TextStream
+from foveal._text.tokenizer import load_tokenizer
 
 BOS, EOS = 256, 257
 LETTERS = "ab é🙂"

@@ -1,12 +1,40 @@
 """The `foveal` command."""
 
+import functools
+import inspect
 import os
 import sys
+from collections.abc import Callable
+from typing import Any
 
 import typer
 
 from foveal._cli import bench, info, passkey, perplexity, ranks, serve, talk
-from foveal._cli.options import expand_groups
+from foveal._cli.loading import Loading
+from foveal._cli.replying import Replying
+
+
+def expand_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows Typer one flag for each argument of the command's Loading and Replying."""
+    own = inspect.signature(command).parameters
+    groups = {
+        name: inspect.signature(each.annotation).parameters
+        for name, each in own.items()
+        if each.annotation in (Loading, Replying)
+    }
+    parameters = [each for name, each in own.items() if name not in groups]
+    parameters += [each for group in groups.values() for each in group.values()]
+
+    @functools.wraps(command)
+    def expanded(**flags: Any) -> None:
+        for name, group in groups.items():
+            flags[name] = own[name].annotation(**{flag: flags.pop(flag) for flag in group})
+        command(**flags)
+
+    expanded.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    expanded.__annotations__ = {each.name: each.annotation for each in parameters}
+    return expanded
+
 
 app = typer.Typer(
     help="Run language models on exact attention at the hardware's limit.",

@@ -9,11 +9,12 @@ from typer import Option
 from foveal import _native
 from foveal._cli import options
 from foveal._cli.display import describe
+from foveal._cli.loading import Loading
 from foveal._speed import Speed, SpeedTest
 
 
 def bench(
-    model: options.Model = options.DEFAULT_MODEL,
+    model: options.ModelName = options.DEFAULT_MODEL,
     prompt: Annotated[str, Option(help="Prompt lengths to prefill; 0 for none.")] = "512",
     generate: Annotated[str, Option(help="Numbers of tokens to decode; 0 for none.")] = "32",
     depth: Annotated[str, Option(help="Tokens in the cache before decoding.")] = "0",
@@ -22,7 +23,7 @@ def bench(
     profile: Annotated[bool, Option("--profile", help="Show the time of each op.")] = False,
     as_json: options.AsJson = False,
     *,
-    loading: options.Loading,
+    loading: Loading,
 ) -> None:
     """Measure prefill and decode. Lists take commas: --prompt 512,4096."""
     batches = options.numbers("--batch", batch, 1, _native.MAX_STEP_SEQUENCES)
@@ -30,7 +31,7 @@ def bench(
     prompts = options.numbers("--prompt", prompt, 0, llm.context)
     lengths = options.numbers("--generate", generate, 0, llm.context)
     depths = options.numbers("--depth", depth, 0, llm.context - 1)
-    describe(model, llm._engine.info)
+    describe(model, llm.info)
     test = SpeedTest(llm, repeat, profile)
 
     speeds = [test.prefill(tokens, size) for tokens in prompts if tokens for size in batches]

@@ -10,7 +10,7 @@ from rich.console import Console
 import foveal
 from foveal._engine import SharedEngine
 from foveal._native import ENDLESS, ModelInfo
-from foveal._reply import Reply
+from foveal._request import Request
 from foveal._speed import step_bytes
 
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -42,7 +42,7 @@ def describe(model: str, info: ModelInfo) -> None:
         note("the experts do not fit in memory, so they are read from the file, which is slower")
 
 
-def show(reply: Reply, engine: SharedEngine) -> None:
+def show(reply: Request, engine: SharedEngine) -> None:
     """Runs a reply to its end."""
     start = time.perf_counter()
     pieces = []

@@ -8,6 +8,7 @@ from typer import Argument
 import foveal
 from foveal import _native
 from foveal._cli import options
+from foveal._cli.loading import Loading
 from foveal._device import devices
 from foveal._speed import step_bytes
 
@@ -16,7 +17,7 @@ def info(
     model: Annotated[str | None, Argument(help=options.MODEL_HELP)] = None,
     as_json: options.AsJson = False,
     *,
-    loading: options.Loading,
+    loading: Loading,
 ) -> None:
     """Name the instruction set, threads and devices in use, and what a model would need."""
     foveal.set_threads(loading.threads)
@@ -27,7 +28,7 @@ def info(
         "devices": devices(),
     }
     if model is not None:
-        facts |= _model_facts(loading.survey(model), loading.ring)
+        facts |= _model_facts(loading.survey(model), loading.options["ring"])
     if as_json:
         print(json.dumps(facts, indent=2))
         return

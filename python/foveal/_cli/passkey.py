@@ -6,18 +6,21 @@ from typing import Annotated
 
 from typer import Option
 
-import foveal
 from foveal._cli import options
 from foveal._cli.display import describe
+from foveal._cli.loading import Loading
+from foveal._generation import GenerationOptions
+from foveal._model import Model
 
 _OPENING = "A pass key is hidden in the text below. Find it and remember it.\n\n"
 _FILLER = "The river runs to the sea. The wind moves the trees. The road goes over the hill. "
 _SECRET = "The pass key is {0}. Remember it: {0} is the pass key. "
 _QUESTION = "\n\nWhat is the pass key? The pass key is"
 _REPLY_TOKENS = 12
+_GREEDY = GenerationOptions(max_tokens=_REPLY_TOKENS, temperature=0, repetition_penalty=1)
 
 
-def _prompt(llm: foveal.LLM, tokens: int, percent: int, key: int) -> str:
+def _prompt(llm: Model, tokens: int, percent: int, key: int) -> str:
     """Of about that many tokens with its reply, and never more."""
 
     def text(fillers: int) -> str:
@@ -25,7 +28,7 @@ def _prompt(llm: foveal.LLM, tokens: int, percent: int, key: int) -> str:
         middle = _FILLER * before + _SECRET.format(key) + _FILLER * (fillers - before)
         return _OPENING + middle.rstrip() + _QUESTION
 
-    encode = llm._require_tokenizer("text").encode
+    encode = llm.require_tokenizer("text").encode
     least = len(encode(text(0))) + _REPLY_TOKENS
     if tokens < least:
         raise ValueError(f"--tokens is {tokens}, but the test needs at least {least}")
@@ -34,7 +37,7 @@ def _prompt(llm: foveal.LLM, tokens: int, percent: int, key: int) -> str:
 
 
 def passkey(
-    model: options.Model = options.DEFAULT_MODEL,
+    model: options.ModelName = options.DEFAULT_MODEL,
     tokens: Annotated[
         str | None, Option(help="Lengths of the text. Default: 2048, or the context if less.")
     ] = None,
@@ -42,22 +45,20 @@ def passkey(
     seed: Annotated[int, Option(help="Chooses the keys.")] = 0,
     as_json: options.AsJson = False,
     *,
-    loading: options.Loading,
+    loading: Loading,
 ) -> None:
     """Hide a number in a long text, and ask for it. Lists take commas: --tokens 2048,8192."""
     positions = options.numbers("--position", position, 0, 100)
     llm = loading.load(model)
     lengths = options.numbers("--tokens", tokens or str(min(2048, llm.context)), 1, llm.context)
-    describe(model, llm._engine.info)
+    describe(model, llm.info)
     keys = random.Random(seed)
     rows = []
     for length in lengths:
         for percent in positions:
             key = keys.randrange(10_000, 100_000)
             prompt = _prompt(llm, length, percent, key)
-            reply = llm.generate(
-                prompt, max_tokens=_REPLY_TOKENS, temperature=0, repetition_penalty=1
-            )
+            reply = llm.start(prompt, _GREEDY).complete()
             found = str(key) in reply.text
             rows.append(
                 {

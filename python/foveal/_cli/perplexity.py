@@ -10,20 +10,19 @@ import numpy as np
 from numpy.typing import NDArray
 from typer import Option
 
-import foveal
 from foveal import _native
 from foveal._cli import options, ranks
 from foveal._cli.display import describe, progress
+from foveal._cli.loading import Loading
 from foveal._files import read_text
+from foveal._model import Model
 
 DEFAULT_WINDOW = 2048
 
 
-def log_probabilities(
-    llm: foveal.LLM, tokens: list[int]
-) -> Generator[NDArray[np.float32], None, None]:
+def log_probabilities(llm: Model, tokens: list[int]) -> Generator[NDArray[np.float32], None, None]:
     """Of what follows each token, holding only one step's logits at a time."""
-    with llm._engine.tapes() as (engine, tapes):
+    with llm.engine.tapes() as (engine, tapes):
         for first in range(0, len(tokens), _native.MAX_STEP_SEQUENCES):
             some = tokens[first : first + _native.MAX_STEP_SEQUENCES]
             for row in engine.feed(tapes, some, len(some)):
@@ -31,9 +30,9 @@ def log_probabilities(
                 yield row - np.log(np.exp(row).sum())
 
 
-def _windows(llm: foveal.LLM, text: str, size: int) -> list[list[int]]:
+def _windows(llm: Model, text: str, size: int) -> list[list[int]]:
     """Each begins with the BOS, if the model has one."""
-    tokenizer = llm._require_tokenizer("text")
+    tokenizer = llm.require_tokenizer("text")
     opening = tokenizer.encode("")
     tokens = tokenizer.encode(text)[len(opening) :]
     step = size - len(opening)
@@ -45,7 +44,7 @@ def _windows(llm: foveal.LLM, text: str, size: int) -> list[list[int]]:
 
 def perplexity(
     file: Annotated[Path, Option("--file", "-f", help="UTF-8 text; - is standard input.")],
-    model: options.Model = options.DEFAULT_MODEL,
+    model: options.ModelName = options.DEFAULT_MODEL,
     reference: Annotated[
         str | None, Option(help="A model to measure KL divergence from. It loads with no options.")
     ] = None,
@@ -55,25 +54,25 @@ def perplexity(
     ] = None,
     as_json: options.AsJson = False,
     *,
-    loading: options.Loading,
+    loading: Loading,
 ) -> None:
     """Measure perplexity on a text, and KL divergence from a reference model."""
     if reference is not None and ranks.launched():
         raise ValueError("ranks share only one model, so they take no --reference")
     text = read_text(file)
     llm = loading.load(model)
-    describe(model, llm._engine.info)
+    describe(model, llm.info)
     models = [llm]
     if reference is not None:
-        models.append(options.Loading(threads=loading.threads).load(reference))
-        sizes = [each._engine.info.vocabulary for each in models]
+        models.append(Loading(threads=loading.threads).load(reference))
+        sizes = [each.info.vocabulary for each in models]
         if sizes[0] != sizes[1]:
             raise ValueError(f"the model has {sizes[0]} tokens, but the reference has {sizes[1]}")
     longest = min(each.context for each in models)
     if window is not None and window > longest:
         raise ValueError(f"--window is {window}, but the context holds only {longest}")
     windows = _windows(
-        llm, text, window or (longest if loading.ring else min(longest, DEFAULT_WINDOW))
+        llm, text, window or (longest if loading.options["ring"] else min(longest, DEFAULT_WINDOW))
     )
 
     totals = np.zeros(4)  # the surprise of each model, the divergence, and agreements

@@ -3,13 +3,12 @@
 import functools
 import os
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import foveal
 from foveal import _native
 from foveal._cli.display import note
-from foveal._cli.options import Loading
+from foveal._cli.loading import Loading
 
 
 def launched() -> bool:
@@ -31,7 +30,7 @@ def shared(command: Callable[..., None]) -> Callable[..., None]:
         if not launched():
             return command(model=model, loading=loading, **flags)
         cluster = _native.join_cluster()
-        loading = replace(loading, threads=loading.threads or _own_threads(cluster.ranks_here))
+        loading.threads = loading.threads or _own_threads(cluster.ranks_here)
         if cluster.rank == 0:
             note(f"split among {cluster.ranks} ranks")
             command(model=model, loading=loading, **flags)

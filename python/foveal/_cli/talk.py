@@ -9,13 +9,15 @@ from typer import Option
 
 from foveal._cli import options
 from foveal._cli.display import describe, note, show
+from foveal._cli.loading import Loading
+from foveal._cli.replying import Replying
 from foveal._files import read_text
 
 DEFAULT_PROMPT = "Explain in a few sentences why the sky is blue."
 
 
 def run(
-    model: options.Model = options.DEFAULT_MODEL,
+    model: options.ModelName = options.DEFAULT_MODEL,
     prompt: Annotated[
         str | None, Option("--prompt", "-p", help="Follows the file, if any.")
     ] = None,
@@ -24,8 +26,8 @@ def run(
     ] = None,
     raw: Annotated[bool, Option("--raw", help="Continue the text, with no chat template.")] = False,
     *,
-    replying: options.Replying,
-    loading: options.Loading,
+    replying: Replying,
+    loading: Loading,
 ) -> None:
     """Stream one reply to standard output."""
     settings, system = replying.options(), replying.system
@@ -35,29 +37,29 @@ def run(
     if raw and (system is not None or replying.template_arguments):
         raise ValueError("--raw uses no chat template, so it takes no --system or --template-arg")
     llm = loading.load(model)
-    untemplated = not raw and llm._tokenizer is not None and llm._tokenizer.template is None
+    untemplated = not raw and llm.tokenizer is not None and llm.tokenizer.template is None
     if raw or (untemplated and system is None):
-        reply = llm._start(text, settings)
+        reply = llm.start(text, settings)
     else:
-        reply = llm._start([*_opening(system), {"role": "user", "content": text}], settings)
-    describe(model, llm._engine.info)
+        reply = llm.start([*_opening(system), {"role": "user", "content": text}], settings)
+    describe(model, llm.info)
     if untemplated:
         note("this model has no chat template, so it continues the prompt")
-    show(reply, llm._engine)
+    show(reply, llm.engine)
 
 
 def chat(
-    model: options.Model = options.DEFAULT_MODEL,
+    model: options.ModelName = options.DEFAULT_MODEL,
     *,
-    replying: options.Replying,
-    loading: options.Loading,
+    replying: Replying,
+    loading: Loading,
 ) -> None:
     """Hold a conversation, one line for each turn."""
     settings, system = replying.options(), replying.system
     llm = loading.load(model)
     messages = _opening(system)
-    llm._start([*messages, {"role": "user", "content": "?"}], settings).close()  # fail early
-    describe(model, llm._engine.info)
+    llm.start([*messages, {"role": "user", "content": "?"}], settings).close()  # fail early
+    describe(model, llm.info)
     note("Ctrl-C stops a reply, /clear starts over, and /exit or Ctrl-D leaves.")
     interactive = sys.stdin.isatty()
     if interactive:
@@ -70,9 +72,9 @@ def chat(
         elif line:
             turn = {"role": "user", "content": line}
             try:
-                reply = llm._start([*messages, turn], settings)
+                reply = llm.start([*messages, turn], settings)
                 with contextlib.suppress(*[KeyboardInterrupt] if interactive else []):
-                    show(reply, llm._engine)
+                    show(reply, llm.engine)
             except ValueError as error:
                 if not interactive:
                     raise

@@ -16,7 +16,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-import foveal
+from foveal._model import Model
 from foveal._server.errors import Json, Refusal, refusal_of
 from foveal._server.exchange import Exchange
 from foveal._server.gate import Places, check_key, read_body
@@ -41,10 +41,10 @@ class Settings:
 
 
 class Server:
-    def __init__(self, llm: foveal.LLM, settings: Settings) -> None:
+    def __init__(self, llm: Model, worker: Worker, settings: Settings) -> None:
         self._settings = settings
         self._model = ServedModel(llm, settings.name)
-        self._worker = Worker(self._model.engine)
+        self._worker = worker
         self._places = Places(settings.max_requests)
         self._metrics = Metrics()
         self._started = int(time.time())
@@ -130,8 +130,8 @@ async def _checked(work: Callable[..., ResultT], *arguments: Any) -> ResultT:
         raise Refusal(400, str(error)) from None
 
 
-def make_app(llm: foveal.LLM, settings: Settings) -> FastAPI:
-    server = Server(llm, settings)
+def make_app(llm: Model, worker: Worker, settings: Settings) -> FastAPI:
+    server = Server(llm, worker, settings)
     app = FastAPI(lifespan=server.lifespan, openapi_url=None)
     app.get("/health")(server.health)
     routes = APIRouter(dependencies=[Depends(server.check_key)])

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from foveal._decoding import TextStream
 from foveal._native import Finish, Generation, Progress, Score
 from foveal._server.errors import Refusal
 from foveal._server.grammar import Constraint
 from foveal._server.parser import Parser, Part
+from foveal._text.detokenizer import TextStream
 
 
 @dataclass

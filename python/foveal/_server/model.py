@@ -5,9 +5,8 @@ from collections.abc import Callable, Sequence, Set
 
 from llguidance import LLMatcher
 
-import foveal
-from foveal._decoding import TextStream
-from foveal._llm import sampling_of
+from foveal._generation import sampling_of
+from foveal._model import Model
 from foveal._native import Generation
 from foveal._server.choice import Choice
 from foveal._server.dialects import Dialect
@@ -16,19 +15,20 @@ from foveal._server.grammar import Constraint
 from foveal._server.parser import Parser
 from foveal._server.requests import Sampled
 from foveal._server.vocabulary import Vocabulary
+from foveal._text.detokenizer import TextStream
 
 
 class ServedModel:
-    def __init__(self, llm: foveal.LLM, name: str) -> None:
+    def __init__(self, llm: Model, name: str) -> None:
         self.name = name
         self.context = llm.context
-        self.engine = llm._engine._engine
-        self.check_characters = llm._check_characters
-        self.tokenizer = llm._require_tokenizer("requests to a server")
+        self.engine = llm.engine
+        self.check_characters = llm.check_characters
+        self.tokenizer = llm.require_tokenizer("requests to a server")
         self.dialect = Dialect(self.tokenizer.template_source or "")
         added = self.tokenizer.added_tokens
-        self._end_tokens = llm._end_tokens + [added[e] for e in self.dialect.ends if e in added]
-        self._info = llm._engine.info
+        self._end_tokens = llm.end_tokens + [added[e] for e in self.dialect.ends if e in added]
+        self._info = llm.info
         self.vocabulary = Vocabulary(self.tokenizer, self._info.vocabulary, self._end_tokens)
 
     def choices(

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from foveal._decoding import split_at
 from foveal._server.dialects.calls import Call, CallFormat, Tools
 from foveal._server.dialects.reasoning import ReasoningFormat
+from foveal._text.detokenizer import split_at
 
 Kind: TypeAlias = Literal["reasoning", "text", "call"]
 

@@ -4,7 +4,7 @@ import math
 
 from llguidance import LLTokenizer
 
-from foveal._tokenizer import Tokenizer, any_of
+from foveal._text.tokenizer import Tokenizer, any_of
 
 
 class Vocabulary:

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
 
-from foveal._native import Engine, Finish, Generation, Progress
+from foveal._engine import SharedEngine
+from foveal._native import Finish, Generation, Progress
 
 News: TypeAlias = list[Progress] | Exception
 
@@ -23,11 +24,10 @@ class Order:
 
 
 class Worker:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: SharedEngine) -> None:
         self._engine = engine
         self._commands: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._orders: dict[int, Order] = {}
-        self._inboxes: dict[int, list[Progress]] = {}
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
         self.load = engine.load()
         self.failure: Exception | None = None
@@ -61,16 +61,15 @@ class Worker:
     def _step(self) -> list[tuple[Order, News]]:
         news: list[tuple[Order, News]] = []
         try:
-            self._engine.step(self._inboxes)
+            self._engine.step()
             self.failure = None
         except Exception as error:  # as when a device is lost
             logging.getLogger("foveal").exception("a step failed")
             self.failure = error
         for ticket, order in list(self._orders.items()):
-            inbox = self._inboxes[ticket]
+            inbox = self._engine.receive(ticket, wait=False)
             if self.failure or inbox:
                 news.append((order, self.failure or inbox))
-                self._inboxes[ticket] = []
             if self.failure or (inbox and inbox[-1].finish != Finish.NONE):
                 self._forget(order)
         return news
@@ -81,12 +80,12 @@ class Worker:
         except MemoryError as error:
             self._loop.call_soon_threadsafe(order.deliver, error)
             return
-        self._orders[ticket], self._inboxes[ticket] = order, []
+        self._orders[ticket] = order
 
     def _forget(self, order: Order) -> None:
         if order.ticket in self._orders:
-            del self._orders[order.ticket], self._inboxes[order.ticket]
-            self._engine.cancel(order.ticket)
+            del self._orders[order.ticket]
+            self._engine.close(order.ticket)
 
 
 def _deliver(news: list[tuple[Order, News]]) -> None:

@@ -104,7 +104,7 @@ def test_ranks_match_one(name, models, split):
         errors = [relative_error(*rows) for rows in zip(got, wanted, strict=True)]
         assert min(errors) < 1e-5
         assert np.median(errors) < 0.02
-        assert split[name]["bytes"] < 0.65 * alone._engine.footprint.weight_bytes
+        assert split[name]["bytes"] < 0.65 * alone._model.engine.footprint.weight_bytes
     else:
         assert relative_error(got, wanted) < 2e-4
 

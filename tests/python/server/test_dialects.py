@@ -16,7 +16,7 @@ from foveal._server.grammar import Grammar
 from foveal._server.parser import Parser
 from foveal._server.requests import Function
 from foveal._server.vocabulary import Vocabulary
-from foveal._tokenizer import load_tokenizer
+from foveal._text.tokenizer import load_tokenizer
 
 PROPERTIES = {
     "code": {"type": "string"},

@@ -11,9 +11,10 @@ from typing import Any
 import jinja2
 import tokenizers
 
-from foveal import _gguf_tokenizer, _native
+from foveal import _native
 from foveal._files import read_json, read_text
-from foveal._template import compile_template, render
+from foveal._text import gguf_tokenizer
+from foveal._text.template import compile_template, render
 
 _LONG_TEXT = 20_000
 _NAMED_TOKENS = ("bos_token", "eos_token", "pad_token", "unk_token")
@@ -40,7 +41,7 @@ def _from_folder(folder: Path) -> "Tokenizer | None":
 def _from_gguf(path: Path) -> "Tokenizer | None":
     metadata = json.loads(_native.gguf_metadata(path))
     try:
-        translated = _gguf_tokenizer.translate(metadata)
+        translated = gguf_tokenizer.translate(metadata)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
     except (LookupError, TypeError) as error:

@@ -1,0 +1,56 @@
+"""The flags that load a model."""
+
+from inspect import Parameter, Signature
+from typing import Annotated, Any, get_args
+
+from typer import Option
+
+import foveal
+from foveal import _native
+from foveal._cli.display import progress
+from foveal._engine import engine_options
+from foveal._hub import find_model
+from foveal._llm import ENGINE_OPTIONS
+from foveal._model import Model
+
+_Threads = Annotated[int | None, Option(help="Default: the physical performance cores.")]
+
+
+def _flag(option: Parameter) -> Parameter:
+    kind, meaning = get_args(option.annotation)
+    flag = Option(f"--{option.name.replace('_', '-')}", help=meaning)
+    return option.replace(annotation=Annotated[kind, flag])
+
+
+class Loading:
+    """The options of LLM, and the threads."""
+
+    __signature__ = Signature(
+        [
+            *map(_flag, ENGINE_OPTIONS),
+            Parameter("threads", Parameter.KEYWORD_ONLY, default=None, annotation=_Threads),
+        ]
+    )
+
+    def __init__(self, threads: int | None = None, **options: Any) -> None:
+        self.threads = threads
+        self.options = options
+
+    def load(self, name: str) -> Model:
+        options = self._checked()
+        path = find_model(name)  # which has a progress bar of its own
+        with progress("loading") as update:
+            return Model(path, options, update)
+
+    def follow(self, name: str) -> None:
+        """As a rank other than the first, until that one is done."""
+        options = self._checked()
+        _native.Engine(find_model(name), options, None).follow()
+
+    def survey(self, name: str) -> _native.Survey:
+        options = self._checked()
+        return _native.Survey(find_model(name), options)
+
+    def _checked(self) -> _native.EngineOptions:
+        foveal.set_threads(self.threads)
+        return engine_options(self.options)
