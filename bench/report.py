@@ -10,7 +10,7 @@ import torch
 
 import foveal
 from bench.timing import Timing
-from bench.workloads import Workload
+from bench.workloads import WORKLOADS, Workload
 
 COLORS = {
     "foveal": "#c2410c",
@@ -46,12 +46,6 @@ class Row:
         return f"{self.workload.name}: {self.share():.1%} of the limit ({ceilings}); ms: {times}"
 
 
-def _against(value: float | None, target: float | None, style: str) -> str:
-    if value is None or target is None:
-        return "" if value is None else style.format(value)
-    return f"{style.format(value)} ({style.format(target)}{'' if value >= target else ', missed'})"
-
-
 def markdown(lines: list[list[str]]) -> str:
     rule = ["---", *["---:"] * (len(lines[0]) - 1)]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (lines[0], rule, *lines[1:]))
@@ -59,15 +53,11 @@ def markdown(lines: list[list[str]]) -> str:
 
 def table(rows: list[Row]) -> str:
     names = [name for name in COLORS if any(name in row.best() for row in rows)]
-    lines = [
-        ["Workload", *names, "Limit", "Over the best peer (target)", "Share of limit (target)"]
-    ]
+    lines = [["Workload", *names, "Limit", "Over the best peer", "Share of limit"]]
     for row in rows:
         times = [f"{1e3 * row.best()[name]:.1f}" if name in row.best() else "" for name in names]
-        speedup = _against(
-            row.speedup(), row.workload.target_speedup, "{:.1f}\N{MULTIPLICATION SIGN}"
-        )
-        share = _against(row.share(), row.workload.target_share, "{:.0%}")
+        speedup = f"{ratio:.1f}\N{MULTIPLICATION SIGN}" if (ratio := row.speedup()) else ""
+        share = f"{row.share():.0%}"
         lines.append([row.workload.name, *times, f"{1e3 * row.timing.limit:.1f}", speedup, share])
     paged = [
         f"- {row.workload.name}, {name.removeprefix('foveal, ')}: {1e3 * seconds:.1f} ms,"
@@ -119,6 +109,7 @@ def write(rows: list[Row], folder: Path) -> str:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "attention.json").write_text(json.dumps(record, indent=2))
     (folder / "attention.md").write_text(text, encoding="utf-8")
-    headline = [row for row in rows if row.workload.target_speedup] or rows
+    charted = {workload.name for workload in WORKLOADS}
+    headline = [row for row in rows if row.workload.name in charted] or rows
     chart(headline, f"Attention on {machine()}", folder / "attention.png")
     return text

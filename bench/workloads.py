@@ -35,8 +35,6 @@ class Workload:
     documents: int | None = None
     """Causal blocks, given as a dense boolean mask."""
     dtype: torch.dtype = torch.bfloat16
-    target_speedup: float | None = None
-    target_share: float | None = None
 
     @property
     def value_size(self) -> int:
@@ -110,30 +108,17 @@ class Workload:
         return float(torch.stack(worst).max())
 
 
-_PREFILL = Workload("prefill", 32, 8, 128, 2048, 2048, target_speedup=3, target_share=0.8)
+_PREFILL = Workload("prefill", 32, 8, 128, 2048, 2048)
 
 WORKLOADS = [
     _PREFILL,
-    Workload("prefill-small", 9, 3, 64, 4096, 4096, target_speedup=3, target_share=0.7),
-    Workload("chunk", 32, 8, 128, 128, 8192, target_speedup=1.5, target_share=0.8),
-    Workload(
-        "capped-window",
-        16,
-        8,
-        256,
-        2048,
-        2048,
-        window=512,
-        softcap=50,
-        target_speedup=5,
-        target_share=0.6,
-    ),
-    Workload("documents", 16, 16, 64, 4096, 4096, documents=8, target_speedup=8, target_share=0.4),
-    Workload("decode", 32, 8, 128, 1, 65536, target_speedup=2, target_share=0.85),
-    Workload("decode-batch", 32, 8, 128, 1, 2048, batch=32, target_speedup=1.5, target_share=0.85),
-    Workload(
-        "mla-decode", 128, 1, 576, 1, 8192, latent_size=512, target_speedup=1.7, target_share=0.7
-    ),
+    Workload("prefill-small", 9, 3, 64, 4096, 4096),
+    Workload("chunk", 32, 8, 128, 128, 8192),
+    Workload("capped-window", 16, 8, 256, 2048, 2048, window=512, softcap=50),
+    Workload("documents", 16, 16, 64, 4096, 4096, documents=8),
+    Workload("decode", 32, 8, 128, 1, 65536),
+    Workload("decode-batch", 32, 8, 128, 1, 2048, batch=32),
+    Workload("mla-decode", 128, 1, 576, 1, 8192, latent_size=512),
 ]
 
 LARGE_GPU = [
@@ -144,6 +129,6 @@ LARGE_GPU = [
 ]
 
 OTHER_TYPES = [
-    replace(_PREFILL, name=f"prefill-{name}", dtype=dtype, target_speedup=None, target_share=0.7)
+    replace(_PREFILL, name=f"prefill-{name}", dtype=dtype)
     for name, dtype in (("f32", torch.float32), ("f16", torch.float16))
 ]
