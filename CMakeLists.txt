@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.24)
 project(foveal VERSION 0.1.0 LANGUAGES CXX)
 
 option(FOVEAL_ENGINE "Build the inference engine, which needs nlohmann-json" ON)
-option(FOVEAL_WEBGPU "Build the WebGPU backend, which needs wgpu-native" OFF)
+option(FOVEAL_WEBGPU "Build the WebGPU backend, which needs wgpu-native" ${SKBUILD})
 if(DEFINED ENV{FOVEAL_MPI})  # which is what pip passes on
   set(FOVEAL_MPI $ENV{FOVEAL_MPI})
 endif()
@@ -25,7 +25,6 @@ include(cmake/kernels.cmake)
 find_package(Threads REQUIRED)
 if(SKBUILD)
   find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
-  set(FOVEAL_WEBGPU ON)
 endif()
 
 add_library(foveal_settings INTERFACE)

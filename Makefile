@@ -9,24 +9,28 @@ export CMAKE_CXX_COMPILER_LAUNCHER ?= $(shell command -v ccache)
 unexport PYTHONDONTWRITEBYTECODE
 
 NATIVE := $(shell find include src bindings cmake -type f) CMakeLists.txt
-FORMATTED = $(shell find include src bindings tests examples -name '*.[ch]' -o -name '*.[ch]pp' -o -name '*.cu*')
+FORMATTED = $(shell find include src bindings tests examples cmake -name '*.[ch]' -o -name '*.[ch]pp' -o -name '*.cu*')
 CXX_TEST_PACKAGES := libgtest-dev nlohmann-json3-dev
 STUB := python/foveal/_native.pyi
-INSTALL := .venv/bin/uv pip install --python .venv/bin/python --no-build-isolation --editable . \
-  --reinstall-package foveal -Cbuild-dir=build/python -Ccmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON
+EDITABLE := .venv/bin/uv pip install --python .venv/bin/python --no-build-isolation --editable . \
+  --reinstall-package foveal
+INSTALL := $(EDITABLE) -Cbuild-dir=build/python -Ccmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON
+# As the preset `native`. It has no WebGPU.
+INSTALL_NATIVE := $(EDITABLE) -Cbuild-dir=build/python-native $(addprefix -Ccmake.define., \
+  CMAKE_UNITY_BUILD=ON CMAKE_UNITY_BUILD_BATCH_SIZE=0 FOVEAL_NATIVE=ON FOVEAL_WEBGPU=OFF)
 FUZZ_SECONDS ?= 600
 # Of 400. Each compiles shaders of its own, for which a software adapter takes two seconds.
 WEBGPU_SEEDS ?= 100
 
 .PHONY: run test test-cpp test-python test-webgpu test-cuda test-cluster test-sanitize test-arm test-wheel fuzz lint format bench bench-engine bench-server bench-cluster with-mpi
 
-run: .venv/installed
+run: .venv/installed$(if $(findstring webgpu,$(ARGS)),,-native)
 	foveal run $(ARGS)
 
 test: test-cpp test-python
 
 test-cpp: .venv/group-build
-	tools/require $(CXX_TEST_PACKAGES)
+	tools/require $(CXX_TEST_PACKAGES) abigail-tools
 	$(call build_and_test,release)
 
 test-python: .venv/installed .venv/group-test
@@ -61,6 +65,7 @@ with-mpi: .venv/installed
 test-sanitize: .venv/group-build
 	tools/require $(CXX_TEST_PACKAGES) clang-19 libclang-rt-19-dev
 	$(call build_and_test,sanitize)
+	$(call build_and_test,threads)
 
 test-arm: .venv/group-build
 	tools/require $(CXX_TEST_PACKAGES) g++-aarch64-linux-gnu qemu-user
@@ -124,4 +129,9 @@ endef
 
 .venv/installed: .venv/group-build $(NATIVE)
 	$(INSTALL)
+	touch $@ $@-native
+
+.venv/installed-native: .venv/group-build $(NATIVE)
+	rm -f .venv/installed
+	$(INSTALL_NATIVE)
 	touch $@

@@ -32,7 +32,7 @@ def prefix() -> Iterator[str]:
 
 
 def speculation() -> Iterator[str]:
-    llm = foveal.LLM(DEFAULT_MODEL)
+    models = [foveal.LLM(DEFAULT_MODEL, draft=draft) for draft in (None, "ngram")]
     passage = " ".join(topics["assert"].split())
     prompts: dict[str, str | list[dict[str, str]]] = {
         "copying": f"Text: {passage}\n\nThe same text again: {passage[:40]}",
@@ -42,14 +42,12 @@ def speculation() -> Iterator[str]:
         ratios = []
         for _ in range(3 * _ROUNDS):
             times = []
-            for wanted in (False, True):
-                with llm._model.engine.tapes(0) as (engine, _):
-                    engine.speculate(wanted)
+            for llm in models:
                 stream = iter(llm.stream(prompt, max_tokens=128, temperature=0))
                 next(stream)
                 times.append(seconds(lambda: list(stream)))  # noqa: B023
             ratios.append(times[0] / times[1])
-        yield f"{task}: {statistics.median(ratios):.2f} times as fast with guesses"
+        yield f"{task}: {statistics.median(ratios):.2f} times as fast with draft tokens"
 
 
 def first_token() -> Iterator[str]:

@@ -8,6 +8,7 @@ from pydoc_data.topics import topics
 import numpy as np
 
 import foveal
+from foveal import _native
 from foveal._cli.options import DEFAULT_MODEL
 from foveal._cli.perplexity import log_probabilities
 
@@ -32,8 +33,11 @@ def anew(llm: foveal.LLM, tokens: list[int]) -> None:
     surprises: list[float] = []
     for first in range(0, len(tokens) - 1, _STRIDE):
         end = min(first + _STRIDE, len(tokens) - 1)
-        with llm._model.engine.tapes() as (engine, tapes):
-            logits = engine.feed(tapes, tokens[max(end - _RING, 0) : end], end - first)
+        window = tokens[max(end - _RING, 0) : end]
+        generation = _native.Generation(window, llm._model.info.sampling, 0, [])
+        generation.logits_from = len(window) - (end - first)
+        steps = [step.take_logits() for step in llm._model.engine.run(generation)]
+        logits = np.concatenate(steps).reshape(end - first, -1)
         for token, row in zip(tokens[first + 1 : end + 1], logits, strict=True):
             surprises.append(float(np.log(np.exp(row - row[token]).sum())))
     print(f"each window anew: perplexity {math.exp(statistics.mean(surprises)):.2f}")

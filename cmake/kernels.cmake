@@ -37,12 +37,47 @@ set(neon_target kNeon neon 4)
 set(neon_dot_target kNeonDot neon 4 -march=armv8.2-a+dotprod -DFOVEAL_BYTE_DOT)
 set(neon_bf16_target kNeonBf16 neon 4 -march=armv8.2-a+bf16 -DFOVEAL_BFLOAT16_DOT)
 
+# Such a build takes a fraction of the time, but runs only on processors like this one.
+option(FOVEAL_NATIVE "Compile the kernels of this machine's instruction set alone" OFF)
+if(FOVEAL_NATIVE)
+  try_run(status built ${CMAKE_BINARY_DIR} ${CMAKE_CURRENT_LIST_DIR}/native.cpp
+    CMAKE_FLAGS "-DINCLUDE_DIRECTORIES=${PROJECT_SOURCE_DIR}/src;${PROJECT_SOURCE_DIR}/include"
+    RUN_OUTPUT_VARIABLE native COMPILE_OUTPUT_VARIABLE log)
+  if(NOT built OR NOT status EQUAL 0)
+    message(FATAL_ERROR "Cannot tell this machine's instruction set: ${native}${log}")
+  endif()
+  list(POP_FRONT native FOVEAL_INSTRUCTION_SETS float32 bfloat16 bytes)
+  set(enumerated portable avx2 avx2_vnni avx512 avx512_vnni avx512_bf16 amx_bf16 amx_int8
+    neon neon_dot neon_bf16)
+  foreach(kind float32 bfloat16 bytes)
+    list(GET enumerated ${${kind}} ${kind})
+  endforeach()
+  set(FLOAT32_TARGETS ${float32})
+  set(FLOAT_TARGETS ${float32} ${bfloat16})
+  set(BYTE_TARGETS ${bytes})
+  if(FOVEAL_CUDA OR FOVEAL_WEBGPU)  # whose weights have the portable layout
+    list(APPEND BYTE_TARGETS portable)
+  endif()
+endif()
+
 # foveal_add_kernels(owner FLOAT32 sources... FLOAT sources... BYTE sources...)
 #
 # The linker keeps its first copy of an inline function. So `owner` is a static library that its
 # users link whole, with plain code first and then these, from worst to best.
 function(foveal_add_kernels owner)
   cmake_parse_arguments(PARSE_ARGV 1 sources "" "" "FLOAT32;FLOAT;BYTE")
+  foreach(kind FLOAT32 FLOAT BYTE)  # for dispatch.hpp
+    set(names "")
+    foreach(name IN LISTS ${kind}_TARGETS)
+      list(GET ${name}_target 0 enumerator)
+      list(APPEND names ${enumerator})
+    endforeach()
+    list(JOIN names "," names)
+    target_compile_definitions(${owner} PRIVATE FOVEAL_${kind}_TARGETS=${names})
+  endforeach()
+  if(FOVEAL_NATIVE)
+    target_compile_definitions(${owner} PRIVATE FOVEAL_ONLY_ISA="${FOVEAL_INSTRUCTION_SETS}")
+  endif()
   foreach(name IN LISTS ALL_TARGETS)
     set(sources "")
     foreach(kind FLOAT32 FLOAT BYTE)
@@ -58,6 +93,7 @@ function(foveal_add_kernels owner)
     set(objects ${owner}_${name})
     add_library(${objects} OBJECT ${sources})
     target_link_libraries(${objects} PRIVATE foveal_settings)
+    set_target_properties(${objects} PROPERTIES UNITY_BUILD OFF)
     target_compile_definitions(${objects} PRIVATE
       FOVEAL_NAMESPACE=${name}
       FOVEAL_TARGET=${enumerator}

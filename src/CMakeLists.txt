@@ -1,31 +1,18 @@
 # Static code, which the shared libraries, the Python module and the tests each link whole.
 
+file(GLOB_RECURSE attention_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+  attention/*.cpp core/*.cpp)
 add_library(foveal_attention_code STATIC
-  attention/append.cpp
-  attention/cache_layout.cpp
-  attention/checks.cpp
-  attention/delta.cpp
-  attention/dense.cpp
-  attention/devices.cpp
-  attention/ops.cpp
-  attention/options.cpp
-  attention/overlap.cpp
-  attention/plan.cpp
-  attention/planner.cpp
-  attention/run.cpp
+  ${attention_sources}
   backends/cpu/attention_backend.cpp
   backends/cpu/runtime.cpp
-  backends/cpu/thread_pool.cpp
-  core/interrupt.cpp
-  core/os/machine.cpp
-  core/os/mapping.cpp
-  core/tensor.cpp)
+  backends/cpu/thread_pool.cpp)
 target_link_libraries(foveal_attention_code PUBLIC foveal_settings)
 if(FOVEAL_CUDA OR FOVEAL_WEBGPU)
   target_sources(foveal_attention_code PRIVATE backends/gpu/item_planner.cpp backends/gpu/strided.cpp)
 endif()
 if(FOVEAL_CUDA)
-  target_sources(foveal_attention_code PRIVATE backends/cuda/backend.cpp backends/cuda/waves.cpp)
+  target_sources(foveal_attention_code PRIVATE backends/cuda/backend.cpp backends/cuda/microbatch.cpp)
   set_source_files_properties(attention/devices.cpp PROPERTIES COMPILE_DEFINITIONS FOVEAL_WITH_CUDA)
 endif()
 if(FOVEAL_WEBGPU)
@@ -49,54 +36,22 @@ foveal_add_kernels(foveal_attention_code
     backends/cpu/attention/delta_chunk.cpp
     backends/cpu/attention/row_ops.cpp
   FLOAT
-    backends/cpu/attention/loop.cpp)
+    backends/cpu/attention/kernels.cpp)
 
 if(NOT FOVEAL_ENGINE)
   return()
 endif()
 
+file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+  engine/*.cpp kv_cache/*.cpp load/*.cpp model/*.cpp runtime/*.cpp)
 add_library(foveal_engine_code STATIC
-  backends/cpu/cache/attention.cpp
   backends/cpu/ceilings.cpp
-  backends/cpu/experts.cpp
-  backends/cpu/matmul/packed_weights.cpp
-  backends/cpu/matmul/products.cpp
+  backends/cpu/gemm/gemm.cpp
+  backends/cpu/gemm/packed_weights.cpp
+  backends/cpu/kv_cache/ops.cpp
   backends/cpu/model_backend.cpp
-  engine/agreement.cpp
-  engine/backends.cpp
-  engine/defaults.cpp
-  engine/engine.cpp
-  engine/memory.cpp
-  engine/pages.cpp
-  engine/prefix_tree.cpp
-  engine/relay.cpp
-  engine/runner.cpp
-  engine/sampler.cpp
-  engine/scheduler.cpp
-  formats/checkpoint.cpp
-  formats/config.cpp
-  formats/gguf.cpp
-  formats/gguf_names.cpp
-  formats/gguf_translation.cpp
-  formats/safetensors.cpp
-  model/architecture.cpp
-  model/blocks/gated_delta.cpp
-  model/blocks/latent_attention.cpp
-  model/builder.cpp
-  model/division.cpp
-  model/families/deepseek.cpp
-  model/families/gemma.cpp
-  model/families/gemma4.cpp
-  model/families/gpt_oss.cpp
-  model/families/llama.cpp
-  model/families/qwen.cpp
-  model/families/qwen3_5.cpp
-  model/forward.cpp
-  model/geometry.cpp
-  model/loader.cpp
-  model/model.cpp
-  model/placer.cpp
-  model/rotary.cpp)
+  backends/cpu/moe.cpp
+  ${engine_sources})
 target_link_libraries(foveal_engine_code PUBLIC foveal_settings)
 if(FOVEAL_CUDA OR FOVEAL_WEBGPU)
   target_sources(foveal_engine_code PRIVATE backends/gpu/weight_layout.cpp)
@@ -105,7 +60,7 @@ if(FOVEAL_CUDA)
   target_sources(foveal_engine_code PRIVATE
     backends/cuda/model/model_backend.cpp
     backends/cuda/model/moves.cpp
-    backends/cuda/model/products.cpp
+    backends/cuda/model/gemm.cpp
     backends/cuda/model/queue.cpp
     backends/cuda/model/weights.cpp)
   set_property(SOURCE engine/backends.cpp APPEND PROPERTY COMPILE_DEFINITIONS FOVEAL_WITH_CUDA)
@@ -121,28 +76,28 @@ if(FOVEAL_MPI)
 endif()
 if(FOVEAL_WEBGPU)
   target_sources(foveal_engine_code PRIVATE
-    backends/webgpu/model/experts.cpp
+    backends/webgpu/model/moe.cpp
     backends/webgpu/model/model_backend.cpp
-    backends/webgpu/model/products.cpp
+    backends/webgpu/model/gemm.cpp
     backends/webgpu/model/weights.cpp)
   target_link_libraries(foveal_engine_code PUBLIC foveal_wgpu)
 endif()
 if(CMAKE_BUILD_TYPE STREQUAL "Sanitize")
   # Optimizing takes far longer than it saves, except in the readers that are fuzzed.
   get_target_property(unoptimized foveal_engine_code SOURCES)
-  list(FILTER unoptimized EXCLUDE REGEX "^formats/")
+  list(FILTER unoptimized EXCLUDE REGEX "^load/")
   set_property(SOURCE ${unoptimized} APPEND PROPERTY COMPILE_OPTIONS -O0)
 endif()
 foveal_add_kernels(foveal_engine_code
   FLOAT32
     backends/cpu/ops/kernels.cpp
   FLOAT
-    backends/cpu/cache/float_pages.cpp
-    backends/cpu/matmul/float_kernels.cpp
+    backends/cpu/kv_cache/float_pages.cpp
+    backends/cpu/gemm/float_kernels.cpp
     backends/cpu/ops/ceilings.cpp
   BYTE
-    backends/cpu/cache/byte_pages.cpp
-    backends/cpu/matmul/block_kernels.cpp
+    backends/cpu/kv_cache/byte_pages.cpp
+    backends/cpu/gemm/block_kernels.cpp
     backends/cpu/ops/byte_ceiling.cpp)
 
 if(SKBUILD)

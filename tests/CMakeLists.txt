@@ -28,19 +28,24 @@ set(shared_tests "Seeds/Conformance*:*/EdgeCase*:Broadcast*:Merge*:Classify*:App
 
 add_executable(foveal_tests
   attention/planner_test.cpp
-  backends/cache_test.cpp
-  backends/matmul_test.cpp
+  backends/kv_cache_test.cpp
+  backends/gemm_test.cpp
   backends/thread_pool_test.cpp
+  bindings/c_engine_test.cpp
   bindings/c_test.cpp
   core/machine_test.cpp
-  engine/scheduler_test.cpp
   engine/engine_test.cpp
+  engine/executor_test.cpp
+  engine/kv_cache_manager_test.cpp
+  engine/scheduler_test.cpp
   support/allocations.cpp
   ../bindings/c/engine.cpp
   ../bindings/c/functions.cpp
   ../bindings/c/structs.cpp)
 target_link_libraries(foveal_tests PRIVATE foveal_attention_tests
   "$<LINK_LIBRARY:WHOLE_ARCHIVE,foveal_attention_code,foveal_engine_code>")
+
+set_target_properties(foveal_attention_tests foveal_tests PROPERTIES UNITY_BUILD OFF)
 
 if(FOVEAL_CUDA)
   target_link_libraries(foveal_tests PRIVATE foveal_cuda)
@@ -52,7 +57,10 @@ add_subdirectory(fuzz)
 foreach(name IN LISTS FOVEAL_INSTRUCTION_SETS)
   set(filter "-*WebGpu*:Cuda*:DeviceCopy*")
   if(name IN_LIST BYTE_TARGETS AND NOT name IN_LIST FLOAT_TARGETS)  # only its integer kernels are new
-    set(filter "*Blocks*:*Cache*:TinyModel*")
+    set(filter "*Blocks*:*KvCache*:Tiny*")
+  endif()
+  if(CMAKE_BUILD_TYPE STREQUAL "Threads")
+    set(filter "ThreadPool*:Tiny*:*SplitAmongThreads*:*Threads*")
   endif()
   add_test(NAME cpu.${name} COMMAND foveal_tests --gtest_brief=1 --gtest_filter=${filter})
   set_tests_properties(cpu.${name} PROPERTIES ENVIRONMENT FOVEAL_ISA=${name} SKIP_RETURN_CODE 77)

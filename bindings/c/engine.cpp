@@ -4,10 +4,11 @@
 
 #include "c/status.hpp"
 #include "c/structs.hpp"
-#include "foveal/engine.hpp"
+#include "engine/options.hpp"
 
 struct foveal_engine {
   foveal::Engine engine;
+  foveal_sampling sampling{};  // the model's own
 };
 
 namespace {
@@ -22,23 +23,31 @@ std::optional<int64_t> unless_zero(int64_t value) {
   return value == 0 ? std::nullopt : std::optional(value);
 }
 
-std::vector<int64_t> list(std::string_view name, const int64_t* values, size_t count) {
+template <class Value>
+std::vector<Value> list(std::string_view name, const Value* values, size_t count) {
   if (count == 0) return {};
   return {&c::present(name, values), values + count};
 }
 
-foveal::EngineOptions options_of(const foveal_engine_options* given) {
+foveal::EngineOptions options_of(const foveal_engine_options* pointer) {
   foveal::EngineOptions options;
-  if (given == nullptr) return options;
-  options.quantize = static_cast<foveal::Quantization>(c::sized("options", given).quantize);
-  if (given->kv_dtype != nullptr) options.kv_dtype = static_cast<foveal::DType>(*given->kv_dtype);
-  options.context = unless_zero(given->context);
-  options.cache_bytes = unless_zero(given->cache_bytes);
-  options.ring = unless_zero(given->ring);
-  if (given->keep != nullptr) options.keep = *given->keep;
-  options.deterministic = given->deterministic;
-  options.lock = given->lock;
-  if (given->device != nullptr) options.device = static_cast<foveal::Device>(*given->device);
+  if (pointer == nullptr) return options;
+  const foveal_engine_options given = c::sized("options", pointer);
+  options.quantize = static_cast<foveal::Quantization>(given.quantize);
+  if (given.kv_dtype != nullptr) options.kv_dtype = static_cast<foveal::DType>(*given.kv_dtype);
+  options.context = unless_zero(given.context);
+  options.cache_bytes = unless_zero(given.cache_bytes);
+  options.ring = unless_zero(given.ring);
+  if (given.keep != nullptr) options.keep = *given.keep;
+  options.deterministic = given.deterministic;
+  options.lock = given.lock;
+  if (given.device != nullptr) options.device = static_cast<foveal::Device>(*given.device);
+  for (const char* const* next = given.settings; next != nullptr && *next != nullptr; ++next) {
+    const std::string_view setting = *next;
+    const size_t equals = setting.find('=');
+    foveal::require(equals != setting.npos, "a setting is '", setting, "', but must be name=value");
+    foveal::engine::set_option(options, setting.substr(0, equals), setting.substr(equals + 1));
+  }
   return options;
 }
 
@@ -52,21 +61,49 @@ foveal::Sampling sampling_of(const foveal_sampling& given) {
           .min_p = given.min_p};
 }
 
-foveal::Generation generation_of(const foveal::ModelInfo& model, const foveal_generation* pointer) {
-  const foveal_generation& given = c::sized("generation", pointer);
-  foveal::Generation generation{
-      list("prompt", given.prompt, given.prompt_count),
-      given.sampling ? sampling_of(c::sized("sampling", given.sampling)) : model.sampling,
-      unless_zero(given.max_tokens),
-      given.end_tokens ? list("end_tokens", given.end_tokens, given.end_token_count)
-                       : model.end_tokens};
-  if (given.seed != nullptr) generation.sampling.seed = *given.seed;
+foveal::Generation generation_of(const foveal::Engine& engine, const foveal_generation* pointer) {
+  const foveal_generation given = c::sized("generation", pointer);
+  auto generation = engine.default_generation(list("prompt", given.prompt, given.prompt_count));
+  if (given.sampling) generation.sampling = sampling_of(c::sized("sampling", given.sampling));
+  if (given.seed) generation.sampling.seed = *given.seed;
+  generation.max_tokens = unless_zero(given.max_tokens);
+  if (given.end_tokens)
+    generation.end_tokens = list("end_tokens", given.end_tokens, given.end_token_count);
+  const std::vector biases = list("biases", given.biases, given.bias_count);
+  for (size_t index = 0;
+       const int64_t token : list("bias_tokens", given.bias_tokens, biases.size())) {
+    generation.logit_bias[token] += biases[index++];
+  }
+  if (given.scores) generation.scores = *given.scores;
+  generation.score_prompt = given.score_prompt;
   return generation;
 }
 
 bool tell(foveal_callback callback, const foveal::Progress& progress, void* user) {
-  const foveal_progress copy{sizeof(copy), progress.id, progress.prefilled,
-                             progress.token.value_or(-1), static_cast<int32_t>(progress.finish)};
+  struct Held {
+    std::vector<int64_t> tokens;
+    std::vector<float> logprobs;
+    foveal_score score;
+  };
+  std::vector<Held> held(progress.scores.size());
+  std::vector<const foveal_score*> scores;
+  for (const foveal::Score& given : progress.scores) {
+    auto& [tokens, logprobs, score] = held[scores.size()];
+    for (const auto& [token, logprob] : given.likeliest) {
+      tokens.push_back(token);
+      logprobs.push_back(logprob);
+    }
+    score = {sizeof(score), given.logprob, tokens.data(), logprobs.data(), tokens.size()};
+    scores.push_back(&score);
+  }
+  const foveal_progress copy{sizeof(copy),
+                             progress.id,
+                             progress.prefilled,
+                             progress.token.value_or(-1),
+                             static_cast<int32_t>(progress.finish),
+                             progress.cached,
+                             scores.data(),
+                             scores.size()};
   return callback(&copy, user);
 }
 
@@ -77,6 +114,15 @@ foveal_status foveal_engine_create(const char* model, const foveal_engine_option
   return guarded([&] {
     c::present("engine", engine) = nullptr;
     *engine = new foveal_engine{foveal::Engine(&c::present("model", model), options_of(options))};
+    const foveal::Sampling& own = (*engine)->engine.info().sampling;
+    (*engine)->sampling = {sizeof(foveal_sampling),
+                           own.repetition_penalty,
+                           own.presence_penalty,
+                           own.frequency_penalty,
+                           own.temperature,
+                           own.top_k,
+                           own.top_p,
+                           own.min_p};
   });
 }
 
@@ -85,13 +131,11 @@ void foveal_engine_destroy(foveal_engine* engine) { delete engine; }
 foveal_status foveal_engine_info(const foveal_engine* engine, foveal_model_info* info) {
   return guarded([&] {
     const foveal::ModelInfo& model = c::present("engine", engine).engine.info();
-    *info = {c::sized("info", info).size,
-             model.architecture.c_str(),
-             model.parameters,
-             model.vocabulary,
-             model.context,
-             model.end_tokens.data(),
-             model.end_tokens.size()};
+    c::write_sized(
+        foveal_model_info{c::checked_size("info", info), model.architecture.c_str(),
+                          model.parameters, model.vocabulary, model.context,
+                          model.end_tokens.data(), model.end_tokens.size(), &engine->sampling},
+        info);
   });
 }
 
@@ -101,7 +145,7 @@ foveal_status foveal_engine_generate(foveal_engine* engine, const foveal_generat
     foveal::Engine& own = c::present("engine", engine).engine;
     c::present("callback", callback);
     const foveal::Finish reason = own.generate(
-        generation_of(own.info(), generation),
+        generation_of(own, generation),
         [&](const foveal::Progress& progress) { return tell(callback, progress, user); });
     if (finish != nullptr) *finish = static_cast<int32_t>(reason);
   });
@@ -112,7 +156,7 @@ foveal_status foveal_engine_submit(foveal_engine* engine, const foveal_generatio
   return guarded([&] {
     foveal::Engine& own = c::present("engine", engine).engine;
     int64_t& result = c::present("id", id);
-    result = own.submit(generation_of(own.info(), generation));
+    result = own.submit(generation_of(own, generation));
   });
 }
 

@@ -64,13 +64,13 @@ foveal_status foveal_plan_work_items(const foveal_plan* plan, foveal_work_item* 
     const std::vector<foveal::WorkItem> all = c::present("plan", plan).plan.work_items();
     c::present("count", count) = all.size();
     if (capacity == 0) return;
-    const size_t size = c::sized("items", items).size;  // the caller's, which spaces the array
+    const size_t size = c::checked_size("items", items);  // the caller's, which spaces the array
     for (size_t index = 0; index < std::min(capacity, all.size()); ++index) {
       const foveal::WorkItem& item = all[index];
       const foveal_work_item copy{
           size,       item.valid,     item.level, item.request,   item.first_head,
           item.heads, item.first_row, item.rows,  item.first_key, item.keys};
-      std::memcpy(reinterpret_cast<char*>(items) + index * size, &copy, sizeof(copy));
+      c::write_sized(copy, reinterpret_cast<char*>(items) + index * size);
     }
   });
 }
@@ -116,7 +116,7 @@ foveal_status foveal_merge_states(const foveal_state* const* states, size_t coun
 foveal_status foveal_gated_delta_rule(const foveal_delta_rule* rule,
                                       const foveal_execution* execution) {
   return guarded([&] {
-    const foveal_delta_rule& given = c::sized("rule", rule);
+    const foveal_delta_rule given = c::sized("rule", rule);
     foveal::gated_delta_rule(
         {c::tensor("q", given.q), c::tensor("k", given.k), c::tensor("v", given.v),
          c::tensor("log_decay", given.log_decay), c::tensor("beta", given.beta),

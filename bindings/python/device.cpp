@@ -5,11 +5,13 @@
 
 #include <algorithm>
 
-#include "backends/webgpu/api.hpp"
 #include "core/tensor.hpp"
 #include "python/module.hpp"
 #include "python/unlocked.hpp"
 #include "python/view.hpp"
+#ifdef FOVEAL_WITH_WEBGPU
+#include "backends/webgpu/api.hpp"
+#endif
 
 namespace foveal::python {
 namespace {
@@ -56,7 +58,12 @@ void bind_device(nb::module_& module) {
   module.def(
       "device_name", [](std::string_view device) { return device_name(device_named(device)); },
       Guard());
+#ifdef FOVEAL_WITH_WEBGPU
   module.def("load_webgpu_from", webgpu::load_from);
+#else
+  module.def("load_webgpu_from",
+             [](std::string_view) {});  // the device is refused at its first use
+#endif
 }
 
 }  // namespace foveal::python

@@ -17,35 +17,19 @@ namespace {
 using namespace nb::literals;
 using Code = nb::dlpack::dtype_code;
 
-struct Kind {
-  std::string_view name;
-  Code code;
-};
-
 /// In the order of DType.
-constexpr Kind kKinds[] = {{"float32", Code::Float},
-                           {"float16", Code::Float},
-                           {"bfloat16", Code::Bfloat},
-                           {"float8_e4m3fn", Code::Float8_E4M3FN},
-                           {"float8_e5m2", Code::Float8_E5M2},
-                           {"bool", Code::Bool},
-                           {"uint8", Code::UInt},
-                           {"int32", Code::Int},
-                           {"int64", Code::Int},
-                           {"int8", Code::Int}};
-
-constexpr std::string_view kDevices[] = {"cpu", "cuda", "webgpu"};  // in the order of Device
+constexpr Code kCodes[] = {Code::Float,       Code::Float, Code::Bfloat, Code::Float8_E4M3FN,
+                           Code::Float8_E5M2, Code::Bool,  Code::UInt,   Code::Int,
+                           Code::Int,         Code::Int};
 
 nb::dlpack::dtype describe(DType dtype, Code code) {
   return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(dtype)), 1};
 }
 
-nb::dlpack::dtype describe(DType dtype) {
-  return describe(dtype, kKinds[static_cast<int>(dtype)].code);
-}
+nb::dlpack::dtype describe(DType dtype) { return describe(dtype, kCodes[static_cast<int>(dtype)]); }
 
 std::optional<DType> dtype_of(nb::dlpack::dtype description) {
-  for (size_t index = 0; index < std::size(kKinds); ++index) {
+  for (size_t index = 0; index < std::size(kDTypeNames); ++index) {
     if (describe(static_cast<DType>(index)) == description) return static_cast<DType>(index);
   }
   return std::nullopt;
@@ -131,23 +115,23 @@ View allocate(std::span<const int64_t> shape, DType dtype, Device device) {
 }
 
 Device device_named(std::string_view name) {
-  const auto* found = std::ranges::find(kDevices, name);
-  require(found != std::end(kDevices), "device is '", name,
+  const auto* found = std::ranges::find(kDeviceNames, name);
+  require(found != std::end(kDeviceNames), "device is '", name,
           "', but must be auto, cpu, cuda or webgpu");
-  return static_cast<Device>(found - kDevices);
+  return static_cast<Device>(found - kDeviceNames);
 }
 
-std::string_view name_of(Device device) { return kDevices[static_cast<int>(device)]; }
+std::string_view name_of(Device device) { return kDeviceNames[static_cast<int>(device)]; }
 
 DType dtype_named(std::string_view argument, std::string_view name) {
-  for (size_t index = 0; index < std::size(kKinds); ++index) {
-    if (kKinds[index].name == name) return static_cast<DType>(index);
+  for (size_t index = 0; index < std::size(kDTypeNames); ++index) {
+    if (kDTypeNames[index] == name) return static_cast<DType>(index);
   }
   fail(ErrorCode::kUnsupportedType, argument, " is ", name,
        ", but needs float32, float16 or bfloat16");
 }
 
-std::string_view name_of(DType dtype) { return kKinds[static_cast<int>(dtype)].name; }
+std::string_view name_of(DType dtype) { return kDTypeNames[static_cast<int>(dtype)]; }
 
 void bind_view(nb::module_& module) {
   using Self = nb::pointer_and_handle<View>;

@@ -32,6 +32,8 @@ typedef struct foveal_engine_options {
   bool deterministic;
   bool lock;
   const int32_t* device;
+  const char* const*
+      settings; /* more options as "name=value", such as "draft=none"; null ends it */
 } foveal_engine_options;
 
 /* Its pointers last as long as the engine. */
@@ -43,6 +45,7 @@ typedef struct foveal_model_info {
   int64_t context;
   const int64_t* end_tokens;
   size_t end_token_count;
+  const struct foveal_sampling* sampling; /* the model's own, to copy and change */
 } foveal_model_info;
 
 /* Here zeros are greedy, with no penalty and no cut. */
@@ -66,14 +69,32 @@ typedef struct foveal_generation {
   int64_t max_tokens;        /* 0 means until the context is full */
   const int64_t* end_tokens; /* null means the model's own */
   size_t end_token_count;
+  const int64_t* bias_tokens; /* whose logits get biases[i] added */
+  const double* biases;
+  size_t bias_count;
+  bool score_prompt;     /* scores also for the prompt, from its second token on */
+  const int64_t* scores; /* asks for a score for each new token, with this many of the likeliest */
 } foveal_generation;
 
+/* Natural log-probabilities, before any bias or sampling. */
+typedef struct foveal_score {
+  size_t size;
+  float logprob;
+  const int64_t* likeliest_tokens; /* the likeliest first */
+  const float* likeliest_logprobs;
+  size_t likeliest_count;
+} foveal_score;
+
+/* Its pointers last as long as the callback. */
 typedef struct foveal_progress {
   size_t size;
   int64_t id;
   int64_t prefilled;
   int64_t token; /* -1 if there is none */
   int32_t finish;
+  int64_t cached;                    /* of those prefilled, which the prefix cache had */
+  const foveal_score* const* scores; /* of the prompt's next tokens, and then of `token` */
+  size_t score_count;
 } foveal_progress;
 
 /* Returning false cancels that generation. */

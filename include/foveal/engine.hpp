@@ -28,6 +28,7 @@ struct Sampling {
   std::optional<uint64_t> seed;
 };
 
+/// As it is made, it has no end tokens: Engine::default_generation gives one with the model's.
 struct Generation {
   std::vector<int64_t> prompt;
   Sampling sampling;
@@ -41,6 +42,10 @@ struct Generation {
   /// Asks for a Score for each new token, with this many of the likeliest.
   std::optional<int64_t> scores;
   bool score_prompt = false;  // likewise from its second token on; it then uses no cached prefix
+  /// Asks for the logits after each token from this index on, of the prompt and then of the reply.
+  std::optional<int64_t> logits_from;
+  /// The reply begins with these, one a step, in place of sampling (teacher forcing).
+  std::vector<int64_t> forced_tokens;
 };
 
 /// Natural log-probabilities, as the model gives them before any bias or sampling.
@@ -66,6 +71,7 @@ struct Progress {
   Finish finish = Finish::kNone;
   int64_t cached = 0;         // of those prefilled, which did not need computing
   std::vector<Score> scores;  // of the prompt's next tokens, and then of `token`
+  std::vector<float> logits;  // the next rows [vocabulary] of those that were asked for
 };
 
 enum class Quantization { kNone, kQ8_0, kQ4_K };
@@ -85,6 +91,7 @@ struct EngineOptions {
   std::optional<Device> device;  // default: the one that is known to be fastest
   /// Called as the weights load, with their bytes so far and in all.
   std::function<void(int64_t, int64_t)> progress;
+  std::string draft = "auto";  // for speculative decoding: "auto", "ngram" or "none"
 };
 
 struct ModelInfo {
@@ -100,7 +107,21 @@ struct ModelInfo {
   std::vector<int64_t> end_tokens;
 };
 
-/// One thread at a time may use an engine. Separate engines are independent.
+/// Generations, and the pages of the KV cache.
+struct EngineLoad {
+  int64_t running = 0;
+  int64_t waiting = 0;
+  int64_t pages = 0;
+  int64_t used_pages = 0;
+  int64_t evictable_pages = 0;  // that only the prefix cache holds
+};
+
+class Cluster;
+struct Footprint;
+struct OpRecord;
+
+/// One thread at a time may use an engine. Those of a process take turns on one pool of threads
+/// and, unless they are given cache_bytes, share the memory for their KV caches.
 class FOVEAL_API Engine {
  public:
   /// `model` is a GGUF file, or a folder with config.json and safetensors.
@@ -110,7 +131,12 @@ class FOVEAL_API Engine {
   ~Engine();
 
   const ModelInfo& info() const;
+  EngineLoad load() const;
 
+  /// With the model's own end tokens and sampling.
+  Generation default_generation(std::vector<int64_t> prompt) const;
+  /// Throws what submit() would. Any thread may call it, at any time.
+  void check(const Generation& generation) const;
   /// Queues a generation, and returns the id that its Progress will carry.
   int64_t submit(Generation generation);
   /// Does nothing for an id that has finished.
@@ -123,8 +149,14 @@ class FOVEAL_API Engine {
   /// cancels by returning false. The progress of other generations waits for the next step().
   Finish generate(Generation generation, const std::function<bool(const Progress&)>& callback);
 
-  /// The logits after each of `tokens`: [tokens, vocabulary].
+  /// The logits after each of `tokens`: [tokens, vocabulary]. It goes ahead of the generations.
   std::vector<float> logits(std::span<const int64_t> tokens);
+
+  // For foveal's own commands. Their types are not public, and any release may change them.
+  Engine(const std::filesystem::path& model, const EngineOptions& options, Cluster* cluster);
+  const Footprint& footprint() const;
+  /// Gives the ops that were timed since the last call, and says whether to time those to come.
+  std::vector<OpRecord> profile(bool onward);
 
  private:
   struct State;

@@ -3,7 +3,10 @@
  *
  * Start every struct as zeros with `size` set to its sizeof, as FOVEAL_NEW does: zeros mean the
  * defaults, and a null pointer means that an optional argument is absent. No pointer is kept after
- * a call. Any function may be called from several threads at once, also on the same plan. */
+ * a call. Any function may be called from several threads at once, also on the same plan.
+ *
+ * Structs only grow at their ends. The fields that an older caller's struct lacks count as zeros.
+ */
 #ifndef FOVEAL_H
 #define FOVEAL_H
 

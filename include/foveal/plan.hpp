@@ -50,7 +50,9 @@ struct Heads {
   int64_t kv_heads = 0;
   int64_t head_size = 0;   // of q and k
   int64_t value_size = 0;  // of v and out; 0 means head_size
-  int64_t rope_size = 0;   // of q_rope and k_rope, for latent attention
+  int64_t rope_size = 0;   // of q_rope and k_rope, for latent attention (MLA)
+
+  bool operator==(const Heads&) const = default;
 };
 
 /// How the work is divided. Only chunk_size can change the bits of a result.

@@ -2,9 +2,10 @@
 
 import collections
 import contextlib
+import operator
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -14,7 +15,6 @@ from numpy.typing import NDArray
 from foveal import _native
 from foveal._arrays import dtype_name
 from foveal._device import checked_device
-from foveal._scalars import integer, optional_integer
 
 OnProgress: TypeAlias = Callable[[int, int], object]
 
@@ -39,6 +39,7 @@ class SharedEngine:
         self._cancelled: collections.deque[int] = collections.deque()
         self.info = self._engine.info
         self.footprint = self._engine.footprint
+        self.profile = self._engine.profile
         self.check = self._engine.check
         """Raises what `submit` would, with no wait for a step."""
 
@@ -76,33 +77,46 @@ class SharedEngine:
 
     def logits(self, token_ids: list[int]) -> NDArray[np.float32]:
         with _lock:
-            return self._engine.logits(token_ids)
+            self._cancel_closed()
+            return self._engine.logits(token_ids).reshape(-1, self.info.vocabulary)
+
+    def run(self, generation: _native.Generation) -> Generator[_native.Progress, None, None]:
+        """All that happens to a generation. Closing this cancels it."""
+        ticket = self.submit(generation)
+        try:
+            while True:
+                for progress in self.receive(ticket):
+                    yield checked(progress)
+                    if progress.finish != _native.Finish.NONE:
+                        return
+        finally:
+            self.close(ticket)
 
     def _cancel_closed(self) -> None:
         while self._cancelled:
             self._engine.cancel(self._cancelled.popleft())
 
-    @contextlib.contextmanager
-    def tapes(self, count: int = 1) -> Iterator[tuple[_native.Engine, list[int]]]:
-        with _lock:
-            tapes = [self._engine.open_tape() for _ in range(count)]
-            try:
-                yield self._engine, tapes
-            finally:
-                for tape in tapes:
-                    self._engine.close_tape(tape)
+
+def checked(progress: _native.Progress) -> _native.Progress:
+    if progress.finish == _native.Finish.NOT_FINITE:
+        raise FloatingPointError(
+            "the model's logits are not finite: its weights are damaged, or they overflow"
+            " the type of the cache"
+        )
+    if progress.finish == _native.Finish.OUT_OF_MEMORY:
+        raise MemoryError("memory ran out during this generation")
+    return progress
 
 
 def engine_options(given: Mapping[str, Any]) -> _native.EngineOptions:
-    """From arguments of LLM."""
+    """From arguments of LLM, which the engine reads as text."""
     values = {**given, "device": checked_device(given.get("device", "auto"))}
     if (dtype := given.get("kv_dtype")) is not None:
         values["kv_dtype"] = _SHORT_DTYPE_NAMES.get(dtype) or dtype_name(dtype)
-    return _native.engine_options(
-        values.get("quantize") and str(values["quantize"]).lower(),
-        values.get("kv_dtype"),
-        *(optional_integer(name, values.get(name)) for name in ("context", "cache_bytes", "ring")),
-        integer("keep", values.get("keep", 4)),
-        *(bool(values.get(name)) for name in ("deterministic", "lock")),
-        values["device"],
-    )
+    return _native.engine_options({name: _text(value) for name, value in values.items()})
+
+
+def _text(value: Any) -> str:
+    with contextlib.suppress(TypeError):
+        return str(operator.index(value))
+    return "" if value is None else str(value)

@@ -36,6 +36,7 @@ class LLM:
         keep: Annotated[int, "First tokens that stay in the ring."] = 4,
         deterministic: Annotated[bool, "The same logits whatever the batch or the cache."] = False,
         lock: Annotated[bool, "Keep the weights from being swapped out."] = False,
+        draft: Annotated[str | None, "For speculative decoding: auto, ngram or none."] = "auto",
         progress: OnProgress | None = None,
     ) -> None:
         arguments = locals()

@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Generator
 from typing import Literal
 
-from foveal._engine import SharedEngine
+from foveal._engine import SharedEngine, checked
 from foveal._native import Finish
 from foveal._reply import Completion, Piece
 from foveal._text.detokenizer import TextStream
@@ -30,14 +30,7 @@ class Request:
         """Takes in what the engine has done, running it first if need be. Returns new pieces."""
         known = len(self._pieces)
         self.steps += wait
-        for progress in self._engine.receive(self._ticket, wait):
-            if progress.finish == Finish.NOT_FINITE:
-                raise FloatingPointError(
-                    "the model's logits are not finite: its weights are damaged, or they overflow"
-                    " the type of the cache"
-                )
-            if progress.finish == Finish.OUT_OF_MEMORY:
-                raise MemoryError("memory ran out during this generation")
+        for progress in map(checked, self._engine.receive(self._ticket, wait)):
             self.prefilled = progress.prefilled
             self._take(progress.token, progress.finish)
             if self.finish_reason:

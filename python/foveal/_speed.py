@@ -1,15 +1,20 @@
-"""A model's speed on fresh random token ids, with no guessing and no reuse, against its limit."""
+"""A model's speed on fresh random token ids, with no speculation, beside its limit."""
 
+import contextlib
 import functools
 import random
 import statistics
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from foveal import _ceilings, _native
+from foveal._engine import checked
 from foveal._model import Model
 
 _PLAIN = ("float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2")
+
+_Run = tuple[float, list[_native.OpRecord]]  # seconds, and any profile
 
 
 @dataclass(frozen=True)
@@ -53,29 +58,34 @@ class SpeedTest:
         self._random = random.Random(0)
         if profiled and self._engine.info.device != "cpu":
             raise ValueError("a GPU runs a step as a whole, so only the CPU has a profile")
-        self._run([min(llm.context, 64)], 0, 1)  # commits memory, and starts the threads
+        self._prefill(min(llm.context, 64), 1)  # commits memory, and starts the threads
 
     def prefill(self, tokens: int, batch: int = 1) -> Speed:
         footprint = self._engine.footprint
         read = footprint.weight_bytes_read(batch * tokens) + batch * footprint.cache_bytes_read(
             tokens
         )
-        return self._measure("prefill", [tokens], 0, batch, read)
+        return self._measure(
+            "prefill", tokens, 0, batch, read, lambda: self._prefill(tokens, batch)
+        )
 
     def decode(self, tokens: int, depth: int, batch: int = 1) -> Speed:
         if depth + tokens > self._engine.info.context:
             raise ValueError(f"depth {depth} and {tokens} more tokens do not fit the context")
         lengths = range(depth + 1, depth + tokens + 1)
         read = sum(step_bytes(self._engine.footprint, length, batch) for length in lengths)
-        return self._measure("decode", [1] * tokens, depth, batch, read)
+        return self._measure(
+            "decode", tokens, depth, batch, read, self._decoder(tokens, depth, batch)
+        )
 
-    def _measure(self, test: str, steps: list[int], depth: int, batch: int, read: float) -> Speed:
+    def _measure(
+        self, test: str, tokens: int, depth: int, batch: int, read: float, run: Callable[[], _Run]
+    ) -> Speed:
         ceilings = _Ceilings() if self._engine.info.device == "cpu" else None
-        tokens = sum(steps)
         operations = self._operations(tokens, depth, batch, test == "prefill")
         limit = ceilings.limit(operations, read) if ceilings else None
 
-        runs = [self._run(steps, depth, batch) for _ in range(self._repeat)]
+        runs = [run() for _ in range(self._repeat)]
         seconds = statistics.median(taken for taken, _ in runs)
         rates = (batch * tokens / seconds, read / seconds / 1e9, limit and limit / seconds)
         profile = _by_op(runs[-1][1], ceilings) if ceilings else []
@@ -95,17 +105,52 @@ class SpeedTest:
             (info.kv_dtype, batch * attention),
         ]
 
-    def _run(
-        self, steps: list[int], depth: int, batch: int
-    ) -> tuple[float, list[_native.OpRecord]]:
-        vocabulary = range(self._engine.info.vocabulary)
-        earlier, *feeds = (self._random.choices(vocabulary, k=batch * n) for n in (depth, *steps))
-        with self._engine.tapes(batch) as (engine, tapes):
-            if earlier:
-                engine.time_feed(tapes, earlier, False)
-            start = time.perf_counter()
-            records = [op for feed in feeds for op in engine.time_feed(tapes, feed, self._profiled)]
-            return time.perf_counter() - start, records
+    def _tokens(self, count: int) -> list[int]:
+        return self._random.choices(range(self._engine.info.vocabulary), k=count)
+
+    def _generation(self, prompt: list[int], forced: int) -> _native.Generation:
+        generation = _native.Generation(prompt, self._engine.info.sampling, forced, [])
+        generation.forced_tokens = self._tokens(forced)
+        return generation
+
+    def _time(
+        self, generations: list[_native.Generation], untimed: int = 0, lockstep: bool = False
+    ) -> _Run:
+        """Runs them together, to their ends."""
+        with contextlib.ExitStack() as cleanup:
+            tickets = [self._engine.submit(generation) for generation in generations]
+            for ticket in tickets:
+                cleanup.callback(self._engine.close, ticket)
+            steps = 0
+            while tickets:
+                if steps == untimed:
+                    self._engine.profile(self._profiled)
+                    start = time.perf_counter()
+                self._engine.step()
+                steps += 1
+                for ticket in tickets[:]:
+                    news = [checked(each) for each in self._engine.receive(ticket, wait=False)]
+                    if lockstep and not (news and news[0].token is not None):
+                        raise MemoryError("the cache is too small for these sequences")
+                    if news and news[-1].finish != _native.Finish.NONE:
+                        tickets.remove(ticket)
+            return time.perf_counter() - start, self._engine.profile(False)
+
+    def _prefill(self, tokens: int, batch: int) -> _Run:
+        """With no reply, a prompt stays out of the prefix cache, and its pages are used again."""
+        generations = [self._generation(self._tokens(tokens), 0) for _ in range(batch)]
+        for generation in generations:
+            generation.logits_from = tokens - 1
+        return self._time(generations)
+
+    def _decoder(self, tokens: int, depth: int, batch: int) -> Callable[[], _Run]:
+        """Each run resumes from whole pages in the prefix cache, so all start in the same step."""
+        untimed = depth % _native.PAGE_SIZE
+        prompts = [self._tokens(depth - untimed + 1) for _ in range(batch)]
+        self._time([self._generation(prompt, 1) for prompt in prompts])
+        return lambda: self._time(
+            [self._generation(prompt, untimed + tokens) for prompt in prompts], untimed, True
+        )
 
 
 def _by_op(records: list[_native.OpRecord], ceilings: _Ceilings) -> list[OpTime]:

@@ -32,9 +32,9 @@ class Cluster {
   virtual void take_least(std::vector<int64_t>& words) = 0;
   /// All get the same bits. If `ordered`, those of a row do not depend on the other rows. The gaps
   /// between rows are overwritten.
-  virtual void sum(const Tensor& x, bool ordered) = 0;
+  virtual void all_reduce(const Tensor& x, bool ordered) = 0;
   /// Each rank has its part_of() the features, and the first gets them all.
-  virtual void gather(const Tensor& x) = 0;
+  virtual void all_gather(const Tensor& x) = 0;
   /// A process that ends without this ends the whole job, as a failure.
   virtual void leave() = 0;
 };

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <iosfwd>
+#include <string_view>
 
 #include "foveal/tensor.hpp"
 
@@ -20,6 +21,12 @@ struct Float8E4M3 {
 struct Float8E5M2 {
   uint8_t bits;
 };
+
+// As NumPy and PyTorch have them, in the order of the enumerators.
+inline constexpr std::string_view kDTypeNames[] = {
+    "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2",
+    "bool",    "uint8",   "int32",    "int64",         "int8"};
+inline constexpr std::string_view kDeviceNames[] = {"cpu", "cuda", "webgpu"};
 
 constexpr int64_t size_of(DType dtype) {
   switch (dtype) {

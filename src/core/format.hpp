@@ -75,6 +75,7 @@ constexpr const FormatTraits& traits_of(Format format) {
   return kFormats[static_cast<int>(format)];
 }
 constexpr bool is_plain(Format format) { return format < Format::kQ8_0; }
+constexpr bool is_float(Format format) { return format <= Format::kBfloat16; }
 constexpr DType dtype_of(Format plain) { return static_cast<DType>(plain); }
 constexpr Format format_of(DType floating) { return static_cast<Format>(floating); }
 static_assert(dtype_of(Format::kFloat8E5M2) == DType::kFloat8E5M2);
@@ -115,5 +116,10 @@ struct StoredMatrix {
     return scales + (first_row + index * row_step) / sharing * scale_row_bytes;
   }
 };
+
+inline StoredMatrix transposed(const StoredMatrix& plain) {
+  return {plain.format, plain.columns,      plain.rows,
+          plain.row(0), plain.column_bytes, plain.row_bytes * plain.row_step};
+}
 
 }  // namespace foveal

@@ -16,11 +16,11 @@
 
 namespace foveal {
 
-/// Tokens in a page of the engine's cache.
+/// Tokens in a page of the engine's KV cache.
 inline constexpr int64_t kPageSize = 64;
 
-/// Root-mean-square normalization. One with no gain leaves its input as it is.
-struct Norm {
+/// RMSNorm. One with no gain leaves its input as it is.
+struct RmsNorm {
   Array gain;
   float epsilon = 0;
 
@@ -77,17 +77,15 @@ struct Weights : WeightsSummary {
   explicit Weights(const WeightsSummary& summary) : WeightsSummary(summary) {}
   virtual ~Weights() = default;
 
-  // For a rank's share of a matrix.
-  int64_t first_output = 0;  // of the vocabulary
-  bool partial = false;      // it has only some of the inputs
+  int64_t first_output = 0;  // of a rank's share of the vocabulary
 };
 using WeightsList = std::vector<std::shared_ptr<Weights>>;
 
-/// How a token's logits over the experts choose some, and weigh them.
+/// How a token's logits over the experts of a MoE choose some, and give them weights.
 struct Routing {
   int64_t chosen = 1;
   bool sigmoid = false;  // or else softmax
-  Array bias;            // added to the scores for choosing, but not for weighing
+  Array bias;            // added to the scores for choosing, but not for the weights
   int64_t groups = 1;
   int64_t kept_groups = 1;  // by their best score or, with a bias, the sum of their best two
   bool normalized = false;  // the chosen weights sum to 1 before they are scaled
@@ -102,22 +100,23 @@ struct Experts {
   WeightsList down;
 };
 
-/// A key is one or two parts, of head_size and rope_size. A latent's value is its first part.
-struct CacheShape {
+/// With GQA, query heads share KV heads. A key has one or two parts, of head_size and rope_size.
+/// A latent's value is its first part.
+struct KvCacheShape {
   Heads heads;
   DType dtype = DType::kFloat32;
-  bool latent = false;
+  bool latent = false;  // as MLA's
 };
 
 /// The pages of one layer, in the layout that the backend's dot instructions want.
-struct Cache : CacheShape {
+struct KvCache : KvCacheShape {
   Array pages;
 };
 
 /// Projections that are normalized and rotated on their way into attention.
 struct HeadPart {
   Tensor x;  // [tokens, heads, size]
-  const Norm* norm = nullptr;
+  const RmsNorm* norm = nullptr;
   /// [tokens, size], for the first so many features: the cosine of each pair, then the sines.
   const Tensor* rotations = nullptr;
   bool interleaved = false;  // pairs are (2d, 2d + 1) rather than (d, d + size / 2)
@@ -126,11 +125,11 @@ using HeadParts = std::array<HeadPart, 2>;
 
 /// out = kept * out + factor * norm(x) * activation(gate), for each head of each token. Tensors are
 /// [tokens, heads, size] or [tokens, size], and none overlaps out.
-struct Blend {
+struct NormGateAdd {
   enum Activation { kUngated, kSigmoid, kSilu, kGelu };
 
   Tensor x;
-  const Norm* norm = nullptr;
+  const RmsNorm* norm = nullptr;
   const Tensor* rows = nullptr;  // of x, if not all
   Activation activation = kUngated;
   Tensor gate;  // may have one feature for all
@@ -158,6 +157,7 @@ struct Capacity {
   int64_t usual_cache_bytes = INT64_MAX;  // bounds the default, where memory is committed at once
   int64_t layer_cache_bytes = INT64_MAX;  // the most that one layer's pages can take
   bool maps_weights = false;
+  bool commits_lazily = false;  // memory is taken only as it is touched
 };
 
 /// One device's queue. Arguments arrive checked. One thread at a time may use it.
@@ -186,10 +186,10 @@ class ModelBackend {
   /// A token that is another rank's gives zeros.
   virtual void embed(const Weights& table, const Tensor& tokens, float scale,
                      const Tensor& out) = 0;
-  virtual void blend(const Blend& blend, const Tensor& out) = 0;
-  /// out = norm(x) W or, if W has no gate, out += norm(x) W.
-  virtual void project(const Tensor& x, const Norm& norm, const Weights& weights, const Tensor& out,
-                       bool add) = 0;
+  virtual void norm_gate_add(const NormGateAdd& how, const Tensor& out) = 0;
+  /// GEMM, or GEMV for one token: out = norm(x) W or, if W has no gate, out += norm(x) W.
+  virtual void project(const Tensor& x, const RmsNorm& norm, const Weights& weights,
+                       const Tensor& out, bool add) = 0;
   /// x and out are [tokens, heads, features], and each head has weights of its own.
   virtual void project_heads(const Tensor& x, std::span<const std::shared_ptr<Weights>> weights,
                              const Tensor& out) = 0;
@@ -197,26 +197,21 @@ class ModelBackend {
   virtual void add_experts(const Tensor& x, const Tensor& logits, const Experts& experts,
                            const Tensor& out) = 0;
 
-  virtual int64_t page_bytes(const CacheShape& shape) const = 0;
-  virtual Tiling tiling(const CacheShape& shape) const = 0;
+  virtual int64_t page_bytes(const KvCacheShape& shape) const = 0;
+  virtual Tiling tiling(const KvCacheShape& shape) const = 0;
   /// A slot is page * kPageSize + place. A page is filled in order, and may be refilled from any
   /// place on. A latent cache takes no `values`.
   virtual void store(const HeadParts& keys, const Tensor& values, const Tensor& slots,
-                     const Cache& cache) = 0;
+                     const KvCache& cache) = 0;
   /// The keys of a cache of one head: out is [slots, head_size + rope_size].
-  virtual void load_keys(const Cache& cache, const Tensor& slots, const Tensor& out) = 0;
+  virtual void load_keys(const KvCache& cache, const Tensor& slots, const Tensor& out) = 0;
   /// A request's page for position p is pages[first_page + p / kPageSize], and its queries take
-  /// the rotations from first_token on. out is [tokens, query heads, value size].
-  virtual void attend(const Plan& plan, const HeadParts& queries, const Cache& cache,
-                      const Array& sinks, const Tensor& out) = 0;
+  /// the rotations from first_token on. `problem` has the output, and any sinks and mask.
+  virtual void attend(const Plan& plan, const Problem& problem, const HeadParts& queries,
+                      const KvCache& cache) = 0;
 
   virtual void convolve(const Convolution& convolution) = 0;
   virtual void apply_delta_rule(const DeltaProblem& problem) = 0;
-
-  // The collectives of Cluster, which leave a rank that is alone nothing to do.
-  virtual Rank rank() const { return {}; }
-  virtual void sum_over_ranks(const Tensor& /*x*/) {}
-  virtual void gather_from_ranks(const Tensor& /*x*/) {}
 };
 
 }  // namespace foveal

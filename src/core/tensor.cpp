@@ -8,27 +8,14 @@
 namespace foveal {
 
 std::ostream& operator<<(std::ostream& stream, DType dtype) {
-  switch (dtype) {
-    case DType::kFloat32: return stream << "float32";
-    case DType::kFloat16: return stream << "float16";
-    case DType::kBfloat16: return stream << "bfloat16";
-    case DType::kFloat8E4M3: return stream << "float8_e4m3fn";
-    case DType::kFloat8E5M2: return stream << "float8_e5m2";
-    case DType::kBool: return stream << "bool";
-    case DType::kUint8: return stream << "uint8";
-    case DType::kInt32: return stream << "int32";
-    case DType::kInt64: return stream << "int64";
-    case DType::kInt8: return stream << "int8";
-  }
+  const auto index = static_cast<size_t>(dtype);
+  if (index < std::size(kDTypeNames)) return stream << kDTypeNames[index];
   return stream << "unknown type " << static_cast<int>(dtype);
 }
 
 std::ostream& operator<<(std::ostream& stream, Device device) {
-  switch (device) {
-    case Device::kCpu: return stream << "cpu";
-    case Device::kCuda: return stream << "cuda";
-    case Device::kWebGpu: return stream << "webgpu";
-  }
+  const auto index = static_cast<size_t>(device);
+  if (index < std::size(kDeviceNames)) return stream << kDeviceNames[index];
   return stream << "unknown device " << static_cast<int>(device);
 }
 

@@ -1,8 +1,9 @@
 #include "engine/agreement.hpp"
 
+#include "engine/options.hpp"
 #include "foveal/runtime.hpp"
 
-namespace foveal {
+namespace foveal::engine {
 namespace {
 
 std::string layout_of(const StoredTensors& tensors) {
@@ -26,28 +27,19 @@ std::string sample_of(const Checkpoint& checkpoint) {
   return sample;
 }
 
-template <class Value>
-std::string text_of(std::optional<Value> value) {
-  return value ? std::to_string(static_cast<int64_t>(*value)) : "";
-}
-
 }  // namespace
 
 void check_agreement(Cluster& cluster, const Checkpoint& checkpoint, const EngineOptions& options,
                      const Footprint& footprint) {
-  const std::pair<std::string_view, std::string> facts[] = {
+  std::vector<std::pair<std::string_view, std::string>> facts{
       {"the version of foveal", std::string(version())},
       {"the model's config", checkpoint.config.dump()},
       {"the names, types or shapes of the model's tensors", layout_of(checkpoint.tensors)},
       {"the values of the model's weights", sample_of(checkpoint)},
-      {"quantize", text_of(std::optional(options.quantize))},
-      {"kv_dtype", text_of(options.kv_dtype)},
-      {"context", text_of(options.context)},
-      {"ring or keep", text_of(options.ring) + " " + std::to_string(options.keep)},
-      {"deterministic", text_of(std::optional(options.deterministic))},
       // Each rank routes for itself, and other rounding could choose other experts.
       {"the instruction set, which FOVEAL_ISA can lower",
        std::string(footprint.expert_bytes > 0 ? instruction_set() : "")}};
+  std::ranges::copy(common_options(options), std::back_inserter(facts));
   std::vector<int64_t> own;
   for (const auto& [what, text] : facts) {
     own.push_back(static_cast<int64_t>(std::hash<std::string>()(text)));
@@ -67,4 +59,4 @@ void settle_memory(Cluster& cluster, MemoryPlan& plan) {
   plan.pages.pop_back();
 }
 
-}  // namespace foveal
+}  // namespace foveal::engine

@@ -3,9 +3,9 @@
 
 #include "core/cluster.hpp"
 #include "engine/memory.hpp"
-#include "formats/checkpoint.hpp"
+#include "load/checkpoint.hpp"
 
-namespace foveal {
+namespace foveal::engine {
 
 /// Throws on each rank that differs from the first, and says in what.
 void check_agreement(Cluster& cluster, const Checkpoint& checkpoint, const EngineOptions& options,
@@ -14,4 +14,4 @@ void check_agreement(Cluster& cluster, const Checkpoint& checkpoint, const Engin
 /// Page numbers are common to all ranks, so all get what the poorest has room for.
 void settle_memory(Cluster& cluster, MemoryPlan& plan);
 
-}  // namespace foveal
+}  // namespace foveal::engine

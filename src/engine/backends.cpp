@@ -7,12 +7,12 @@
 #include "backends/webgpu/model/model_backend.hpp"
 #include "core/error.hpp"
 
-namespace foveal {
+namespace foveal::engine {
 
 std::unique_ptr<ModelBackend> make_backend(const EngineOptions& options, Cluster* cluster) {
   // No kind of GPU has been measured to beat the CPU yet, so none is chosen unasked.
   const Device device = options.device.value_or(Device::kCpu);
-  if (device == Device::kCpu) return cpu::make_model_backend(cluster, options.deterministic);
+  if (device == Device::kCpu) return cpu::make_model_backend();
   require(cluster == nullptr, "only CPUs can share a model, but the device is a GPU");
   require(!options.lock, "lock is for weights in the CPU's memory, but the device is a GPU");
 #ifdef FOVEAL_WITH_CUDA
@@ -33,4 +33,4 @@ std::unique_ptr<Cluster> join_cluster() {
 #endif
 }
 
-}  // namespace foveal
+}  // namespace foveal::engine

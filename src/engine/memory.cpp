@@ -1,9 +1,9 @@
 #include "engine/memory.hpp"
 
 #include "core/error.hpp"
-#include "model/step.hpp"
+#include "runtime/batch.hpp"
 
-namespace foveal {
+namespace foveal::engine {
 namespace {
 
 int64_t most_pages(const Footprint::Pool& pool, const Capacity& capacity) {
@@ -53,15 +53,15 @@ MemoryPlan plan_memory(const Footprint& footprint, const EngineOptions& options,
   }
 
   const int64_t mappable = capacity.maps_weights ? footprint.expert_bytes : 0;
-  const int64_t fixed = footprint.weight_bytes - mappable + footprint.working_bytes;
+  const int64_t fixed = footprint.weight_bytes - mappable + footprint.working_bytes();
   if (fixed + least_cache > free_bytes) {
     fail(ErrorCode::kOutOfMemory, "the model needs ", fixed + least_cache, " bytes of memory, but ",
          free_bytes, " are available (",
          mappable > 0 ? "weights apart from the experts: " : "weights: ",
-         footprint.weight_bytes - mappable, ", activations: ", footprint.working_bytes,
+         footprint.weight_bytes - mappable, ", activations: ", footprint.working_bytes(),
          ", a cache of ", tokens, " tokens: ", least_cache, ")");
   }
-  MemoryPlan plan;
+  MemoryPlan plan{.activation_bytes = footprint.activation_bytes};
   const int64_t wanted_cache =
       options.cache_bytes.value_or(std::max(least_cache, footprint.cache_bytes(2048)));
   plan.experts_mapped = mappable > 0 && fixed + mappable + wanted_cache > free_bytes / 20 * 19;
@@ -70,17 +70,18 @@ MemoryPlan plan_memory(const Footprint& footprint, const EngineOptions& options,
       plan.experts_mapped ? (free_bytes - fixed) / 4 : (free_bytes - fixed - mappable) / 4 * 3;
   const int64_t bytes = options.cache_bytes.value_or(
       std::max(std::min(usual, capacity.usual_cache_bytes), least_cache));
+  if (!options.cache_bytes && capacity.commits_lazily) plan.shared_cache_bytes = bytes;
   plan.context = options.context.value_or(longest_context(footprint, longest, bytes, capacity));
 
   // What one whole sequence leaves goes to all pools alike.
   const int64_t more = (bytes - footprint.cache_bytes(plan.context)) / footprint.cache_bytes(1);
   for (const Footprint::Pool& pool : footprint.pools) {
     const int64_t least = pool.pages(plan.context);
-    const int64_t step = 2 * Step::kMaxTokens / kPageSize;
+    const int64_t step = 2 * Batch::kMaxTokens / kPageSize;
     plan.pages.push_back(
-        std::min({least + more, Step::kMaxOutputs * (least + step), most_pages(pool, capacity)}));
+        std::min({least + more, Batch::kMaxOutputs * (least + step), most_pages(pool, capacity)}));
   }
   return plan;
 }
 
-}  // namespace foveal
+}  // namespace foveal::engine

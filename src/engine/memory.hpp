@@ -1,22 +1,17 @@
-// Divides the free memory between weights and cache.
+// Divides the free memory between weights and KV cache.
 #pragma once
 
 #include "foveal/engine.hpp"
-#include "model/footprint.hpp"
+#include "runtime/footprint.hpp"
+#include "runtime/placement.hpp"
 
-namespace foveal {
+namespace foveal::engine {
 
 /// With a ring, sequences are as long as anyone can wait for.
 inline constexpr int64_t kEndless = int64_t{1} << 40;
-
-struct MemoryPlan {
-  bool experts_mapped = false;
-  int64_t context = 0;
-  std::vector<int64_t> pages;  // of each pool
-};
 
 /// `longest` is the most tokens that the model can take.
 MemoryPlan plan_memory(const Footprint& footprint, const EngineOptions& options, int64_t longest,
                        const Capacity& capacity);
 
-}  // namespace foveal
+}  // namespace foveal::engine

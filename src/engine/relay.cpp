@@ -2,28 +2,28 @@
 
 #include "core/interrupt.hpp"
 
-namespace foveal {
+namespace foveal::engine {
 
-std::span<float> Relay::lead(Model& model, const Step& step, Profile* profile) {
+Executor::Outputs Relay::lead(Executor& executor, const Batch& batch, Profile* profile) {
   if (broken_) fail(ErrorCode::kUnavailable, "the ranks are out of step, since one has failed");
   InterruptScope::throw_if_requested();
   const InterruptScope deaf([]() noexcept { return false; });
-  write(step);
+  write(batch);
   try {
-    record(profile, {"send the step"}, [&] { cluster_.broadcast(words_); });
-    return model.forward(step, profile);
+    record(profile, {"send the batch"}, [&] { cluster_.broadcast(words_); });
+    return executor.run(batch, profile);
   } catch (const std::exception& error) {
     broken_ = true;
     fail(ErrorCode::kUnavailable, "a step across the ranks failed: ", error.what());
   }
 }
 
-void Relay::follow(Model& model) {
-  Step step;
-  std::vector<PageLists> pages;
+void Relay::follow(Executor& executor) {
+  Batch batch;
+  std::vector<std::vector<PageList>> pages;
   for (cluster_.broadcast(words_); !words_.empty(); cluster_.broadcast(words_)) {
-    read(step, pages);
-    model.forward(step);
+    read(batch, pages);
+    executor.run(batch);
   }
 }
 
@@ -32,37 +32,50 @@ void Relay::dismiss(Cluster& cluster) {
   cluster.broadcast(nothing);
 }
 
-void Relay::write(const Step& step) {
-  const auto put = [&](const std::vector<int64_t>& list) {
+void Relay::write(const Batch& batch) {
+  const auto put = [&]<class Item>(const std::vector<Item>& list) {
+    const size_t first = words_.size() + 1;
     words_.push_back(std::ssize(list));
-    words_.insert(words_.end(), list.begin(), list.end());
+    words_.resize(first + ceil_div(list.size() * sizeof(Item), 8));
+    std::ranges::copy(std::as_bytes(std::span(list)),
+                      reinterpret_cast<std::byte*>(words_.data() + first));
   };
-  words_.assign(1, std::ssize(step.parts));
-  put(step.tokens);
-  put(step.outputs);
-  for (const auto& [first_token, positions, pages] : step.parts) {
-    words_.insert(words_.end(), {first_token, positions.begin, positions.end, std::ssize(*pages)});
-    for (const std::vector<int64_t>& list : *pages) put(list);
+  words_.assign(1, std::ssize(batch.sequences));
+  put(batch.tokens);
+  put(batch.embedded);
+  put(batch.embeddings);
+  for (const auto& [rows, cached, outputs, pages] : batch.sequences) {
+    words_.insert(words_.end(), {rows.begin, rows.end, cached, outputs, std::ssize(pages)});
+    for (const PageList& list : pages) {
+      words_.insert(words_.end(), {list.kept, list.dropped});
+      put(list.pages);
+    }
   }
 }
 
-void Relay::read(Step& step, std::vector<PageLists>& pages) const {
-  auto next = words_.begin();
-  const auto get = [&](std::vector<int64_t>& list) {
-    const int64_t size = *next++;
-    list.assign(next, next + size);
-    next += size;
+void Relay::read(Batch& batch, std::vector<std::vector<PageList>>& pages) const {
+  const int64_t* next = words_.data();
+  const auto get = [&]<class Item>(std::vector<Item>& list) {
+    list.resize(*next++);
+    const std::span bytes = std::as_writable_bytes(std::span(list));
+    std::copy_n(reinterpret_cast<const std::byte*>(next), bytes.size(), bytes.begin());
+    next += ceil_div(std::ssize(bytes), 8);
   };
   pages.resize(*next++);
-  get(step.tokens);
-  get(step.outputs);
-  step.parts.clear();
-  for (PageLists& own : pages) {
-    step.parts.push_back({next[0], {next[1], next[2]}, &own});
-    own.resize(next[3]);
-    next += 4;
-    for (std::vector<int64_t>& list : own) get(list);
+  get(batch.tokens);
+  get(batch.embedded);
+  get(batch.embeddings);
+  batch.sequences.clear();
+  for (std::vector<PageList>& own : pages) {
+    own.resize(next[4]);
+    batch.sequences.push_back({{next[0], next[1]}, next[2], next[3], own});
+    next += 5;
+    for (PageList& list : own) {
+      list.kept = *next++;
+      list.dropped = *next++;
+      get(list.pages);
+    }
   }
 }
 
-}  // namespace foveal
+}  // namespace foveal::engine

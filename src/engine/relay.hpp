@@ -1,31 +1,27 @@
-// The first rank schedules, and the others run each step that it sends them.
+// The first rank schedules, and the others run each batch that it sends them.
 #pragma once
 
-#include <atomic>
+#include "runtime/executor.hpp"
 
-#include "model/model.hpp"
-
-namespace foveal {
+namespace foveal::engine {
 
 class Relay {
  public:
   explicit Relay(Cluster& cluster) : cluster_(cluster) {}
 
-  /// Model::forward on all ranks. Once a step has failed they are out of step, and all fail.
-  std::span<float> lead(Model& model, const Step& step, Profile* profile);
+  /// Executor::run on all ranks. Once a batch has failed they are out of step, and all fail.
+  Executor::Outputs lead(Executor& executor, const Batch& batch, Profile* profile);
   /// Returns once the first rank calls dismiss().
-  void follow(Model& model);
+  void follow(Executor& executor);
   static void dismiss(Cluster& cluster);
 
-  bool broken() const { return broken_; }
-
  private:
-  void write(const Step& step);
-  void read(Step& step, std::vector<PageLists>& pages) const;
+  void write(const Batch& batch);
+  void read(Batch& batch, std::vector<std::vector<PageList>>& pages) const;
 
   Cluster& cluster_;
   std::vector<int64_t> words_;
-  std::atomic<bool> broken_ = false;
+  bool broken_ = false;
 };
 
-}  // namespace foveal
+}  // namespace foveal::engine

@@ -6,7 +6,7 @@
 
 #include "core/error.hpp"
 
-namespace foveal {
+namespace foveal::engine {
 namespace {
 
 struct Candidate {
@@ -103,7 +103,11 @@ std::optional<int64_t> Sampler::next(std::span<float> logits) {
     token = index;
   }
   if (std::isinf(top)) return std::nullopt;
-  if (sampling_.temperature > 0) token = draw(logits, top);
+  return force(sampling_.temperature > 0 ? draw(logits, top) : token, logits);
+}
+
+std::optional<int64_t> Sampler::force(int64_t token, std::span<const float> logits) {
+  if (!std::isfinite(logits[token])) return std::nullopt;
   ++uses_[token];
   return last_ = token;
 }
@@ -151,4 +155,4 @@ int64_t Sampler::draw(std::span<const float> logits, float top) {
   return candidates.back().token;
 }
 
-}  // namespace foveal
+}  // namespace foveal::engine

@@ -5,20 +5,22 @@
 
 #include "foveal/engine.hpp"
 
-namespace foveal {
+namespace foveal::engine {
 
 void check_sampling(const Sampling& sampling);
 
 /// The logprob is NaN if the logits give no distribution.
 Score score_of(int64_t token, std::span<const float> logits, int64_t likeliest);
 
-/// Chooses the tokens of one reply.
+/// Chooses the tokens of one completion.
 class Sampler {
  public:
   explicit Sampler(const Generation& generation);
 
   /// Changes `logits`. Gives nothing if they hold NaN or have no finite maximum.
   std::optional<int64_t> next(std::span<float> logits);
+  /// Goes on as if it had chosen this token, unless its logit is not finite.
+  std::optional<int64_t> force(int64_t token, std::span<const float> logits);
 
  private:
   void forbid(std::span<float> logits) const;
@@ -30,7 +32,8 @@ class Sampler {
   decltype(Generation::allowed_tokens) allowed_tokens_;
   std::optional<int64_t> last_;
   std::mt19937_64 random_;
-  std::unordered_map<int64_t, int64_t> uses_;  // in the reply; 0 for tokens of the prompt alone
+  std::unordered_map<int64_t, int64_t>
+      uses_;  // in the completion; 0 for tokens of the prompt alone
 };
 
-}  // namespace foveal
+}  // namespace foveal::engine

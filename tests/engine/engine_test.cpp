@@ -4,13 +4,13 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <future>
 #include <numeric>
 #include <random>
 
-#include "backends/cpu/model_backend.hpp"
+#include "core/scope_exit.hpp"
 #include "engine/tiny_model.hpp"
-#include "foveal/engine.h"
-#include "model/model.hpp"
+#include "foveal/runtime.hpp"
 #include "support/allocations.hpp"
 #include "support/errors.hpp"
 
@@ -45,44 +45,41 @@ TEST_F(TinyModel, DecodingAgreesWithPrefill) {
   }
 }
 
-TEST_F(TinyModel, TheCallbackOfTheCInterfaceCancels) {
-  foveal_engine* engine = nullptr;
-  EXPECT_NE(foveal_engine_create("absent", nullptr, &engine), FOVEAL_OK);
-  ASSERT_EQ(foveal_engine_create(folder.c_str(), nullptr, &engine), FOVEAL_OK);
-  const int64_t prompt[] = {1, 2, 3};
-  const foveal_generation generation{
-      .size = sizeof(generation), .prompt = prompt, .prompt_count = 3};
-  const foveal_callback take_five = [](const foveal_progress* progress, void* user) {
-    auto& tokens = *static_cast<std::vector<int64_t>*>(user);
-    tokens.push_back(progress->token);
-    return tokens.size() < 5;
-  };
-  std::vector<int64_t> tokens;
-  int32_t finish = 0;
-  EXPECT_EQ(foveal_engine_generate(engine, &generation, take_five, &tokens, &finish), FOVEAL_OK);
-  EXPECT_EQ(finish, FOVEAL_FINISH_CANCELLED);
-  bool idle = false;
-  EXPECT_EQ(foveal_engine_step(engine, take_five, &tokens, &idle), FOVEAL_OK);
-  EXPECT_TRUE(idle);
-  foveal_engine_destroy(engine);
-
-  Engine other(folder);
-  std::vector<int64_t> wanted = reply_of(other, {1, 2, 3});
-  wanted.resize(5);
-  EXPECT_EQ(tokens, wanted);
+TEST_F(TinyModel, ForcedTokensAreDecodedWithTheLogitsOfAPrompt) {
+  Engine engine(folder);
+  std::vector<float> logits;
+  std::vector<int64_t> tokens{1, 2, 3};
+  engine.generate({.prompt = tokens, .max_tokens = 4, .logits_from = 1, .forced_tokens = {9, 8, 7}},
+                  [&](const Progress& progress) {
+                    tokens.push_back(progress.token.value_or(-1));
+                    logits.insert(logits.end(), progress.logits.begin(), progress.logits.end());
+                    return true;
+                  });
+  tokens.pop_back();  // which was sampled
+  ASSERT_EQ(tokens, (std::vector<int64_t>{1, 2, 3, 9, 8, 7}));
+  const std::vector<float> wanted = engine.logits(tokens);
+  EXPECT_EQ(logits, std::vector(wanted.begin() + kVocabulary, wanted.end()));
 }
 
-TEST_F(TinyModel, AStepAllocatesNothing) {
-  const auto backend = cpu::make_model_backend();
-  Model model(Checkpoint::open(folder), *backend, {}, {}, {}, false);
-  model.allocate(std::vector<int64_t>{1}, kPageSize);
-  const PageLists pages{{0}};
-  Step step;
-  step.add(std::vector<int64_t>{1, 2, 3}, 0, pages, 1);
-  model.forward(step);
-  const test::FailingAllocation trap(0);
-  model.forward(step);
-  EXPECT_FALSE(trap.sprung());
+/// Under ThreadSanitizer, this is what finds races between the engines, the pool and the kernels.
+TEST_F(TinyModel, EnginesOnSeveralThreadsShareThePool) {
+  std::vector<int64_t> prompt(1300);
+  std::ranges::generate(prompt, [&] { return random() % kVocabulary; });
+  const auto run = [&] {
+    Engine engine(folder);
+    engine.submit({.prompt = {3}, .max_tokens = 40});
+    std::thread checker([&] { engine.check({.prompt = prompt}); });
+    const std::vector<int64_t> reply = reply_of(engine, prompt);
+    checker.join();
+    return reply;
+  };
+  const ScopeExit restoring([] { set_threads(0); });
+  set_threads(1);
+  const std::vector<int64_t> wanted = run();
+  set_threads(4);
+  std::array<std::future<std::vector<int64_t>>, 3> replies;
+  for (auto& reply : replies) reply = std::async(std::launch::async, run);
+  for (auto& reply : replies) EXPECT_EQ(reply.get(), wanted);
 }
 
 TEST_F(TinyModel, AFailedAllocationEndsOneGenerationAtMost) {

@@ -6,7 +6,7 @@
 #include <numeric>
 #include <random>
 
-namespace foveal {
+namespace foveal::engine {
 namespace {
 
 using Tokens = std::vector<int64_t>;
@@ -16,12 +16,12 @@ constexpr int64_t kPoison = 3;  // a token that makes all later logits NaN, and 
 
 uint64_t mix(uint64_t hash, int64_t token) { return (hash + token + 1) * 0x9e3779b97f4a7c15; }
 
-/// Mostly a cycle, so that guesses are made, and are sometimes wrong.
+/// Mostly a cycle, so that draft tokens are proposed, and are sometimes wrong.
 int64_t next_token(uint64_t hash, int64_t last) {
   return hash >> 61 == 0 ? last : (last + 1) % kPoison;
 }
 
-Tokens solitary_reply(const Tokens& prompt, int64_t count) {
+Tokens solitary_completion(const Tokens& prompt, int64_t count) {
   uint64_t hash = std::accumulate(prompt.begin(), prompt.end(), uint64_t{0}, mix);
   Tokens reply;
   for (int64_t last = prompt.back(); std::ssize(reply) < count; hash = mix(hash, last)) {
@@ -33,38 +33,42 @@ Tokens solitary_reply(const Tokens& prompt, int64_t count) {
 /// A stand-in model. A slot holds a hash of all tokens up to its own, and the one before that.
 class World {
  public:
-  World(const std::vector<Footprint::Pool>& pools, const Tokens& sizes, int64_t context)
-      : footprint_{.layer_operations = 1'000'000, .pools = pools},
-        sizes_(sizes),
-        scheduler(footprint_, sizes, context) {
+  World(const std::vector<Footprint::Pool>& pools, const Tokens& sizes, int64_t context,
+        bool speculates = true)
+      : footprint_(footprint_of(pools, sizes)),
+        kv_cache_(footprint_.pools, context),
+        scheduler(kv_cache_, footprint_, context, speculates) {
     for (const int64_t size : sizes) slots_.emplace_back(size * kPageSize);
   }
 
   std::vector<Progress> advance(double seconds = 1e-3) {
-    const Step& step = scheduler.schedule();
-    computed += step.size();
+    const Batch& batch = scheduler.schedule();
+    computed += batch.size();
     std::vector<Slot> results;
-    for (const Step::Part& part : step.parts) {
-      for (int64_t position = part.positions.begin; position < part.positions.end; ++position) {
-        const Slot before = position == 0 ? Slot{} : slots_[0].at(part.slot(0, position - 1));
-        const int64_t token = step.tokens[results.size()];
+    for (const Batch::Sequence& part : batch.sequences) {
+      for (int64_t index = part.cached; index < part.indices().end; ++index) {
+        const Slot before = index == 0 ? Slot{} : slots_[0].at(part.pages[0].slot(index - 1));
+        const int64_t token = batch.tokens[results.size()].id;
         results.push_back(
             {mix(before.hash, token), before.hash, before.poisoned || token == kPoison});
         for (size_t pool = 0; pool < slots_.size(); ++pool)
-          slots_[pool].at(part.slot(pool, position)) = results.back();
+          slots_[pool].at(part.pages[pool].slot(index)) = results.back();
       }
     }
-    for (const Step::Part& part : step.parts) check_visible(part, results[part.first_token].hash);
     std::vector<float> logits;
-    for (const int64_t output : step.outputs) {
-      const auto row = logits.insert(logits.end(), kVocabulary, results[output].poisoned ? NAN : 0);
-      row[next_token(results[output].hash, step.tokens[output])] += 1;
+    for (const Batch::Sequence& part : batch.sequences) {
+      check_visible(part, results[part.rows.begin].hash);
+      for (int64_t output = part.rows.end - part.outputs; output < part.rows.end; ++output) {
+        const Slot& result = results[output];
+        const auto row = logits.insert(logits.end(), kVocabulary, result.poisoned ? NAN : 0);
+        row[next_token(result.hash, batch.tokens[output].id)] += 1;
+      }
     }
     return scheduler.commit(logits, kVocabulary, seconds);
   }
 
-  bool all_pages_are_free() {
-    return std::ranges::equal(scheduler.store().pools, sizes_, {}, &PagePool::available);
+  bool all_pages_are_free() const {
+    return std::ranges::none_of(kv_cache_.pools(), &PagePool::used);
   }
 
  private:
@@ -74,25 +78,30 @@ class World {
     bool poisoned = false;
   };
 
+  static Footprint footprint_of(std::vector<Footprint::Pool> pools, const Tokens& sizes) {
+    for (size_t pool = 0; pool < pools.size(); ++pool) pools[pool].size = sizes[pool];
+    return {.layer_operations = 1'000'000, .pools = pools};
+  }
+
   /// Every slot that the first token sees must be of its own sequence.
-  void check_visible(const Step::Part& part, uint64_t own) const {
+  void check_visible(const Batch::Sequence& part, uint64_t own) const {
     for (size_t pool = 0; pool < slots_.size(); ++pool) {
       const Footprint::Pool& shape = footprint_.pools[pool];
       uint64_t hash = own;
-      const int64_t first = std::max<int64_t>(part.positions.begin - shape.window + 1, 0);
-      for (int64_t position = part.positions.begin; position >= first; --position) {
-        const Slot& slot = slots_[pool].at(part.slot(pool, position));
+      const int64_t first = std::max<int64_t>(part.cached - shape.window + 1, 0);
+      for (int64_t position = part.cached; position >= first; --position) {
+        const Slot& slot = slots_[pool].at(part.pages[pool].slot(position));
         ASSERT_EQ(slot.hash, hash);
         hash = slot.earlier;
       }
       if (shape.keep > 0) {
-        ASSERT_EQ(slots_[pool].at(part.slot(pool, 0)).earlier, 0);
+        ASSERT_EQ(slots_[pool].at(part.pages[pool].slot(0)).earlier, 0);
       }
     }
   }
 
   Footprint footprint_;
-  Tokens sizes_;
+  KvCacheManager kv_cache_;
   std::vector<std::vector<Slot>> slots_;
 
  public:
@@ -106,9 +115,8 @@ Generation greedy(Tokens prompt, int64_t max_tokens) {
 
 const Footprint::Pool kFull{.window = kMaxPosition};
 
-TEST(Scheduler, RepliesKeepFlowingBesideALongPromptWhoseChunksFollowTheClock) {
-  World world({kFull}, {100}, 5000);
-  world.scheduler.speculates = false;
+TEST(Scheduler, DecodingGoesOnBesideALongPromptWhoseChunksFollowTheClock) {
+  World world({kFull}, {100}, 5000, /*speculates=*/false);
   world.scheduler.submit(greedy({0}, 100));
   world.advance();
   world.scheduler.submit(greedy(Tokens(4000), 1));
@@ -136,7 +144,7 @@ TEST(Scheduler, ARepeatedPrefixIsNotComputedAgain) {
   }
 }
 
-TEST(Scheduler, RandomTrafficThroughATinyCacheGivesSolitaryRepliesAndLeaksNoPage) {
+TEST(Scheduler, RandomTrafficThroughATinyCacheGivesSolitaryCompletionsAndLeaksNoPage) {
   constexpr int64_t kContext = 400;
   const std::vector<std::vector<Footprint::Pool>> layouts{
       {kFull},
@@ -165,7 +173,7 @@ TEST(Scheduler, RandomTrafficThroughATinyCacheGivesSolitaryRepliesAndLeaksNoPage
         prompt.resize(std::min(std::ssize(prompt), below(400)));
         for (int64_t more = 1 + below(150); more > 0; --more) prompt.push_back(below(kPoison));
         prompt.resize(std::min<int64_t>(std::ssize(prompt), 330));
-        const Tokens reply = solitary_reply(prompt, 1 + below(70));
+        const Tokens reply = solitary_completion(prompt, 1 + below(70));
         const bool poisoned = below(8) == 0;
         histories.push_back(prompt);
         histories.back().insert(histories.back().end(), reply.begin(), reply.end());
@@ -197,4 +205,4 @@ TEST(Scheduler, RandomTrafficThroughATinyCacheGivesSolitaryRepliesAndLeaksNoPage
 }
 
 }  // namespace
-}  // namespace foveal
+}  // namespace foveal::engine

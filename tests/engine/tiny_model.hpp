@@ -16,6 +16,7 @@ namespace foveal::test {
 class TinyModel : public testing::Test {
  protected:
   static constexpr int64_t kVocabulary = 50;
+  static constexpr int64_t kWidth = 20;
 
   void SetUp() override {
     create_directories(folder);
@@ -41,6 +42,7 @@ class TinyModel : public testing::Test {
     }
     std::vector<float> values(floats);
     std::ranges::generate(values, [&] { return static_cast<float>(random() % 2001) / 1000 - 1; });
+    table.assign(values.begin(), values.begin() + kVocabulary * kWidth);
     const std::string text = header.dump();
     const uint64_t size = text.size();
     weights.assign(reinterpret_cast<const char*>(&size), sizeof(size));
@@ -56,6 +58,7 @@ class TinyModel : public testing::Test {
   const std::filesystem::path folder = testing::TempDir() + "model" + std::to_string(getpid());
   std::mt19937 random{1};
   std::string weights;
+  std::vector<float> table;  // of embeddings
 };
 
 }  // namespace foveal::test

@@ -1,9 +1,9 @@
 // An input is config.json, a zero byte, and model.safetensors.
-#include "formats/safetensors.hpp"
+#include "load/safetensors.hpp"
 
 #include <algorithm>
 
-#include "survey.hpp"
+#include "dry_run.hpp"
 
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
@@ -11,7 +11,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const auto input = std::as_bytes(std::span(data, size));
   const auto split = std::ranges::find(input, std::byte{0});
   if (split == input.end()) return -1;
-  return survey_or_refuse([&] {
+  return dry_run_or_refuse([&] {
     StoredTensors tensors;
     read_safetensors({split + 1, input.end()}, "weights", tensors);
     const Config config({input.begin(), split}, "config");

@@ -3,7 +3,6 @@
 import json
 from pydoc_data.topics import topics
 
-import numpy as np
 import tokenizers
 import torch
 import transformers
@@ -83,13 +82,6 @@ def random_tokens(count, seed=0):
 @torch.no_grad()
 def logits_of(model, token_ids):
     return model(torch.tensor([token_ids])).logits[0]
-
-
-def fed_logits(llm, token_ids, sizes):
-    """From steps of these sizes."""
-    with llm._model.engine.tapes() as (engine, tapes):
-        parts = np.split(np.array(token_ids), np.cumsum(sizes)[:-1])
-        return np.concatenate([engine.feed(tapes, part.tolist(), len(part)) for part in parts])
 
 
 def real_text(llm, count):

@@ -127,6 +127,12 @@ FAMILIES = {
     "deepseek_v2": ("deepseek_v2", DEEPSEEK | {"topk_method": "group_limited_greedy"}),
     "deepseek_v3": ("deepseek_v3", DEEPSEEK),
 }
+# Rounding now and then changes a token's experts, and so its whole row. With these it cannot.
+ALL_EXPERTS = {
+    "qwen3_moe": {"num_experts_per_tok": 6},
+    "gpt_oss": {"num_experts_per_tok": 5},
+    "deepseek_v3": {"num_experts_per_tok": 12, "topk_group": 4},
+}
 
 
 def family_model(name, **changes):

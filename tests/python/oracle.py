@@ -59,6 +59,10 @@ def relative_error(got, wanted):
     return float((got - wanted).norm() / wanted.norm())
 
 
+def worst_row_error(got, wanted):
+    return max(relative_error(*rows) for rows in zip(got, wanted, strict=True))
+
+
 def assert_close(got, wanted):
     assert relative_error(got, wanted) <= BOUNDS[got.dtype]
 

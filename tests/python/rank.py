@@ -9,13 +9,12 @@ import numpy as np
 import foveal
 from foveal import _native
 from foveal._cli.loading import Loading
+from stepping import decoded_logits, logits_together
 
 
 def logits_of(llm, tokens):
     """Prefilled, and then of two sequences decoded together."""
-    with llm._model.engine.tapes(2) as (engine, tapes):
-        engine.feed(tapes, tokens[:120], 0)
-        decoded = [engine.feed(tapes, tokens[i : i + 2], 1) for i in range(8)]
+    decoded = logits_together(llm, (tokens[:68], 60, 60), (tokens[60:128], 60, 60))
     return np.concatenate([llm.logits(tokens), *decoded])
 
 
@@ -24,13 +23,12 @@ def main():
     cluster = _native.join_cluster()
     for job in json.loads(Path(sys.argv[1]).read_text()):
         if cluster.rank > 0:
-            Loading(threads=1, **job["options"]).follow(job["model"])
+            Loading(threads=1, **job["options"]).follow(job["model"], cluster)
             continue
         llm = foveal.LLM(job["model"], **job["options"])
         stepwise = []
         if job["options"].get("deterministic"):
-            with llm._model.engine.tapes() as (engine, tapes):
-                stepwise = [engine.feed(tapes, [token], 1)[0] for token in job["tokens"][:20]]
+            stepwise = decoded_logits(llm, job["tokens"][:20], 1)
         weights = llm._model.engine.footprint.weight_bytes
         np.savez(job["out"], logits=logits_of(llm, job["tokens"]), stepwise=stepwise, bytes=weights)
         cluster.dismiss()

@@ -1,13 +1,14 @@
-"""What the cache promises: the same bits, a ring, eight bits, reuse, and exact guesses."""
+"""What the KV cache promises: the same bits, a ring, int8, the prefix cache, exact speculation."""
 
 import numpy as np
 import pytest
 import torch
 
 import foveal
-from checkpoints import fed_logits, mean_divergence, random_tokens, real_text
+from checkpoints import mean_divergence, random_tokens, real_text
 from families import family_model
 from oracle import relative_error
+from stepping import decoded_logits, logits_together
 
 TOKENS = random_tokens(700)
 
@@ -24,14 +25,15 @@ def test_same_bits_whatever_the_chunks_threads_and_batch(name, options, tmp_path
     llm = foveal.LLM(tmp_path, deterministic=True, **options)
     wanted = llm.logits(TOKENS)
     foveal.set_threads(3)
-    assert np.array_equal(fed_logits(llm, TOKENS, [1, 2, 70, 5, 500, 119, 1, 1, 1]), wanted)
-    with llm._model.engine.tapes(3) as (engine, tapes):
-        together = engine.feed(tapes, TOKENS[100:140] + TOKENS[:40] + TOKENS[200:240], 40)
-    assert np.array_equal(together[40:80], wanted[:40])
+    assert np.array_equal(decoded_logits(llm, TOKENS, 697, 635), wanted[635:])  # a long chunk
+    assert np.array_equal(decoded_logits(llm, TOKENS[:80], 3), wanted[:80])
+    # Beside others, which take their shares of each step, the chunks are of odd sizes.
+    others = [(TOKENS[100:140], 37, 0), (TOKENS[200:300], 95, 20)]
+    assert np.array_equal(logits_together(llm, *others, (TOKENS, 698, 0))[2], wanted)
 
 
 @pytest.mark.parametrize("name", ["llama2", "gemma2", "deepseek_v3", "qwen3_5", "gemma4"])
-def test_cache_hits_and_guesses_leave_replies_unchanged(name, tmp_path):
+def test_cache_hits_and_draft_tokens_leave_replies_unchanged(name, tmp_path):
     family_model(name).save_pretrained(tmp_path)
     llm = foveal.LLM(tmp_path, deterministic=True)
     prompt = TOKENS[:600]
@@ -55,7 +57,7 @@ def test_a_second_turn_resumes_although_the_template_rewrote_the_end_of_the_firs
     assert progress.token == llm.logits(TOKENS[:638] + TOKENS[:40])[-1].argmax()
 
 
-def test_recurrent_state_survives_preemption_and_wrong_guesses(tmp_path):
+def test_recurrent_state_survives_preemption_and_rejected_draft_tokens(tmp_path):
     family_model("qwen3_5").save_pretrained(tmp_path)
     roomy = foveal.LLM(tmp_path)
     small = foveal.LLM(
@@ -71,13 +73,14 @@ def test_recurrent_state_survives_preemption_and_wrong_guesses(tmp_path):
         "seed": 1,
     }
     together = small.generate_batch(prompts, **options)
-    guessing = [roomy._model.start(prompt, options) for prompt in prompts[:1]]
-    assert list(guessing[0].pieces())
-    assert guessing[0].steps < 125
-    with roomy._model.engine.tapes() as (engine, _):
-        engine.speculate(False)
-    assert together == [roomy.generate(prompt, **options) for prompt in prompts]
-    assert guessing[0].token_ids == together[0].token_ids
+    drafting = roomy._model.start(prompts[0], options)
+    assert drafting.complete() == together[0]
+    assert drafting.steps < 125
+    plain = foveal.LLM(tmp_path, draft=None)
+    assert together == [plain.generate(prompt, **options) for prompt in prompts]
+    undrafted = plain._model.start(prompts[0], options)
+    undrafted.complete()
+    assert undrafted.steps == 130
 
 
 @pytest.mark.parametrize("name", ["llama3", "deepseek_v3"])
@@ -90,7 +93,7 @@ def test_one_layer_with_a_ring_sees_the_kept_and_the_latest_tokens(name, keep, t
     tokens = random_tokens(3000)
     ring = 100
     llm = foveal.LLM(tmp_path, ring=ring, keep=keep, cache_bytes=1 << 17)
-    got = fed_logits(llm, tokens, [2990, *[1] * 10])
+    got = decoded_logits(llm, tokens, 2990)
     for end in (3, 99, 100, 101, 165, 1500, 2999, 3000):
         window = tokens[:end] if end <= ring else tokens[:keep] + tokens[end - ring + keep : end]
         with torch.no_grad():

@@ -7,24 +7,31 @@ import torch
 
 import foveal
 import oracle
-from checkpoints import fed_logits, random_model, random_tokens
+from checkpoints import random_model, random_tokens
 from families import FAMILIES, family_model
 from foveal import DeviceArray
 from foveal.compat import flashinfer
 from foveal.compat.torch import scaled_dot_product_attention
 from gguf_files import BLOCK_TYPES, random_blocks, write_gguf
 from oracle import relative_error
+from stepping import decoded_logits
 
 pytestmark = pytest.mark.cuda
 with_torch = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no GPU")
 
 TOKENS = random_tokens(90)
-STEPS = [70, 8, 3, *[1] * 9]
 
 
-def on_both(path, steps=STEPS, **options):
+def in_steps(llm, prompt, decoded, chunks):
+    """After the first, prompts resume from its page in the prefix cache, for one small chunk."""
+    runs = [(TOKENS[: prompt + decoded], prompt, 0)]
+    runs += [(TOKENS[: 64 + size], 64 + size, 64) for size in chunks]
+    return np.concatenate([decoded_logits(llm, *run) for run in runs])
+
+
+def on_both(path, steps=(70, 9, (8, 3)), **options):
     models = (foveal.LLM(path, device=name, context=128, **options) for name in ("cuda", "cpu"))
-    return [fed_logits(llm, TOKENS[: sum(steps)], steps) for llm in models]
+    return [in_steps(llm, *steps) for llm in models]
 
 
 @pytest.mark.parametrize("name", FAMILIES)
@@ -44,7 +51,7 @@ def test_a_ring_matches_the_cpu(tmp_path):
 @pytest.mark.parametrize("deterministic", [False, True])
 def test_16_bit_weights_and_cache(dtype, bound, deterministic, tmp_path):
     random_model(attention_bias=True).to(dtype).save_pretrained(tmp_path)
-    assert relative_error(*on_both(tmp_path, [20, 2, 1], deterministic=deterministic)) < bound
+    assert relative_error(*on_both(tmp_path, (20, 3, ()), deterministic=deterministic)) < bound
 
 
 @pytest.mark.parametrize("kind", BLOCK_TYPES, ids=str)
@@ -61,7 +68,7 @@ def test_each_block_format_in_each_kernel(kind, tmp_path):
         return np.full_like(values, name == "output_norm.weight"), None
 
     llm = foveal.LLM(write_gguf(model, tmp_path / "model.gguf", encode), device="cuda", context=64)
-    got = fed_logits(llm, TOKENS[:9], [6, 3])
+    got = np.concatenate([llm.logits(TOKENS[:6]), llm.logits(TOKENS[6:9])])
     weights = gguf.dequantize(stored, kind).astype(np.float64)
     x = weights[TOKENS[:9]]
     wanted = x / np.sqrt((x**2).mean(-1, keepdims=True) + model.config.rms_norm_eps) @ weights.T
@@ -73,7 +80,9 @@ def test_quantized_experts_give_the_same_bits_in_any_step_if_deterministic(tmp_p
     family_model("deepseek_v3", num_hidden_layers=2).bfloat16().save_pretrained(tmp_path)
     llm = foveal.LLM(tmp_path, device="cuda", context=128, quantize="q8_0", deterministic=True)
     got = llm.logits(TOKENS[:70])
-    assert np.array_equal(fed_logits(llm, TOKENS[:70], [1, 66, 2, 1]), got)
+    assert np.array_equal(decoded_logits(llm, TOKENS[:70], 67), got)
+    assert np.array_equal(decoded_logits(llm, TOKENS[:66], 66, 64), got[64:66])
+    assert np.array_equal(llm.logits(TOKENS[:1]), got[:1])
     exact = foveal.LLM(tmp_path, device="cpu").logits(TOKENS[:70])
     assert np.median([relative_error(*rows) for rows in zip(got, exact, strict=True)]) < 0.1
 

@@ -9,9 +9,10 @@ import torch
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 import foveal
-from checkpoints import edit_json, fed_logits, logits_of, random_tokens
-from families import FAMILIES, family_model
-from oracle import relative_error
+from checkpoints import edit_json, logits_of, random_tokens
+from families import ALL_EXPERTS, FAMILIES, family_model
+from oracle import relative_error, worst_row_error
+from stepping import decoded_logits, logits_together
 
 pytestmark = pytest.mark.any_device
 
@@ -33,13 +34,12 @@ def test_prefilled_and_decoded_past_the_window(name, changes, device, tmp_path):
     model.save_pretrained(tmp_path)
     llm = foveal.LLM(tmp_path)
     wanted = logits_of(model, TOKENS)
-    assert relative_error(llm.logits(TOKENS), wanted) < 2e-4
-    steps = [1] * 60 + [220] if device == "webgpu" else [1] * 280  # slow on a software adapter
-    decoded = fed_logits(llm, TOKENS, [20, *steps])
-    assert relative_error(decoded[20:], wanted[20:]) < 2e-4
-    with llm._model.engine.tapes(2) as (engine, tapes):  # whose other tokens skip the last blocks
-        last = engine.feed(tapes, TOKENS[:100] * 2, 3)
-    assert relative_error(last, wanted[97:100].repeat(2, 1)) < 2e-4
+    assert worst_row_error(llm.logits(TOKENS), wanted) < 2e-4
+    length = 80 if device == "webgpu" else 300  # slow on a software adapter
+    assert worst_row_error(decoded_logits(llm, TOKENS[:length], 20), wanted[:length]) < 2e-4
+    # The other tokens of these skip the last blocks.
+    for last in logits_together(llm, *[(TOKENS[:60], 60, 57)] * 2):
+        assert worst_row_error(last, wanted[57:60]) < 2e-4
     assert llm._model.engine.info.parameters == sum(
         tensor.numel()
         for tensor in safetensors.torch.load_file(tmp_path / "model.safetensors").values()
@@ -80,7 +80,7 @@ def test_float8_matches_its_decoded_twin(dtype, tmp_path):
     wanted, got = twins(
         tmp_path / "model", encode, quant_method="fp8", weight_block_size=[128, 128]
     )
-    assert relative_error(got, wanted) < 2e-4
+    assert worst_row_error(got, wanted) < 2e-4
 
 
 def test_mxfp4_matches_its_decoded_twin(tmp_path):
@@ -93,10 +93,11 @@ def test_mxfp4_matches_its_decoded_twin(tmp_path):
         decoded = convert_moe_packed_tensors(blocks, scales, dtype=torch.float32)
         return {f"{name}_blocks": blocks, f"{name}_scales": scales}, decoded
 
-    family_model("gpt_oss", num_hidden_layers=2).save_pretrained(tmp_path / "model")
+    family_model("gpt_oss", num_hidden_layers=2, **ALL_EXPERTS["gpt_oss"]).save_pretrained(
+        tmp_path / "model"
+    )
     wanted, got = twins(tmp_path / "model", encode, quant_method="mxfp4")
-    # Activations are rounded to 8 bits, which now and then changes a token's experts.
-    assert np.median([relative_error(*rows) for rows in zip(got, wanted, strict=True)]) < 1e-2
+    assert worst_row_error(got, wanted) < 1e-2
 
 
 @pytest.mark.parametrize(
@@ -119,7 +120,7 @@ def test_text_of_a_model_that_also_sees(name, prefix, tmp_path):
         text |= FAMILIES[name][1] | {"use_bidirectional_attention": "vision"}
     (tmp_path / "config.json").write_text("{}")
     edit_json(tmp_path / "config.json", model_type=text["model_type"][:-5], text_config=text)
-    assert relative_error(foveal.LLM(tmp_path).logits(TOKENS), logits_of(model, TOKENS)) < 2e-4
+    assert worst_row_error(foveal.LLM(tmp_path).logits(TOKENS), logits_of(model, TOKENS)) < 2e-4
 
 
 @pytest.mark.parametrize(("quantize", "bound"), [("q8_0", 0.04), ("q4_k", 0.35)])
@@ -132,11 +133,13 @@ def test_quantizing_on_load(name, quantize, bound, tmp_path):
         num_key_value_heads=8,
         num_hidden_layers=2,
         spread=0.06,
+        **ALL_EXPERTS.get(name, {}),
     ).save_pretrained(tmp_path)
     exact, reports = foveal.LLM(tmp_path), []
     llm = foveal.LLM(tmp_path, quantize=quantize, progress=lambda *report: reports.append(report))
-    pairs = zip(llm.logits(TOKENS), exact.logits(TOKENS), strict=True)
-    assert np.median([relative_error(*rows) for rows in pairs]) < bound
+    got, wanted = llm.logits(TOKENS), exact.logits(TOKENS)
+    assert np.median([relative_error(*rows) for rows in zip(got, wanted, strict=True)]) < bound
+    assert worst_row_error(got, wanted) < 2 * bound
     size = llm._model.engine.footprint.weight_bytes
     assert size < exact._model.engine.footprint.weight_bytes * (
         0.33 if quantize == "q8_0" else 0.25

@@ -42,11 +42,33 @@ def test_paused_stream_survives_other_work_that_takes_its_pages(llm, tiny_model)
 
 def test_dropped_streams_stop_their_work(tiny_model):
     llm = foveal.LLM(tiny_model)
-    llm.stream(PROMPT)
-    next(llm.stream(PROMPT))
+    engine = llm._model.engine
+
+    def held():
+        load = engine.load()
+        return load.running, load.waiting, load.used_pages
+
+    begun = llm.stream(PROMPT, end_tokens=[])
+    next(begun)
+    unbegun = llm.stream(PROMPT)
+    assert held() == (1, 1, 1)
+    del begun, unbegun
+    assert held() == (0, 0, 0)
     with pytest.raises(ValueError, match="empty"):
         llm.generate_batch([PROMPT, []])
-    assert not llm._model.engine._inboxes
+    assert held() == (0, 0, 0)
+    assert not engine._inboxes
+
+
+def test_logits_do_not_wait_for_an_endless_stream_that_fills_the_cache(tiny_model):
+    llm = foveal.LLM(tiny_model, ring=64, keep=0, cache_bytes=2 * 64 * 512)
+    wanted, tokens = llm.logits(random_tokens(100)), tokens_of(llm, max_tokens=200)
+    stream = llm.stream(PROMPT, end_tokens=[])
+    got = [token for _ in range(70) for token in next(stream).token_ids]
+    assert np.array_equal(llm.logits(random_tokens(100)), wanted)
+    while len(got) < 200:
+        got += next(stream).token_ids
+    assert got[:200] == tokens
 
 
 def test_stream_joins_to_the_text_and_stops_at_a_string(llm):

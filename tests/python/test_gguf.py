@@ -6,9 +6,9 @@ import pytest
 
 import foveal
 from checkpoints import logits_of, random_model, random_tokens
-from families import FAMILIES, family_model
+from families import ALL_EXPERTS, FAMILIES, family_model
 from gguf_files import BLOCK_TYPES, random_blocks, write_gguf
-from oracle import relative_error
+from oracle import relative_error, worst_row_error
 
 TOKENS = random_tokens(200)
 Type = gguf.GGMLQuantizationType
@@ -18,7 +18,7 @@ Type = gguf.GGMLQuantizationType
 def test_family_matches_its_original(name, tmp_path):
     model = family_model(name)
     llm = foveal.LLM(write_gguf(model, tmp_path / "model.gguf"))
-    assert relative_error(llm.logits(TOKENS), logits_of(model, TOKENS)) < 2e-4
+    assert worst_row_error(llm.logits(TOKENS), logits_of(model, TOKENS)) < 2e-4
 
 
 @pytest.mark.parametrize("kind", [Type.F16, Type.BF16, *BLOCK_TYPES], ids=str)
@@ -54,12 +54,13 @@ def test_mixed_quantized_types_match_their_decoded_twin(name, tmp_path):
     def decoded(name, values):
         return (stored := quantized(name, values)) and (gguf.dequantize(*stored), None)
 
-    model = family_model(name, spread=0.08)
+    model = family_model(name, spread=0.08, **ALL_EXPERTS[name])
     got, wanted = (
         foveal.LLM(write_gguf(model, tmp_path / f"{encode.__name__}.gguf", encode)).logits(TOKENS)
         for encode in (quantized, decoded)
     )
     assert np.median([relative_error(*rows) for rows in zip(got, wanted, strict=True)]) < 3e-2
+    assert worst_row_error(got, wanted) < 5e-2
 
 
 def test_split_files_load_from_any_part_and_a_missing_one_is_named(tmp_path):
@@ -67,7 +68,7 @@ def test_split_files_load_from_any_part_and_a_missing_one_is_named(tmp_path):
     write_gguf(model, tmp_path / "model.gguf", split_max_tensors=8)
     first, second, third = sorted(tmp_path.iterdir())
     for path in (first, second, tmp_path):
-        assert relative_error(foveal.LLM(path).logits(TOKENS), logits_of(model, TOKENS)) < 2e-4
+        assert worst_row_error(foveal.LLM(path).logits(TOKENS), logits_of(model, TOKENS)) < 2e-4
     third.write_bytes(third.read_bytes()[:-99])
     with pytest.raises(ValueError, match=f"{third.name}: is truncated"):
         foveal.LLM(first)

@@ -98,6 +98,9 @@ def test_context_is_the_models_or_what_the_cache_holds(tiny_model):
         ({"quantize": "q3"}, "quantize is 'q3'"),
         ({"ring": 4}, "keep is 4, but must be from 0 to one less than the ring"),
         ({"ring": 2000}, "ring is 2000, but the model has only 1024"),
+        ({"context": 1.5}, "context is '1.5', but must be an integer"),
+        ({"cache_bytes": 2**70}, "cache_bytes is '1180591620717411303424'"),
+        ({"draft": "medusa"}, "draft is 'medusa'"),
         ({"device": "tpu"}, "device is 'tpu'"),
     ],
 )

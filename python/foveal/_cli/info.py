@@ -28,7 +28,7 @@ def info(
         "devices": devices(),
     }
     if model is not None:
-        facts |= _model_facts(loading.survey(model), loading.options["ring"])
+        facts |= _model_facts(loading.dry_run(model), loading.options["ring"])
     if as_json:
         print(json.dumps(facts, indent=2))
         return
@@ -36,8 +36,8 @@ def info(
         print(f"{name.replace('_', ' ')}: {_readable(name, value)}")
 
 
-def _model_facts(survey: _native.Survey, ring: int | None) -> dict[str, Any]:
-    info, footprint = survey.info, survey.footprint
+def _model_facts(dry_run: _native.DryRun, ring: int | None) -> dict[str, Any]:
+    info, footprint = dry_run.info, dry_run.footprint
     cache = footprint.cache_bytes(info.context)
     return {
         "architecture": info.architecture,

@@ -42,14 +42,14 @@ class Loading:
         with progress("loading") as update:
             return Model(path, options, update)
 
-    def follow(self, name: str) -> None:
+    def follow(self, name: str, cluster: _native.Cluster) -> None:
         """As a rank other than the first, until that one is done."""
         options = self._checked()
-        _native.Engine(find_model(name), options, None).follow()
+        cluster.follow(find_model(name), options)
 
-    def survey(self, name: str) -> _native.Survey:
+    def dry_run(self, name: str) -> _native.DryRun:
         options = self._checked()
-        return _native.Survey(find_model(name), options)
+        return _native.DryRun(find_model(name), options)
 
     def _checked(self) -> _native.EngineOptions:
         foveal.set_threads(self.threads)

@@ -22,12 +22,12 @@ DEFAULT_WINDOW = 2048
 
 def log_probabilities(llm: Model, tokens: list[int]) -> Generator[NDArray[np.float32], None, None]:
     """Of what follows each token, holding only one step's logits at a time."""
-    with llm.engine.tapes() as (engine, tapes):
-        for first in range(0, len(tokens), _native.MAX_STEP_SEQUENCES):
-            some = tokens[first : first + _native.MAX_STEP_SEQUENCES]
-            for row in engine.feed(tapes, some, len(some)):
-                row -= row.max()
-                yield row - np.log(np.exp(row).sum())
+    generation = _native.Generation(tokens, llm.info.sampling, 0, [])
+    generation.logits_from = 0
+    for step in llm.engine.run(generation):
+        for row in step.take_logits().reshape(-1, llm.info.vocabulary):
+            row -= row.max()
+            yield row - np.log(np.exp(row).sum())
 
 
 def _windows(llm: Model, text: str, size: int) -> list[list[int]]:

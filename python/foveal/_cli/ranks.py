@@ -36,7 +36,7 @@ def shared(command: Callable[..., None]) -> Callable[..., None]:
             command(model=model, loading=loading, **flags)
             cluster.dismiss()
         else:
-            loading.follow(model)
+            loading.follow(model, cluster)
         return cluster.leave()
 
     return run

@@ -2,10 +2,9 @@
 
 #include <memory>
 
-#include "backends/cpu/arena.hpp"
-#include "backends/cpu/attention/kernels.hpp"
+#include "backends/cpu/attention/driver.hpp"
+#include "backends/cpu/dispatch.hpp"
 #include "backends/cpu/parallel.hpp"
-#include "backends/cpu/target.hpp"
 #include "core/error.hpp"
 #include "core/os/machine.hpp"
 #include "core/os/mapping.hpp"
@@ -48,9 +47,8 @@ class Backend final : public ThreadedBackend {
   }
 
   size_t workspace_bytes(const Plan& plan) const override {
-    Arena arena;
-    divide(plan, arena);
-    return arena.used() + kCacheLine;
+    return kCacheLine + std::max(AttentionWorkspace(float32_, plan).bytes,
+                                 AttentionWorkspace(bfloat16_, plan).bytes);
   }
 
   void attend(const Plan& plan, const Problem& problem, const Execution& execution) override {
@@ -60,22 +58,8 @@ class Backend final : public ThreadedBackend {
             needed);
     const OwnWorkspace own(given == 0 ? needed : 0);
     std::byte* memory = given == 0 ? own.data() : execution.workspace.data();
-    Arena arena(memory + -reinterpret_cast<uintptr_t>(memory) % kCacheLine);
-    const Workspace workspace = divide(plan, arena);
-
-    const AttentionKernels& kernels = exact_in_bfloat16(plan, problem) ? bfloat16_ : float32_;
-    for (const Pass& pass : plan.passes) {
-      const AttentionRun run{plan, problem, pass, workspace.split_states, workspace.carried_states};
-      parallel_for(std::ssize(pass.tasks), plan.threads, [&](int64_t index, Worker worker) {
-        std::byte* scratch = workspace.scratch + worker.index() * workspace.scratch_bytes;
-        if (pass.tasks[index].valid()) kernels.attend(run, pass.tasks[index], scratch, worker);
-      });
-      const int64_t parts = plan.threads;
-      parallel_for(std::ssize(pass.merges) * parts, plan.threads, [&](int64_t index, Worker) {
-        const Task& merge = pass.merges[index / parts];
-        kernels.merge(run, merge, Range{0, merge.states()}.part(index % parts, parts));
-      });
-    }
+    run_attention(exact_in_bfloat16(plan, problem) ? bfloat16_ : float32_, plan, problem,
+                  memory + -reinterpret_cast<uintptr_t>(memory) % kCacheLine);
   }
 
   /// A task is one head of a sequence, whose state then stays in its core's cache.
@@ -120,20 +104,6 @@ class Backend final : public ThreadedBackend {
   }
 
  private:
-  struct Workspace {
-    float* split_states;
-    float* carried_states;
-    int64_t scratch_bytes;  // for each thread
-    std::byte* scratch;
-  };
-
-  Workspace divide(const Plan& plan, Arena& arena) const {
-    const int64_t scratch = std::max(float32_.scratch_bytes(plan), bfloat16_.scratch_bytes(plan));
-    return {arena.take<float>(plan.split_states * state_floats(plan.heads)),
-            arena.take<float>(plan.carried_states() * state_floats(plan.heads)), scratch,
-            arena.take<std::byte>(plan.threads * scratch)};
-  }
-
   /// Bfloat16 dots hold these inputs exactly, and round weights no more than the output is rounded.
   /// Rotated queries and keys are no longer bfloat16 numbers.
   static bool exact_in_bfloat16(const Plan& plan, const Problem& problem) {
@@ -145,8 +115,8 @@ class Backend final : public ThreadedBackend {
   }
 
   const InstructionSet& instructions_ = active_instruction_set();
-  const AttentionKernels& float32_ = kernels_of<AttentionKernels>(instructions_.float32);
-  const AttentionKernels& bfloat16_ = kernels_of<AttentionKernels>(instructions_.bfloat16);
+  const AttentionKernels& float32_ = float_kernels_of<AttentionKernels>(instructions_.float32);
+  const AttentionKernels& bfloat16_ = float_kernels_of<AttentionKernels>(instructions_.bfloat16);
   const RowKernels& rows_ = float32_kernels_of<RowKernels>(instructions_.float32);
   const DeltaKernels& delta_ = float32_kernels_of<DeltaKernels>(instructions_.float32);
   const int64_t cache_bytes_ = os::core_cache_bytes();

@@ -4,8 +4,8 @@
 #include <atomic>
 #include <chrono>
 
+#include "backends/cpu/dispatch.hpp"
 #include "backends/cpu/parallel.hpp"
-#include "backends/cpu/target.hpp"
 
 namespace foveal::cpu {
 namespace {
@@ -21,9 +21,10 @@ double seconds_for(int64_t tasks, const Body& body) {
 
 double measure_peak(DType dtype) {
   const InstructionSet& instructions = active_instruction_set();
-  const auto multiply = dtype == DType::kInt8
-                            ? byte_kernels_of<ByteCeilingKernels>(instructions.bytes).multiply
-                            : kernels_of<CeilingKernels>(instructions.for_floats(dtype)).multiply;
+  const auto multiply =
+      dtype == DType::kInt8
+          ? byte_kernels_of<ByteCeilingKernels>(instructions.bytes).multiply
+          : float_kernels_of<CeilingKernels>(instructions.for_floats(dtype)).multiply;
   std::atomic<int64_t> operations = 0;
   const double seconds = seconds_for(int64_t{200} * threads(), [&](int64_t) {
     operations += static_cast<int64_t>(multiply(20'000));
@@ -36,7 +37,7 @@ double measure_bandwidth(std::span<const std::byte> memory) {
   // of two apart can halve the speed.
   constexpr int kStreams = 7;
   constexpr int64_t kPart = int64_t{kStreams} * 64 * 4681;
-  const auto& kernels = kernels_of<CeilingKernels>(active_instruction_set().float32);
+  const auto& kernels = float_kernels_of<CeilingKernels>(active_instruction_set().float32);
   const int64_t parts = std::ssize(memory) / kPart;
   const auto seconds = [&](int streams) {
     return seconds_for(

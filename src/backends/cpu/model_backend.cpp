@@ -3,8 +3,9 @@
 #include <cstring>
 
 #include "backends/cpu/attention_backend.hpp"
-#include "backends/cpu/cache/attention.hpp"
-#include "backends/cpu/experts.hpp"
+#include "backends/cpu/dispatch.hpp"
+#include "backends/cpu/kv_cache/ops.hpp"
+#include "backends/cpu/moe.hpp"
 #include "core/os/machine.hpp"
 
 namespace foveal::cpu {
@@ -16,9 +17,6 @@ int64_t index_at(const Tensor& indices, int64_t place) {
 
 class Backend final : public ModelBackend {
  public:
-  Backend(Cluster* cluster, bool deterministic)
-      : cluster_(cluster), deterministic_(deterministic) {}
-
   std::string name() const override { return "cpu"; }
 
   Array allocate(DType dtype, std::initializer_list<int64_t> shape) override {
@@ -30,8 +28,7 @@ class Backend final : public ModelBackend {
   }
 
   Capacity capacity() const override {
-    return {.free_bytes = os::available_memory() / (cluster_ ? cluster_->ranks_here() : 1),
-            .maps_weights = true};
+    return {.free_bytes = os::available_memory(), .maps_weights = true, .commits_lazily = true};
   }
 
   void write(const Tensor& host, const Tensor& out) override {
@@ -87,58 +84,58 @@ class Backend final : public ModelBackend {
     }
   }
 
-  void blend(const Blend& how, const Tensor& out) override {
+  void norm_gate_add(const NormGateAdd& how, const Tensor& out) override {
     const int64_t heads = out.rank == 3 ? out.shape[1] : 1;
     const int64_t size = out.shape[out.rank - 1];
-    const bool gated = how.activation != Blend::kUngated;
+    const bool gated = how.activation != NormGateAdd::kUngated;
     parallel_each(out.shape[0], heads * size, [&](int64_t token) {
       for (int64_t head = 0; head < heads; ++head) {
-        tokens_.blend(how, floats_of(how.x, how.rows ? index_at(*how.rows, token) : token, head),
-                      gated ? floats_of(how.gate, token, head) : nullptr, size,
-                      floats_of(out, token, head));
+        tokens_.norm_gate_add(
+            how, floats_of(how.x, how.rows ? index_at(*how.rows, token) : token, head),
+            gated ? floats_of(how.gate, token, head) : nullptr, size, floats_of(out, token, head));
       }
     });
   }
 
-  void project(const Tensor& x, const Norm& norm, const Weights& weights, const Tensor& out,
+  void project(const Tensor& x, const RmsNorm& norm, const Weights& weights, const Tensor& out,
                bool add) override {
-    products_.clear();
-    products_.add(weights, {0, x.shape[0]}, floats_of(out, 0), out.strides[0], add);
-    products_.run(x.shape[0], [&](int64_t row) { return floats_of(x, row); }, norm);
+    gemm_.clear();
+    gemm_.add(weights, {0, x.shape[0]}, floats_of(out, 0), out.strides[0], add);
+    gemm_.run(x.shape[0], [&](int64_t row) { return floats_of(x, row); }, norm);
   }
 
   void project_heads(const Tensor& x, std::span<const std::shared_ptr<Weights>> weights,
                      const Tensor& out) override {
     const int64_t tokens = x.shape[0];
-    products_.clear();
+    gemm_.clear();
     for (int64_t head = 0; head < std::ssize(weights); ++head) {
-      products_.add(*weights[head], Range{0, tokens}.shift(head * tokens), floats_of(out, 0, head),
-                    out.strides[0], false);
+      gemm_.add(*weights[head], Range{0, tokens}.shift(head * tokens), floats_of(out, 0, head),
+                out.strides[0], false);
     }
-    products_.run(tokens * std::ssize(weights),
-                  [&](int64_t row) { return floats_of(x, row % tokens, row / tokens); }, {});
+    gemm_.run(tokens * std::ssize(weights),
+              [&](int64_t row) { return floats_of(x, row % tokens, row / tokens); }, {});
   }
 
   void add_experts(const Tensor& x, const Tensor& logits, const Experts& experts,
                    const Tensor& out) override {
-    mixer_.add(x, logits, experts, out);
+    moe_.add(x, logits, experts, out);
   }
 
-  int64_t page_bytes(const CacheShape& shape) const override { return cache_page_bytes(shape); }
-  Tiling tiling(const CacheShape& shape) const override { return cache_tiling(shape); }
+  int64_t page_bytes(const KvCacheShape& shape) const override { return cache_page_bytes(shape); }
+  Tiling tiling(const KvCacheShape& shape) const override { return cache_tiling(shape); }
 
   void store(const HeadParts& keys, const Tensor& values, const Tensor& slots,
-             const Cache& cache) override {
+             const KvCache& cache) override {
     store_in_cache(keys, values, slots, cache);
   }
 
-  void load_keys(const Cache& cache, const Tensor& slots, const Tensor& out) override {
+  void load_keys(const KvCache& cache, const Tensor& slots, const Tensor& out) override {
     load_from_cache(cache, slots, out);
   }
 
-  void attend(const Plan& plan, const HeadParts& queries, const Cache& cache, const Array& sinks,
-              const Tensor& out) override {
-    attend_to_cache(plan, queries, cache, sinks, out, scratch_);
+  void attend(const Plan& plan, const Problem& problem, const HeadParts& queries,
+              const KvCache& cache) override {
+    attend_to_cache(plan, problem, {queries, cache}, scratch_);
   }
 
   void convolve(const Convolution& given) override {
@@ -150,29 +147,21 @@ class Backend final : public ModelBackend {
     attention_backend().apply_delta_rule(problem, {});
   }
 
-  Rank rank() const override { return cluster_ ? cluster_->rank() : Rank{}; }
-  void sum_over_ranks(const Tensor& x) override {
-    if (cluster_) cluster_->sum(x, deterministic_);
-  }
-  void gather_from_ranks(const Tensor& x) override {
-    if (cluster_) cluster_->gather(x);
-  }
-
  private:
-  Cluster* cluster_;
-  bool deterministic_;
   const TokenKernels& tokens_ = token_kernels();
   WeightPacker packer_;
-  Products products_;
-  ExpertMixer mixer_{products_};
+  Gemm gemm_;
+  MoeLayer moe_{gemm_};
   ScratchMemory scratch_;
   std::optional<ParallelRegion> region_;
 };
 
 }  // namespace
 
-std::unique_ptr<ModelBackend> make_model_backend(Cluster* cluster, bool deterministic) {
-  return std::make_unique<Backend>(cluster, deterministic);
+const TokenKernels& token_kernels() {
+  return float32_kernels_of<TokenKernels>(active_instruction_set().float32);
 }
+
+std::unique_ptr<ModelBackend> make_model_backend() { return std::make_unique<Backend>(); }
 
 }  // namespace foveal::cpu

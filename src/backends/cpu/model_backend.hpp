@@ -4,7 +4,6 @@
 
 namespace foveal::cpu {
 
-std::unique_ptr<ModelBackend> make_model_backend(Cluster* cluster = nullptr,
-                                                 bool deterministic = false);
+std::unique_ptr<ModelBackend> make_model_backend();
 
 }  // namespace foveal::cpu

@@ -53,7 +53,13 @@ std::vector<InstructionSet> present_instruction_sets([[maybe_unused]] std::strin
 
 InstructionSet choose_instruction_set() {
   const std::string_view wanted = environment("FOVEAL_ISA");
-  const std::vector<InstructionSet> present = present_instruction_sets(wanted);
+  std::vector<InstructionSet> present = present_instruction_sets(wanted);
+#ifdef FOVEAL_ONLY_ISA
+  std::erase_if(present, [](const InstructionSet& set) { return set.name != FOVEAL_ONLY_ISA; });
+  if (present.empty() || (!wanted.empty() && wanted != FOVEAL_ONLY_ISA)) {
+    fail(ErrorCode::kUnavailable, "this foveal was built for " FOVEAL_ONLY_ISA " alone");
+  }
+#endif
   if (wanted.empty()) return present.back();
   std::string names;
   for (const InstructionSet& candidate : present) {

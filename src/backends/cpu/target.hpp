@@ -2,11 +2,13 @@
 #pragma once
 
 #include <string_view>
+#include <type_traits>
 
 #include "foveal/tensor.hpp"
 
 namespace foveal::cpu {
 
+/// cmake/kernels.cmake has them in the same order.
 enum class Target {
   kPortable,
   kAvx2,
@@ -37,50 +39,13 @@ FOVEAL_INTERNAL const InstructionSet& active_instruction_set();
 template <class Table, Target kTarget>
 const Table& compiled_kernels();
 
-/// For the tables that are compiled only for the targets of InstructionSet::float32.
-template <class Table>
-const Table& float32_kernels_of(Target target) {
-  switch (target) {
-#if defined(__x86_64__)
-    case Target::kAvx2: return compiled_kernels<Table, Target::kAvx2>();
-    case Target::kAvx512: return compiled_kernels<Table, Target::kAvx512>();
-#elif defined(__aarch64__)
-    case Target::kNeon: return compiled_kernels<Table, Target::kNeon>();
-#endif
-    default: return compiled_kernels<Table, Target::kPortable>();
-  }
-}
-
-/// For those of InstructionSet::bfloat16 too.
-template <class Table>
-const Table& kernels_of(Target target) {
-  switch (target) {
-#if defined(__x86_64__)
-    case Target::kAvx512Bf16: return compiled_kernels<Table, Target::kAvx512Bf16>();
-    case Target::kAmxBf16: return compiled_kernels<Table, Target::kAmxBf16>();
-#elif defined(__aarch64__)
-    case Target::kNeonBf16: return compiled_kernels<Table, Target::kNeonBf16>();
-#endif
-    default: return float32_kernels_of<Table>(target);
-  }
-}
-
-/// For those of InstructionSet::bytes.
-template <class Table>
-const Table& byte_kernels_of(Target target) {
-  switch (target) {
-#if defined(__x86_64__)
-    case Target::kAvx2: return compiled_kernels<Table, Target::kAvx2>();
-    case Target::kAvx2Vnni: return compiled_kernels<Table, Target::kAvx2Vnni>();
-    case Target::kAvx512: return compiled_kernels<Table, Target::kAvx512>();
-    case Target::kAvx512Vnni: return compiled_kernels<Table, Target::kAvx512Vnni>();
-    case Target::kAmxInt8: return compiled_kernels<Table, Target::kAmxInt8>();
-#elif defined(__aarch64__)
-    case Target::kNeon: return compiled_kernels<Table, Target::kNeon>();
-    case Target::kNeonDot: return compiled_kernels<Table, Target::kNeonDot>();
-#endif
-    default: return compiled_kernels<Table, Target::kPortable>();
-  }
-}
-
 }  // namespace foveal::cpu
+
+/// Ends a file of kernels, whose table is kKernels.
+#define FOVEAL_EXPORT_KERNELS(Table)                                                  \
+  namespace foveal::cpu {                                                             \
+  template <>                                                                         \
+  auto compiled_kernels<Table, Target::FOVEAL_TARGET>() -> std::add_const_t<Table>& { \
+    return FOVEAL_NAMESPACE::kKernels;                                                \
+  }                                                                                   \
+  }

@@ -43,7 +43,7 @@ class Loop {
                    stream.next() + share(Split::kKeys) * kSliceStride<Element>, scores);
       }
       transform(tile, scores);
-      weigh(scores);
+      softmax(scores);
       const TileWeights weights(scores, for_weights);
 #pragma unroll
       for (int strip = 0; strip < kStrips; ++strip) {
@@ -120,7 +120,7 @@ class Loop {
   }
 
   /// Turns scores into weights, and scales what the rows had to their new top scores.
-  FOVEAL_DEVICE void weigh(Scores& scores) {
+  FOVEAL_DEVICE void softmax(Scores& scores) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       float highest = top_[half];

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "backends/cuda/arguments.hpp"
-#include "backends/cuda/waves.hpp"
+#include "backends/cuda/microbatch.hpp"
 #include "backends/gpu/strided.hpp"
 
 namespace foveal::cuda {
@@ -38,15 +38,15 @@ DType element_for(const Plan& plan, const Problem& problem) {
   return holds(DType::kFloat16) ? DType::kFloat16 : DType::kFloat32;
 }
 
-Wave padded_wave(const Plan& plan, std::span<std::byte> buffer) {
+Microbatch padded_microbatch(const Plan& plan, std::span<std::byte> buffer) {
   require(plan.padded_items > 0, "a plan_buffer needs a plan with padded_items");
-  Wave wave = Wave::padded(plan);
-  const size_t bytes = wave.table().bytes().size();
+  Microbatch microbatch = Microbatch::padded(plan);
+  const size_t bytes = microbatch.table().bytes().size();
   require(bytes <= buffer.size(), "plan_buffer has ", buffer.size(), " bytes, but this plan needs ",
           bytes);
   require(reinterpret_cast<uintptr_t>(buffer.data()) % 8 == 0,
           "plan_buffer is at an address that is no multiple of 8");
-  return wave;
+  return microbatch;
 }
 
 class Backend final : public DeviceBackend {
@@ -93,17 +93,17 @@ class Backend final : public DeviceBackend {
   void attend(const Plan& plan, const Problem& problem, const Execution& execution) override {
     const DType element = element_for(plan, problem);
     void* stream = execution.stream;
-    const auto run = [&](const Wave& wave, const void* table) {
-      const std::shared_ptr<void> states = borrow(wave.state_bytes(), stream);
-      const Launches launches = wave.launches(problem, element, table, states.get());
+    const auto run = [&](const Microbatch& microbatch, const void* table) {
+      const std::shared_ptr<void> states = borrow(microbatch.state_bytes(), stream);
+      const Launches launches = microbatch.launches(problem, element, table, states.get());
       for (const AttentionArguments& each : launches.attention) run_attention(each, stream);
       run_finish(launches.finish, stream);
     };
     if (!execution.plan_buffer.empty()) {
-      return run(padded_wave(plan, execution.plan_buffer), execution.plan_buffer.data());
+      return run(padded_microbatch(plan, execution.plan_buffer), execution.plan_buffer.data());
     }
-    for (const Wave& wave : Wave::divide(plan, element, false)) {
-      run(wave, wave.table().send(stream).get());
+    for (const Microbatch& microbatch : Microbatch::divide(plan, element, false)) {
+      run(microbatch, microbatch.table().send(stream).get());
     }
   }
 
@@ -159,8 +159,8 @@ DeviceBackend& backend() {
 
 void upload(const Plan& plan, const Execution& execution) {
   require_device();
-  const Wave wave = padded_wave(plan, execution.plan_buffer);
-  const std::span bytes = wave.table().bytes();
+  const Microbatch microbatch = padded_microbatch(plan, execution.plan_buffer);
+  const std::span bytes = microbatch.table().bytes();
   send_words(bytes.data(), std::ssize(bytes), execution.plan_buffer.data(), execution.stream);
 }
 

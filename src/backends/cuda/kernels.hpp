@@ -42,7 +42,7 @@ struct AttentionArguments {
   View q, q_rope, k, k_rope, v;     // a key that is rotated whole is all rotary part
   View mask, tiles, slopes;
   float* states;
-  int64_t item_count, pass, wave_query;
+  int64_t item_count, pass, microbatch_query;
   uint32_t page_size;
   int query_heads, group_size, state_size;
   float scale, cap;
@@ -56,7 +56,7 @@ struct FinishArguments {
   const gpu::Query* queries;  // [pass][token]
   const float* states;
   View sinks, out, lse;
-  int64_t tokens, wave_queries;
+  int64_t tokens, microbatch_queries;
   int passes, query_heads, state_size;
   float scale;
 };

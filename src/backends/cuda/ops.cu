@@ -126,8 +126,8 @@ FOVEAL_KERNEL void finish(FOVEAL_ARGUMENTS FinishArguments given) {
       sum = sum * kept + state[feature] * share;
     }
   }
-  const int64_t batch = token / given.wave_queries;
-  const int64_t query = token - batch * given.wave_queries;
+  const int64_t batch = token / given.microbatch_queries;
+  const int64_t query = token - batch * given.microbatch_queries;
   write(given.out.dtype, row_of(given.out, batch, head, query) + feature * given.out.strides[3],
         total == 0 ? 0 : sum * (given.scale / total));
   if (given.lse.data && feature == 0)

@@ -2,7 +2,7 @@
 // of kTile keys by kTile features, through a ring, so one pipeline serves heads of any size.
 #pragma once
 
-#include "backends/cuda/products.cuh"
+#include "backends/cuda/attention_gemm.cuh"
 
 namespace foveal::cuda {
 
@@ -18,9 +18,10 @@ struct QueryRow {
 
   FOVEAL_DEVICE uint8_t mask_tile(const AttentionArguments& given, const gpu::Item& item,
                                   uint32_t tile) const {
-    const int64_t query = given.wave_query + item.first_query + token;
-    return as<uint8_t>(row_of(given.tiles, item.batch, head, query / 16 - given.wave_query / 16) +
-                       tile * given.tiles.strides[3]);
+    const int64_t query = given.microbatch_query + item.first_query + token;
+    return as<uint8_t>(
+        row_of(given.tiles, item.batch, head, query / 16 - given.microbatch_query / 16) +
+        tile * given.tiles.strides[3]);
   }
 
   uint32_t token;  // from the request's first

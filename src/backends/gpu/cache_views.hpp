@@ -12,7 +12,7 @@ inline constexpr Tiling kUncut{.least_rows = kMaxPosition, .most_rows = kMaxPosi
 /// A slot holds each head's key, rotary key and, unless it is a latent, value.
 class CacheViews {
  public:
-  explicit CacheViews(const Cache& cache) : heads_(cache.heads), slots_(cache.pages) {
+  explicit CacheViews(const KvCache& cache) : heads_(cache.heads), slots_(cache.pages) {
     const int64_t size = head_features(cache);
     slots_.dtype = cache.dtype;
     slots_.rank = 3;
@@ -21,7 +21,7 @@ class CacheViews {
     first_value_ = size - (cache.latent ? size : heads_.value_size);
   }
 
-  static int64_t page_bytes(const CacheShape& shape) {
+  static int64_t page_bytes(const KvCacheShape& shape) {
     require(shape.dtype != DType::kInt8,
             "kv_dtype is int8, but on a GPU must be float32, float16 or bfloat16");
     return kPageSize * shape.heads.kv_heads * head_features(shape) * size_of(shape.dtype);
@@ -33,19 +33,17 @@ class CacheViews {
   Tensor rope() const { return features(heads_.head_size, heads_.rope_size); }
   Tensor values() const { return features(first_value_, heads_.value_size); }
 
-  /// All but its queries.
-  Problem problem(const Array& sinks, const Tensor& out) const {
-    Problem problem;
+  /// With all but its queries.
+  Problem complete(Problem problem) const {
+    require(!problem.mask, "only the CPU runs draft trees and bidirectional spans");
     problem.k = in_pages(keys());
     problem.v = in_pages(values());
     if (heads_.rope_size > 0) problem.k_rope = in_pages(rope());
-    problem.out = Rows(insert_axis(out, 0), false);
-    if (sinks) problem.sinks = Rows(insert_axis(insert_axis(insert_axis(sinks, 0), 2), 3));
     return problem;
   }
 
  private:
-  static int64_t head_features(const CacheShape& shape) {
+  static int64_t head_features(const KvCacheShape& shape) {
     return shape.heads.head_size + shape.heads.rope_size +
            (shape.latent ? 0 : shape.heads.value_size);
   }

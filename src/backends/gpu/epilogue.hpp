@@ -4,8 +4,8 @@
 
 namespace foveal::gpu {
 
-/// What becomes of a product's sums. A gate's first projection is stored activated, and its second
-/// multiplies it. product.wgsl repeats the numbers.
+/// What becomes of a GEMM's sums. A gate's first projection is stored activated, and its second
+/// multiplies it. gemm.wgsl repeats the numbers.
 enum class Epilogue { kStore, kAdd, kSilu, kGelu, kClampedSilu, kMultiply, kMultiplyClamped };
 
 inline Epilogue epilogue_of(Gate::Kind gate, size_t part, bool add) {

@@ -12,8 +12,8 @@ struct Item {
   uint32_t first_page;                // in the table
   uint32_t slot_shift;                // from a key to its place in the request's pages
   uint32_t kv_head;
-  uint32_t first_row, rows;     // from the request's first token in the wave
-  uint32_t first_token;         // that token, in the wave
+  uint32_t first_row, rows;     // from the request's first token in the microbatch
+  uint32_t first_token;         // that token, in the microbatch
   uint32_t batch, first_query;  // likewise, on the axes of the mask
   uint32_t first_state;         // among each token's
   uint32_t resumes;

@@ -23,11 +23,12 @@ Query describe(const Plan& plan, const Request& request, int64_t query, int64_t 
 
 }  // namespace
 
-std::vector<int64_t> rotary_positions(const Plan& plan, const Wave& wave) {
+std::vector<int64_t> rotary_positions(const Plan& plan, const Microbatch& microbatch) {
   std::vector<int64_t> positions;
   const int64_t batch_queries = plan.passes.back().requests[0].queries;
-  for (int64_t batch = wave.batch.begin; plan.rotary && batch < wave.batch.end; ++batch) {
-    for (int64_t query = wave.queries.begin; query < wave.queries.end; ++query) {
+  for (int64_t batch = microbatch.batch.begin; plan.rotary && batch < microbatch.batch.end;
+       ++batch) {
+    for (int64_t query = microbatch.queries.begin; query < microbatch.queries.end; ++query) {
       const int64_t token = batch * batch_queries + query;
       positions.push_back(plan.positions[token] + plan.rotary.query_shifts[token]);
     }
@@ -35,8 +36,9 @@ std::vector<int64_t> rotary_positions(const Plan& plan, const Wave& wave) {
   return positions;
 }
 
-ItemPlanner::ItemPlanner(const Plan& plan, const ItemShapes& shapes, std::span<const Box> slabs)
-    : plan_(plan), slabs_(slabs), shapes_(shapes) {
+ItemPlanner::ItemPlanner(const Plan& plan, const ItemShapes& shapes,
+                         std::span<const Region> segments)
+    : plan_(plan), segments_(segments), shapes_(shapes) {
   for (const Pass& pass : plan.passes) {
     std::vector<Division>& divisions = divisions_.emplace_back();
     for (const Request& request : pass.requests) divisions.push_back(divide(request));
@@ -65,21 +67,21 @@ ItemPlanner::Division ItemPlanner::divide(const Request& request) const {
 }
 
 template <class Visit>
-void ItemPlanner::for_each_request(const Wave& wave, const Visit& visit) const {
+void ItemPlanner::for_each_request(const Microbatch& microbatch, const Visit& visit) const {
   for (size_t pass = 0; pass < plan_.passes.size(); ++pass) {
     for (size_t index = 0; index < divisions_[pass].size(); ++index) {
       const Request& request = plan_.passes[pass].requests[index];
       const Range queries =
-          wave.queries.shift(-request.first_query).intersect({0, request.queries});
-      if (wave.batch.contains(request.batch) && !queries.empty()) {
+          microbatch.queries.shift(-request.first_query).intersect({0, request.queries});
+      if (microbatch.batch.contains(request.batch) && !queries.empty()) {
         visit(pass, request, divisions_[pass][index], queries);
       }
     }
   }
 }
 
-Wave ItemPlanner::all_tokens() const {
-  Wave all;
+Microbatch ItemPlanner::all_tokens() const {
+  Microbatch all;
   for (const Request& request : plan_.passes.back().requests) {
     all.batch = all.batch.hull({request.batch, request.batch + 1});
     all.queries = all.queries.hull({request.first_query, request.first_query + request.queries});
@@ -87,31 +89,33 @@ Wave ItemPlanner::all_tokens() const {
   return all;
 }
 
-int64_t ItemPlanner::count_states(const Wave& wave) const {
+int64_t ItemPlanner::count_states(const Microbatch& microbatch) const {
   int64_t states = 0;
-  for_each_request(wave, [&](size_t, const Request&, const Division& division, Range queries) {
-    states += queries.size() * division.states();
-  });
+  for_each_request(microbatch,
+                   [&](size_t, const Request&, const Division& division, Range queries) {
+                     states += queries.size() * division.states();
+                   });
   return states;
 }
 
-int64_t ItemPlanner::count_scores(const Wave& wave) const {
+int64_t ItemPlanner::count_scores(const Microbatch& microbatch) const {
   int64_t scores = 0;
-  for_each_request(wave, [&](size_t, const Request&, const Division& division, Range queries) {
-    scores += queries.size() * std::min(division.keys.size(), plan_.left + plan_.right + 1);
-  });
+  for_each_request(
+      microbatch, [&](size_t, const Request&, const Division& division, Range queries) {
+        scores += queries.size() * std::min(division.keys.size(), plan_.left + plan_.right + 1);
+      });
   return scores;
 }
 
-WaveItems ItemPlanner::list(const Wave& wave) const {
-  WaveItems items{std::vector<Query>(plan_.passes.size() * wave.tokens())};
+MicrobatchItems ItemPlanner::list(const Microbatch& microbatch) const {
+  MicrobatchItems items{std::vector<Query>(plan_.passes.size() * microbatch.tokens())};
   int64_t states = 0;
   const auto add = [&](size_t pass, const Request& request, const Division& division,
                        Range queries) {
-    const int64_t batch = request.batch - wave.batch.begin;
-    const int64_t first_query = request.first_query + queries.begin - wave.queries.begin;
-    const int64_t first_token = batch * wave.queries.size() + first_query;
-    const std::span own(&items.queries[pass * wave.tokens() + first_token], queries.size());
+    const int64_t batch = request.batch - microbatch.batch.begin;
+    const int64_t first_query = request.first_query + queries.begin - microbatch.queries.begin;
+    const int64_t first_token = batch * microbatch.queries.size() + first_query;
+    const std::span own(&items.queries[pass * microbatch.tokens() + first_token], queries.size());
     for (int64_t query = queries.begin; Query& each : own) {
       each = describe(plan_, request, query++, states, division.states());
       states += division.states();
@@ -123,12 +127,13 @@ WaveItems ItemPlanner::list(const Wave& wave) const {
                       .first_query = word(first_query)};
     add_items(pass, request, division, own, common, items);
   };
-  for_each_request(wave, add);
+  for_each_request(microbatch, add);
   return items;
 }
 
 void ItemPlanner::add_items(size_t pass, const Request& request, const Division& division,
-                            std::span<const Query> queries, Item item, WaveItems& items) const {
+                            std::span<const Query> queries, Item item,
+                            MicrobatchItems& items) const {
   const int64_t group = plan_.group_size();
   const int64_t rows = std::ssize(queries) * group;
   for (int64_t split = 0; split < division.splits; ++split) {
@@ -158,14 +163,14 @@ void ItemPlanner::add_items(size_t pass, const Request& request, const Division&
 }
 
 void ItemPlanner::add_stretches(Dispatch dispatch, const Request& request, Item item, Range keys,
-                                WaveItems& items) const {
-  for (dispatch.slab = 0; dispatch.slab < slabs_.size(); ++dispatch.slab) {
-    const Box& slab = slabs_[dispatch.slab];
+                                MicrobatchItems& items) const {
+  for (dispatch.segment = 0; dispatch.segment < segments_.size(); ++dispatch.segment) {
+    const Region& segment = segments_[dispatch.segment];
     dispatch.round = 0;
-    for (int64_t key = keys.begin; key < keys.end && slab[1].contains(item.kv_head);
+    for (int64_t key = keys.begin; key < keys.end && segment[1].contains(item.kv_head);
          key = round_up(key + 1, shapes_.stretch)) {
-      const Range own =
-          trim_to_slab(request, keys.intersect({key, round_up(key + 1, shapes_.stretch)}), slab);
+      const Range own = trim_to_segment(
+          request, keys.intersect({key, round_up(key + 1, shapes_.stretch)}), segment);
       if (own.empty()) continue;
       item.begin = word(own.begin);
       item.end = word(own.end);
@@ -175,18 +180,19 @@ void ItemPlanner::add_stretches(Dispatch dispatch, const Request& request, Item 
     }
   }
   if (item.resumes != 0) return;
-  dispatch.slab = 0;  // with no keys, it leaves empty states
+  dispatch.segment = 0;  // with no keys, it leaves empty states
   items.dispatches[dispatch].push_back(item);
 }
 
-Range ItemPlanner::trim_to_slab(const Request& request, Range keys, const Box& slab) const {
-  if (slabs_.size() == 1) return keys;
+Range ItemPlanner::trim_to_segment(const Request& request, Range keys,
+                                   const Region& segment) const {
+  if (segments_.size() == 1) return keys;
   const int64_t shift = request.first_slot - request.keys.begin;
   const int64_t size = plan_.page_size;
   Range inside;
   for (int64_t page = (keys.begin + shift) / size; page * size < keys.end + shift; ++page) {
-    if (!slab[0].contains(plan_.pages[request.first_page + page])) continue;
-    inside = inside.hull(keys.intersect(slab[2].shift(page * size - shift)));
+    if (!segment[0].contains(plan_.pages[request.first_page + page])) continue;
+    inside = inside.hull(keys.intersect(segment[2].shift(page * size - shift)));
   }
   return inside;
 }

@@ -1,21 +1,22 @@
 // Divides a plan's requests among workgroups.
 //
-// The tokens go in waves, whose queries and states fit in scratch. The cache may be cut into slabs
-// that each fit in a binding. A row has one state for each split of its keys. Where a split spans
-// several slabs or is long, later dispatches resume from the state that earlier ones left.
+// The tokens are split into microbatches, so that their queries and softmax states fit in scratch.
+// The KV cache is split into segments, if it is larger than one binding may be. A row has one state
+// for each split of its keys. Where a split spans several segments or is long, later dispatches
+// resume from the state that earlier ones left.
 #pragma once
 
 #include <map>
 
-#include "backends/gpu/box.hpp"
 #include "backends/gpu/item.hpp"
+#include "backends/gpu/region.hpp"
 #include "core/problem.hpp"
 
 namespace foveal::gpu {
 
 inline constexpr int64_t kItemsWanted = 512;  // of one request, to fill a large GPU
 
-struct Wave {
+struct Microbatch {
   Range batch, queries;
 
   int64_t tokens() const { return batch.size() * queries.size(); }
@@ -23,14 +24,14 @@ struct Wave {
 
 struct Dispatch {
   size_t pass;
-  size_t slab;
+  size_t segment;
   int64_t round;
   bool direct;
 
   auto operator<=>(const Dispatch&) const = default;
 };
 
-struct WaveItems {
+struct MicrobatchItems {
   std::vector<Query> queries;  // [pass][token]
   std::map<Dispatch, std::vector<Item>> dispatches;
 };
@@ -48,26 +49,28 @@ struct ItemShapes {
 
 class ItemPlanner {
  public:
-  /// `slabs` are of [page, head, slot].
-  ItemPlanner(const Plan& plan, const ItemShapes& shapes, std::span<const Box> slabs);
+  /// `segments` are of [page, head, slot].
+  ItemPlanner(const Plan& plan, const ItemShapes& shapes, std::span<const Region> segments);
 
   /// Halves the tokens until no part is too_large(), and calls visit() on each.
   template <class TooLarge, class Visit>
-  void for_each_wave(const TooLarge& too_large, const Visit& visit) const {
-    const Wave all = all_tokens();
+  void for_each_microbatch(const TooLarge& too_large, const Visit& visit) const {
+    const Microbatch all = all_tokens();
     if (all.tokens() == 0) return;
     for_each_part(
         {all.batch, all.queries},
-        [&](const Box& box) { return outer_axis(box, 2, too_large(Wave{box[0], box[1]})); },
-        [&](const Box& box) { visit(Wave{box[0], box[1]}); });
+        [&](const Region& region) {
+          return outer_axis(region, 2, too_large(Microbatch{region[0], region[1]}));
+        },
+        [&](const Region& region) { visit(Microbatch{region[0], region[1]}); });
   }
 
-  /// That each head of the wave has, over all its tokens.
-  int64_t count_states(const Wave& wave) const;
+  /// That each head of the microbatch has, over all its tokens.
+  int64_t count_states(const Microbatch& microbatch) const;
   /// Likewise, and at most.
-  int64_t count_scores(const Wave& wave) const;
+  int64_t count_scores(const Microbatch& microbatch) const;
   /// The plan's pages begin the table.
-  WaveItems list(const Wave& wave) const;
+  MicrobatchItems list(const Microbatch& microbatch) const;
 
  private:
   /// Depends on the request alone.
@@ -79,26 +82,26 @@ class ItemPlanner {
     int64_t states() const { return splits * states_per_split; }
   };
 
-  Wave all_tokens() const;
+  Microbatch all_tokens() const;
   Division divide(const Request& request) const;
-  /// Calls visit(pass, request, division, its queries in the wave).
+  /// Calls visit(pass, request, division, its queries in the microbatch).
   template <class Visit>
-  void for_each_request(const Wave& wave, const Visit& visit) const;
+  void for_each_request(const Microbatch& microbatch, const Visit& visit) const;
   /// For each split, block of rows and KV head. `item` has what they all share.
   void add_items(size_t pass, const Request& request, const Division& division,
-                 std::span<const Query> queries, Item item, WaveItems& items) const;
+                 std::span<const Query> queries, Item item, MicrobatchItems& items) const;
   void add_stretches(Dispatch dispatch, const Request& request, Item item, Range keys,
-                     WaveItems& items) const;
-  Range trim_to_slab(const Request& request, Range keys, const Box& slab) const;
+                     MicrobatchItems& items) const;
+  Range trim_to_segment(const Request& request, Range keys, const Region& segment) const;
 
   const Plan& plan_;
-  std::span<const Box> slabs_;
+  std::span<const Region> segments_;
   ItemShapes shapes_;
   std::vector<std::vector<Division>> divisions_;  // [pass][request]
 };
 
 /// Of each token's query, if the plan rotates them.
-std::vector<int64_t> rotary_positions(const Plan& plan, const Wave& wave);
+std::vector<int64_t> rotary_positions(const Plan& plan, const Microbatch& microbatch);
 
 /// Floats in a row's state: its sums in whole quads, then its top score and the sum of its weights.
 inline int64_t state_size(int64_t value_size) { return round_up(value_size, 4) + 4; }

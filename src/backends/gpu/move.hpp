@@ -4,15 +4,15 @@
 
 namespace foveal::gpu {
 
-/// One kernel moves rows [tokens, heads, size] for every op that has no product.
+/// One kernel moves rows [tokens, heads, size] for every op that has no GEMM.
 struct Move {
   HeadPart from;
   Tensor to;
   const Tensor* gather = nullptr;
   const Tensor* scatter = nullptr;
   int64_t first_rotation = 0;
-  // As Blend's.
-  Blend::Activation activation = Blend::kUngated;
+  // As NormGateAdd's.
+  NormGateAdd::Activation activation = NormGateAdd::kUngated;
   Tensor gate;
   float factor = 1;
   float kept = 0;
@@ -22,19 +22,19 @@ inline Tensor with_heads(const Tensor& rows) {
   return rows.rank == 2 ? insert_axis(rows, 1) : rows;
 }
 
-inline Move move_for(const Blend& blend, const Tensor& out) {
-  Tensor gate = with_heads(blend.gate);
+inline Move move_for(const NormGateAdd& how, const Tensor& out) {
+  Tensor gate = with_heads(how.gate);
   if (gate.shape[2] == 1) {
     gate.shape[2] = out.shape[out.rank - 1];
     gate.strides[2] = 0;
   }
-  return {.from = {with_heads(blend.x), blend.norm},
+  return {.from = {with_heads(how.x), how.norm},
           .to = with_heads(out),
-          .gather = blend.rows,
-          .activation = blend.activation,
+          .gather = how.rows,
+          .activation = how.activation,
           .gate = gate,
-          .factor = blend.factor,
-          .kept = blend.kept};
+          .factor = how.factor,
+          .kept = how.kept};
 }
 
 }  // namespace foveal::gpu

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "backends/cpu/matmul/kernels.hpp"
+#include "backends/cpu/gemm/kernels.hpp"
 #include "backends/cpu/ops/kernels.hpp"
 #include "backends/cpu/parallel.hpp"
 

@@ -73,7 +73,7 @@ class World final : public Cluster {
                         MPI_MIN, all_));
   }
 
-  void sum(const Tensor& x, bool ordered) override {
+  void all_reduce(const Tensor& x, bool ordered) override {
     float* values = floats_of(x, 0);
     const int size = count_of((x.shape[0] - 1) * x.strides[0] + x.shape[1]);
     // MPI chooses its order by the size of the message, but two terms have only one.
@@ -88,7 +88,7 @@ class World final : public Cluster {
     }
   }
 
-  void gather(const Tensor& x) override {
+  void all_gather(const Tensor& x) override {
     firsts_.clear();
     sizes_.clear();
     for (int index = 0; index < count_; ++index) {

@@ -12,10 +12,10 @@ namespace foveal::webgpu {
 namespace {
 
 using Access = Launch::Access;
-using gpu::Dispatch, gpu::Item, gpu::WaveItems;
+using gpu::Dispatch, gpu::Item, gpu::MicrobatchItems;
 
 /// In one submission: a fraction of a second on a small GPU, whose driver resets it after a few.
-constexpr double kMostProducts = 5e10;
+constexpr double kMostMultiplies = 5e10;
 
 void append_wide(uint64_t value, std::vector<uint32_t>& table) {
   table.insert(table.end(), {static_cast<uint32_t>(value), static_cast<uint32_t>(value >> 32)});
@@ -32,9 +32,9 @@ int64_t append_frequencies(const RotaryTable& rotary, std::vector<uint32_t>& tab
 }
 
 /// Of an array [batch, heads, queries, size].
-Tensor part_of(const Rows& rows, int64_t heads, const Wave& wave) {
-  const Tensor whole = tensor_of(rows, wave.batch.end, heads, wave.queries.end);
-  return rows ? slice(slice(whole, 0, wave.batch), 2, wave.queries) : whole;
+Tensor part_of(const Rows& rows, int64_t heads, const Microbatch& microbatch) {
+  const Tensor whole = tensor_of(rows, microbatch.batch.end, heads, microbatch.queries.end);
+  return rows ? slice(slice(whole, 0, microbatch.batch), 2, microbatch.queries) : whole;
 }
 
 /// If `deterministic`, a row's bits depend on no other row.
@@ -59,15 +59,16 @@ class Attention {
         planner_(plan, shapes_for(plan, deterministic), cut_cache()) {}
 
   void run(const LoadQueries& load_queries) {
-    planner_.for_each_wave([&](const Wave& wave) { return too_large(wave); },
-                           [&](const Wave& wave) {
-                             run_wave(wave, load_queries);
-                             queue_.submit_unless_held();
-                           });
+    planner_.for_each_microbatch(
+        [&](const Microbatch& microbatch) { return too_large(microbatch); },
+        [&](const Microbatch& microbatch) {
+          run_microbatch(microbatch, load_queries);
+          queue_.submit_unless_held();
+        });
   }
 
  private:
-  std::span<const Box> cut_cache() {
+  std::span<const Region> cut_cache() {
     int64_t pages = 0;
     int64_t slots = 0;
     for (const int64_t page : plan_.pages) pages = std::max(pages, page + 1);
@@ -85,56 +86,59 @@ class Attention {
     keys_ = view(all_rotary ? Rows{} : problem_.k);
     rope_ = view(all_rotary ? problem_.k : problem_.k_rope);
     values_ = view(problem_.v);
-    const auto choose = [&](const Box& box) {
-      return axis_to_cut(box, {of_slab(keys_, box), of_slab(rope_, box), of_slab(values_, box)}, 3);
+    const auto choose = [&](const Region& region) {
+      return axis_to_cut(
+          region,
+          {of_segment(keys_, region), of_segment(rope_, region), of_segment(values_, region)}, 3);
     };
-    for_each_part(box_of(values_), choose, [&](const Box& box) { slabs_.push_back(box); });
-    return slabs_;
+    for_each_part(region_of(values_), choose,
+                  [&](const Region& region) { segments_.push_back(region); });
+    return segments_;
   }
 
-  static Tensor of_slab(const Tensor& cache, const Box& slab) {
-    return cache.data == nullptr ? cache : crop(cache, slab, 3);
+  static Tensor of_segment(const Tensor& cache, const Region& segment) {
+    return cache.data == nullptr ? cache : crop(cache, segment, 3);
   }
 
   int64_t heads() const { return plan_.heads.query_heads; }
   int64_t rope_column() const { return round_up(plan_.heads.head_size, 4); }
   int64_t query_size() const { return rope_column() + round_up(plan_.heads.rope_size, 4); }
-  Tensor mask_of(const Wave& wave) const {
-    return without_repeats(part_of(problem_.mask, heads(), wave));
+  Tensor mask_of(const Microbatch& microbatch) const {
+    return without_repeats(part_of(problem_.mask, heads(), microbatch));
   }
 
-  bool too_large(const Wave& wave) const {
+  bool too_large(const Microbatch& microbatch) const {
     const int64_t floats =
-        std::max((wave.tokens() + 1) * query_size(),
-                 planner_.count_states(wave) * state_size(plan_.heads.value_size));
-    const Tensor mask = mask_of(wave);
+        std::max((microbatch.tokens() + 1) * query_size(),
+                 planner_.count_states(microbatch) * state_size(plan_.heads.value_size));
+    const Tensor mask = mask_of(microbatch);
     const int64_t mask_bytes = fits(mask) ? 0 : gpu::bytes_of(mask);
-    const auto products = static_cast<double>(heads() * (query_size() + plan_.heads.value_size)) *
-                          static_cast<double>(planner_.count_scores(wave));
+    const auto multiplies = static_cast<double>(heads() * (query_size() + plan_.heads.value_size)) *
+                            static_cast<double>(planner_.count_scores(microbatch));
     return std::max(4 * heads() * floats, mask_bytes) > Queue::scratch_bytes() ||
-           products > kMostProducts;
+           multiplies > kMostMultiplies;
   }
 
-  struct WaveArrays {
+  struct MicrobatchArrays {
     Array queries;  // the slopes follow, as one more token
     Array states, mask;
     Tensor tiles;
   };
 
-  WaveArrays prepare(const Wave& wave) const {
-    WaveArrays arrays{
-        queue_.scratch(DType::kFloat32, {1, wave.tokens() + 1, heads(), query_size()}),
-        queue_.scratch(DType::kFloat32, {1, planner_.count_states(wave), heads(),
+  MicrobatchArrays prepare(const Microbatch& microbatch) const {
+    MicrobatchArrays arrays{
+        queue_.scratch(DType::kFloat32, {1, microbatch.tokens() + 1, heads(), query_size()}),
+        queue_.scratch(DType::kFloat32, {1, planner_.count_states(microbatch), heads(),
                                          state_size(plan_.heads.value_size)}),
-        {mask_of(wave)},
+        {mask_of(microbatch)},
         part_of(problem_.mask_tiles, heads(),
-                {wave.batch,
-                 {wave.queries.begin / kMaskTileQueries,
-                  ceil_div(wave.queries.end, kMaskTileQueries)}})};
+                {microbatch.batch,
+                 {microbatch.queries.begin / kMaskTileQueries,
+                  ceil_div(microbatch.queries.end, kMaskTileQueries)}})};
     if (query_size() != plan_.key_size()) queue_.clear(arrays.queries);
     if (problem_.alibi_slopes) {
-      Tensor slopes =
-          slice(slice(arrays.queries, 1, {wave.tokens(), wave.tokens() + 1}), 3, {0, 1});
+      Tensor slopes = slice(
+          slice(arrays.queries, 1, {microbatch.tokens(), microbatch.tokens() + 1}), 3, {0, 1});
       slopes.shape = {1, heads(), 1, 1};
       slopes.strides = {0, 1, 0, 0};
       convert(tensor_of(problem_.alibi_slopes, 1, heads(), 1), slopes);
@@ -147,9 +151,9 @@ class Attention {
     return arrays;
   }
 
-  void run_wave(const Wave& wave, const LoadQueries& load_queries) const {
-    const WaveItems items = planner_.list(wave);
-    const WaveArrays arrays = prepare(wave);
+  void run_microbatch(const Microbatch& microbatch, const LoadQueries& load_queries) const {
+    const MicrobatchItems items = planner_.list(microbatch);
+    const MicrobatchArrays arrays = prepare(microbatch);
 
     std::vector<uint32_t> table(plan_.pages.begin(), plan_.pages.end());
     const int64_t frequencies = append_frequencies(plan_.rotary, table);
@@ -158,21 +162,21 @@ class Attention {
     for (const auto& [dispatch, list] : items.dispatches) append_words(std::span(list), table);
     const Binding constants = queue_.constants(table);
 
-    const Tensor packed = slice(arrays.queries, 1, {0, wave.tokens()});
+    const Tensor packed = slice(arrays.queries, 1, {0, microbatch.tokens()});
     for (size_t loaded = SIZE_MAX; const auto& [dispatch, list] : items.dispatches) {
       if (std::exchange(loaded, dispatch.pass) != dispatch.pass) {
-        load_queries(wave, plan_.passes[dispatch.pass],
+        load_queries(microbatch, plan_.passes[dispatch.pass],
                      slice(packed, 3, {0, plan_.heads.head_size}),
                      slice(packed, 3, Range{0, plan_.heads.rope_size}.shift(rope_column())));
       }
-      const int64_t earlier_queries = static_cast<int64_t>(dispatch.pass) * wave.tokens();
+      const int64_t earlier_queries = static_cast<int64_t>(dispatch.pass) * microbatch.tokens();
       loop_for(dispatch, arrays)
           .table(constants)
           .given("frequencies", frequencies)
           .given("queries", queries + earlier_queries * kWords<Query>)
           .given("items", first_item)
-          .given("wave_query", wave.queries.begin)
-          .given("slopes", wave.tokens() * arrays.queries.strides[1])
+          .given("microbatch_query", microbatch.queries.begin)
+          .given("slopes", microbatch.tokens() * arrays.queries.strides[1])
           .run(std::ssize(list));
       first_item += std::ssize(list) * kWords<Item>;
     }
@@ -182,13 +186,13 @@ class Attention {
             .queries = items.queries,
             .sinks = sinks,
             .scale = problem_.v_scale},
-           part_of(problem_.out, heads(), wave), part_of(problem_.lse, heads(), wave));
+           part_of(problem_.out, heads(), microbatch), part_of(problem_.lse, heads(), microbatch));
   }
 
-  Launch loop_for(const Dispatch& dispatch, const WaveArrays& arrays) const {
-    const Box& slab = slabs_[dispatch.slab];
-    Launch launch = dispatch.direct ? Launch("pairs angles attention direct_products", 64, 16)
-                                    : Launch("pairs angles attention tiled_products", 128, 16);
+  Launch loop_for(const Dispatch& dispatch, const MicrobatchArrays& arrays) const {
+    const Region& segment = segments_[dispatch.segment];
+    Launch launch = dispatch.direct ? Launch("pairs angles attention direct_attention", 64, 16)
+                                    : Launch("pairs angles attention tiled_attention", 128, 16);
     if (!dispatch.direct) size_tiles(launch);
     launch.constant("STRIPS", ceil_div(plan_.heads.value_size, 64))
         .flag("ROPE", rope_.data != nullptr)
@@ -197,18 +201,19 @@ class Attention {
         .flag("CAPPED", plan_.softcap != 0)
         .flag("ALIBI", bool{problem_.alibi_slopes})
         .flag("MASKED", bool{problem_.mask})
-        .flag("SLABS", slabs_.size() > 1)
-        .given("slab_origin", {slab[0].begin, slab[1].begin, slab[2].begin, 0})
-        .given("slab_shape", {slab[0].size(), slab[1].size(), slab[2].size(), 0})
+        .flag("SEGMENTS", segments_.size() > 1)
+        .given("segment_origin", {segment[0].begin, segment[1].begin, segment[2].begin, 0})
+        .given("segment_shape", {segment[0].size(), segment[1].size(), segment[2].size(), 0})
         .given("page_size", std::min<int64_t>(plan_.page_size, UINT32_MAX))
         .given("group_size", plan_.group_size())
         .given("plain_quads", ceil_div(keys_.shape[3], 4))
         .given_float("scale", plan_.scale * problem_.k_scale)
         .given_float("cap", plan_.softcap)
         .reads("q", arrays.queries)
-        .reads("k", of_slab(keys_, slab))
-        .reads("rope", of_slab(rope_, slab), plan_.rotary ? Access::kElements : Access::kQuads)
-        .reads("v", of_slab(values_, slab))
+        .reads("k", of_segment(keys_, segment))
+        .reads("rope", of_segment(rope_, segment),
+               plan_.rotary ? Access::kElements : Access::kQuads)
+        .reads("v", of_segment(values_, segment))
         .reads("mask", arrays.mask, Access::kElements)
         .reads("tiles", arrays.tiles, Access::kElements)
         .writes("states", arrays.states);
@@ -231,23 +236,26 @@ class Attention {
   const Plan& plan_;
   const Problem& problem_;
   Tensor keys_, rope_, values_;  // [page, head, slot, feature]
-  std::vector<Box> slabs_;
+  std::vector<Region> segments_;
   gpu::ItemPlanner planner_;
 };
 
 /// Packed queries [1, tokens, heads, size] as [batch, heads, queries, size].
-Tensor heads_first(Tensor packed, const Wave& wave) {
-  packed.shape = {wave.batch.size(), packed.shape[2], wave.queries.size(), packed.shape[3]};
-  packed.strides = {wave.queries.size() * packed.strides[1], packed.strides[2], packed.strides[1],
-                    1};
+Tensor heads_first(Tensor packed, const Microbatch& microbatch) {
+  packed.shape = {microbatch.batch.size(), packed.shape[2], microbatch.queries.size(),
+                  packed.shape[3]};
+  packed.strides = {microbatch.queries.size() * packed.strides[1], packed.strides[2],
+                    packed.strides[1], 1};
   return packed;
 }
 
-void load_rotated(const Plan& plan, const Rows& rows, const Wave& wave, const Tensor& packed) {
+void load_rotated(const Plan& plan, const Rows& rows, const Microbatch& microbatch,
+                  const Tensor& packed) {
   const Array unrotated = Queue::get().scratch(DType::kFloat32, shape_of(packed).sizes);
-  convert(part_of(rows, plan.heads.query_heads, wave), heads_first(unrotated, wave));
+  convert(part_of(rows, plan.heads.query_heads, microbatch), heads_first(unrotated, microbatch));
   std::vector<uint32_t> table;
-  for (const int64_t position : gpu::rotary_positions(plan, wave)) append_wide(position, table);
+  for (const int64_t position : gpu::rotary_positions(plan, microbatch))
+    append_wide(position, table);
   const int64_t frequencies = append_frequencies(plan.rotary, table);
   Launch("pairs angles rotate")
       .flag("INTERLEAVED", plan.rotary.interleaved)
@@ -266,10 +274,11 @@ void attend(const Plan& plan, const Problem& problem, const LoadQueries& load_qu
 }
 
 void attend(const Plan& plan, const Problem& problem) {
-  const auto load = [&](const Wave& wave, const Pass&, const Tensor& plain, const Tensor& rope) {
+  const auto load = [&](const Microbatch& microbatch, const Pass&, const Tensor& plain,
+                        const Tensor& rope) {
     const auto load_part = [&](const Rows& rows, const Tensor& packed, bool rotated) {
-      if (rotated) return load_rotated(plan, rows, wave, packed);
-      convert(part_of(rows, plan.heads.query_heads, wave), heads_first(packed, wave));
+      if (rotated) return load_rotated(plan, rows, microbatch, packed);
+      convert(part_of(rows, plan.heads.query_heads, microbatch), heads_first(packed, microbatch));
     };
     load_part(problem.q, plain, plan.rotary && !problem.q_rope);
     if (problem.q_rope) load_part(problem.q_rope, rope, bool{plan.rotary});

@@ -5,17 +5,17 @@
 #include <functional>
 
 #include "backends/gpu/item_planner.hpp"
-#include "backends/webgpu/boxes.hpp"
+#include "backends/webgpu/regions.hpp"
 #include "foveal/ops.hpp"
 
 namespace foveal::webgpu {
 
-using gpu::Wave;
+using gpu::Microbatch;
 
-/// Fills the plain and the rotary features, [1, tokens, heads, size], of a wave's queries in a
-/// pass.
-using LoadQueries = std::function<void(const Wave& wave, const Pass& pass, const Tensor& plain,
-                                       const Tensor& rope)>;
+/// Fills the plain and the rotary features, [1, tokens, heads, size], of a microbatch's queries in
+/// a pass.
+using LoadQueries = std::function<void(const Microbatch& microbatch, const Pass& pass,
+                                       const Tensor& plain, const Tensor& rope)>;
 
 /// Reads no query from the problem. If `deterministic`, a row's bits depend on no other row.
 FOVEAL_INTERNAL void attend(const Plan& plan, const Problem& problem,

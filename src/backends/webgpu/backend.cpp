@@ -14,20 +14,21 @@ namespace {
 void classify(const Tensor& mask, const Tensor& tiles) {
   if (count_elements(tiles) == 0) return;
   const int last = mask.rank - 1;
-  const auto mask_of = [&](Box box) {
+  const auto mask_of = [&](Region region) {
     for (const auto& [axis, size] :
          {std::pair{last - 1, kMaskTileQueries}, {last, kMaskTileKeys}}) {
-      box[axis] = {box[axis].begin * size, std::min(box[axis].end * size, mask.shape[axis])};
+      region[axis] = {region[axis].begin * size,
+                      std::min(region[axis].end * size, mask.shape[axis])};
     }
-    return crop(mask, box);
+    return crop(mask, region);
   };
-  const auto choose = [&](const Box& box) {
-    const std::optional<int> extra = outer_axis(box, mask.rank - 4, true);
-    return extra ? extra : axis_to_cut(box, {mask_of(box), crop(tiles, box)});
+  const auto choose = [&](const Region& region) {
+    const std::optional<int> extra = outer_axis(region, mask.rank - 4, true);
+    return extra ? extra : axis_to_cut(region, {mask_of(region), crop(tiles, region)});
   };
-  for_each_part(box_of(tiles), choose, [&](const Box& box) {
-    const Tensor out = with_rank(last_four(crop(tiles, box)), 4);
-    const Tensor part = with_rank(last_four(mask_of(box)), 4);
+  for_each_part(region_of(tiles), choose, [&](const Region& region) {
+    const Tensor out = with_rank(last_four(crop(tiles, region)), 4);
+    const Tensor part = with_rank(last_four(mask_of(region)), 4);
     Launch("classify", 64, 64)
         .given("shape", {out.shape[0], out.shape[1], out.shape[2], out.shape[3]})
         .given("queries", part.shape[2])

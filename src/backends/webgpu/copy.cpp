@@ -1,8 +1,8 @@
 #include "backends/webgpu/copy.hpp"
 
 #include "backends/gpu/strided.hpp"
-#include "backends/webgpu/boxes.hpp"
 #include "backends/webgpu/launch.hpp"
+#include "backends/webgpu/regions.hpp"
 
 namespace foveal::webgpu {
 namespace {
@@ -13,10 +13,11 @@ using gpu::bytes_of, gpu::coalesce, gpu::contiguous, gpu::copy_on_host;
 template <class Visit>
 void in_pieces(const Tensor& a, const Tensor& b, const Visit& visit) {
   if (count_elements(a) == 0) return;
-  const auto choose = [&](const Box& box) {
-    return outer_axis(box, a.rank, bytes_of(crop(a, box)) > Queue::scratch_bytes());
+  const auto choose = [&](const Region& region) {
+    return outer_axis(region, a.rank, bytes_of(crop(a, region)) > Queue::scratch_bytes());
   };
-  for_each_part(box_of(a), choose, [&](const Box& box) { visit(crop(a, box), crop(b, box)); });
+  for_each_part(region_of(a), choose,
+                [&](const Region& region) { visit(crop(a, region), crop(b, region)); });
 }
 
 Launch copying(const Tensor& from, const Tensor& to, float factor, float cap, bool scattered) {
@@ -36,17 +37,18 @@ Launch copying(const Tensor& from, const Tensor& to, float factor, float cap, bo
 void convert(const Tensor& from, const Tensor& to, float factor, float cap) {
   if (count_elements(to) == 0) return;
   const std::array pair = coalesce(from, to);
-  const auto choose = [&](const Box& box) {
-    const Tensor source = crop(pair[0], box);
-    const Tensor out = crop(pair[1], box);
-    if (const auto extra = outer_axis(box, out.rank - 4, true)) return extra;
-    if (const auto wide = axis_to_cut(box, {source, out})) return wide;
-    return outer_axis(box, out.rank,
+  const auto choose = [&](const Region& region) {
+    const Tensor source = crop(pair[0], region);
+    const Tensor out = crop(pair[1], region);
+    if (const auto extra = outer_axis(region, out.rank - 4, true)) return extra;
+    if (const auto wide = axis_to_cut(region, {source, out})) return wide;
+    return outer_axis(region, out.rank,
                       bindings_overlap(source, out) && bytes_of(source) > Queue::scratch_bytes());
   };
-  for_each_part(box_of(pair[0]), choose, [&](const Box& box) {
-    const Tensor out = last_four(crop(pair[1], box));
-    copying(apart_from(last_four(crop(pair[0], box)), out), out, factor, cap, false).run_over(out);
+  for_each_part(region_of(pair[0]), choose, [&](const Region& region) {
+    const Tensor out = last_four(crop(pair[1], region));
+    copying(apart_from(last_four(crop(pair[0], region)), out), out, factor, cap, false)
+        .run_over(out);
   });
 }
 
@@ -62,22 +64,26 @@ void append(const Append& job) {
   const Tensor source = tensor_of(job.source, 1, job.heads, std::ssize(job.slots));
   const Tensor cache = tensor_of(job.cache, std::ranges::max(job.slots) / job.page_size + 1,
                                  job.heads, job.page_size);
-  const auto cut_cache = [&](const Box& box) { return axis_to_cut(box, {crop(cache, box)}, 3); };
-  for_each_part(box_of(cache), cut_cache, [&](const Box& slab) {
-    const Tensor out = crop(cache, slab);
-    const Tensor heads = slice(source, 1, slab[1]);
-    const auto cut = [&](const Box& box) { return axis_to_cut(box, {crop(heads, box)}, 3); };
-    for_each_part(box_of(heads), cut, [&](const Box& box) {
+  const auto cut_cache = [&](const Region& region) {
+    return axis_to_cut(region, {crop(cache, region)}, 3);
+  };
+  for_each_part(region_of(cache), cut_cache, [&](const Region& segment) {
+    const Tensor out = crop(cache, segment);
+    const Tensor heads = slice(source, 1, segment[1]);
+    const auto cut = [&](const Region& region) {
+      return axis_to_cut(region, {crop(heads, region)}, 3);
+    };
+    for_each_part(region_of(heads), cut, [&](const Region& region) {
       std::vector<uint32_t> places;
-      for (const int64_t slot : job.slots.subspan(box[2].begin, box[2].size())) {
+      for (const int64_t slot : job.slots.subspan(region[2].begin, region[2].size())) {
         const int64_t page = slot / job.page_size;
         const int64_t place = slot % job.page_size;
-        const bool inside = slab[0].contains(page) && slab[2].contains(place);
-        places.push_back(inside ? page - slab[0].begin : kAbsent);
-        places.push_back(place - slab[2].begin);
+        const bool inside = segment[0].contains(page) && segment[2].contains(place);
+        places.push_back(inside ? page - segment[0].begin : kAbsent);
+        places.push_back(place - segment[2].begin);
       }
-      const Array tokens = apart_from(crop(heads, box), out);
-      copying(tokens, slice(out, 1, box[1]), job.factor, 0, true)
+      const Array tokens = apart_from(crop(heads, region), out);
+      copying(tokens, slice(out, 1, region[1]), job.factor, 0, true)
           .table(Queue::get().constants(places))
           .run_over(tokens);
     });

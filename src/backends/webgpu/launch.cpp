@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "backends/webgpu/boxes.hpp"
+#include "backends/webgpu/regions.hpp"
 #include "core/error.hpp"
 
 namespace foveal::webgpu {

@@ -32,17 +32,19 @@ void finish(const States& states, const Tensor& out, const Tensor& lse) {
 
   for (const Tensor* result : {&out, &lse}) {
     if (result->data == nullptr) continue;
-    const auto choose = [&](const Box& box) { return axis_to_cut(box, {crop(*result, box)}, 3); };
-    for_each_part(box_of(*result), choose, [&](const Box& box) {
-      const Tensor part = crop(*result, box);
+    const auto choose = [&](const Region& region) {
+      return axis_to_cut(region, {crop(*result, region)}, 3);
+    };
+    for_each_part(region_of(*result), choose, [&](const Region& region) {
+      const Tensor part = crop(*result, region);
       Launch("finish")
           .flag("LOG_SUM_EXP", result == &lse)
           .flag("SINKS", sinks.data != nullptr)
           .flag("NORMALIZED", states.normalized)
           .table(table)
-          .given("origin", {box[0].begin, box[1].begin, box[2].begin, 0})
-          .given("wave_queries", out.shape[2])
-          .given("wave_tokens", tokens)
+          .given("origin", {region[0].begin, region[1].begin, region[2].begin, 0})
+          .given("microbatch_queries", out.shape[2])
+          .given("microbatch_tokens", tokens)
           .given("passes", std::ssize(states.queries) / tokens)
           .given_float("v_scale", states.scale)
           .reads("states", states.states)
@@ -60,20 +62,22 @@ void merge_states(std::span<const AttentionState> states, const AttentionState& 
   const int axes = result.lse.rank;
   const int64_t size = result.out.shape[axes];
   const int64_t count = std::ssize(states);
-  const auto rows_in = [&](const Box& box) { return count_elements(crop(result.lse, box)); };
-  const auto choose = [&](const Box& box) {
-    return outer_axis(box, axes,
-                      4 * count * rows_in(box) * state_size(size) > Queue::scratch_bytes());
+  const auto rows_in = [&](const Region& region) {
+    return count_elements(crop(result.lse, region));
   };
-  for_each_part(box_of(result.out), choose, [&](const Box& box) {
-    const int64_t rows = rows_in(box);
-    const Tensor out = crop(result.out, box);
-    const Tensor lse = crop(result.lse, box);
+  const auto choose = [&](const Region& region) {
+    return outer_axis(region, axes,
+                      4 * count * rows_in(region) * state_size(size) > Queue::scratch_bytes());
+  };
+  for_each_part(region_of(result.out), choose, [&](const Region& region) {
+    const int64_t rows = rows_in(region);
+    const Tensor out = crop(result.out, region);
+    const Tensor lse = crop(result.lse, region);
     const Array gathered = queue.scratch(DType::kFloat32, {1, count, rows, state_size(size)});
     for (int64_t index = 0; index < count; ++index) {
       const Tensor own = slice(gathered, 1, {index, index + 1});
-      convert(crop(states[index].out, box), shaped_like(own, out, axes));
-      convert(crop(states[index].lse, box),
+      convert(crop(states[index].out, region), shaped_like(own, out, axes));
+      convert(crop(states[index].lse, region),
               shaped_like(slice(own, 3, {round_up(size, 4), state_size(size)}), lse, axes));
     }
     const Array merged = queue.scratch(DType::kFloat32, {1, rows, 1, size});

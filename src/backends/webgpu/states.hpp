@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/gpu/item_planner.hpp"
-#include "backends/webgpu/boxes.hpp"
+#include "backends/webgpu/regions.hpp"
 #include "foveal/ops.hpp"
 
 namespace foveal::webgpu {

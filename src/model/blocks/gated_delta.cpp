@@ -1,185 +1,144 @@
 #include "model/blocks/gated_delta.hpp"
 
-#include "core/error.hpp"
+#include "runtime/cache_groups.hpp"
 
-namespace foveal {
+namespace foveal::engine {
 namespace {
 
-static_assert(kDeltaChunk == kPageSize);
-
-/// [tokens, heads, size] as [1, heads, tokens, size].
-Tensor heads_first(Tensor x) {
-  std::swap(x.shape[0], x.shape[1]);
-  std::swap(x.strides[0], x.strides[1]);
-  return insert_axis(x, 0);
+/// [tokens, features] from `first` on, as [1, heads, tokens, size].
+Tensor heads_first(const Tensor& x, int64_t heads, int64_t size, int64_t first = 0) {
+  Tensor view = heads_of(x, heads, size, first);
+  std::swap(view.shape[0], view.shape[1]);
+  std::swap(view.strides[0], view.strides[1]);
+  return insert_axis(view, 0);
 }
 
-int32_t word(int64_t value) { return static_cast<int32_t>(value); }
+struct GatedDeltaLayer {
+  void operator()(Forward& forward, const Tensor& x, const Tensor& out, bool add) const {
+    const RecurrentCacheGroup::Key& shape = group.key;
+    const Tensor all = forward.project("delta inputs", x, norm, *inputs);
+    const Tensor mixed = forward.take(shape.channels());
+    forward.run({"convolution"}, [&](ModelBackend& backend) {
+      backend.convolve({slice(all, 1, {0, shape.channels()}), taps, group.links, state.recent,
+                        state.tails, mixed});
+    });
+
+    const int64_t first_gate = shape.channels() + shape.values();
+    const Tensor recalled = forward.take(shape.values());
+    const DeltaProblem problem{
+        .jobs = group.jobs,
+        .q = heads_first(mixed, shape.key_heads, shape.key_size),
+        .k = heads_first(mixed, shape.key_heads, shape.key_size, shape.keys()),
+        .v = heads_first(mixed, shape.heads, shape.value_size, 2 * shape.keys()),
+        .out = heads_first(recalled, shape.heads, shape.value_size),
+        .log_decay = heads_first(all, shape.heads, 1, first_gate + shape.heads),
+        .beta = heads_first(all, shape.heads, 1, first_gate),
+        .states = state.states,
+        .logs = state.logs,
+        .gates = gates,
+        .scale = 1 / std::sqrt(static_cast<float>(shape.key_size)),
+        .normalizes = true,
+        .tiled = shape.tiled};
+    const auto floats = static_cast<double>(shape.key_size * shape.values());  // of a state
+    forward.run({"delta rule", DType::kFloat32, 6 * floats * static_cast<double>(x.shape[0]),
+                 4 * floats * static_cast<double>(forward.batch->sequences.size())},
+                [&](ModelBackend& backend) { backend.apply_delta_rule(problem); });
+
+    const Tensor gated = forward.take(shape.values());
+    forward.norm_gate_add({.x = heads_of(recalled, shape.heads, shape.value_size),
+                           .norm = &head_norm,
+                           .activation = NormGateAdd::kSilu,
+                           .gate = heads_of(all, shape.heads, shape.value_size, shape.channels())},
+                          heads_of(gated, shape.heads, shape.value_size));
+    forward.project("delta output", gated, {}, *output, out, add);
+  }
+
+  const RecurrentCacheGroup& group;
+  RecurrentCacheGroup::State state;
+  RmsNorm norm, head_norm;
+  Array taps, gates;
+  std::shared_ptr<Weights> inputs, output;
+};
 
 }  // namespace
 
-/// A group has one key head or, if heads are tiled, one of each.
-void Recurrence::divide(Rank rank) {
-  const int64_t group = whole.tiled ? whole.key_heads : whole.heads / whole.key_heads;
-  own_heads_ = divide_heads(rank, whole.heads, group, whole.value_size, block_);
-  own_key_heads_ =
-      whole.tiled ? own_heads_.shift(-round_down(own_heads_.begin, group)).intersect({0, group})
-                  : groups_of(own_heads_, group);
-  shape.heads = own_heads_.size();
-  shape.key_heads = own_key_heads_.size();
-}
-
-void Recurrence::configure(const ModelBackend& /*backend*/, const CacheOptions& /*options*/,
-                           std::vector<Footprint::Pool>& pools) {
-  const auto add = [&](int64_t window, int64_t slack, int64_t first, int64_t second) {
-    pools.push_back({.window = window,
-                     .slack = slack,
-                     .page_bytes = 4 * static_cast<int64_t>(layers_) * (first + second),
-                     .layer_page_bytes = 4 * std::max(first, second)});
-    return pools.size() - 1;
-  };
-  // One snapshot to spare serves a next turn whose template has rewritten the end of this prompt.
-  snapshot_pool_ = add(kPageSize + 1, kPageSize, shape.key_size * shape.values(),
-                       (shape.taps - 1) * shape.channels());
-  log_pool_ = add(1, 0, shape.heads * delta_log_floats(shape.key_size, shape.value_size),
-                  kPageSize * shape.channels());
-}
-
-void Recurrence::allocate(ModelBackend& backend, std::span<const int64_t> pages,
-                          int64_t /*context*/) {
-  const int64_t snapshots = pages[snapshot_pool_];
-  const int64_t logs = pages[log_pool_];
-  require(std::max(snapshots, logs) * kPageSize < INT32_MAX / 4, "the cache has too many pages");
-  const auto floats = [&](std::initializer_list<int64_t> sizes) {
-    return backend.allocate(DType::kFloat32, sizes);
-  };
-  while (memory_.size() < layers_) {
-    memory_.push_back(
-        {floats({snapshots, shape.heads, shape.key_size, shape.value_size}),
-         floats({snapshots * (shape.taps - 1), shape.channels()}),
-         floats({logs, shape.heads, 1, delta_log_floats(shape.key_size, shape.value_size)}),
-         floats({logs * kPageSize, shape.channels()})});
+GatedDelta::GatedDelta(Builder& builder, int64_t layer)
+    : shape{.key_heads = builder.config.integer("linear_num_key_heads", 1, 4096),
+            .heads = builder.config.integer("linear_num_value_heads", 1, 4096),
+            .key_size = builder.config.integer("linear_key_head_dim", 1, kMaxDeltaSize),
+            .value_size = builder.config.integer("linear_value_head_dim", 1, kMaxDeltaSize),
+            .taps = builder.config.integer("linear_conv_kernel_dim", 2, Convolution::kMostTaps),
+            .tiled = builder.config.flag("value_heads_tiled", false)} {
+  if (shape.heads % shape.key_heads != 0) {
+    builder.config.refuse("linear_num_value_heads is ", shape.heads,
+                          ", but must be a multiple of linear_num_key_heads, ", shape.key_heads);
   }
-  links_ = backend.allocate(DType::kInt32, {Step::kMaxTokens, shape.taps + 2});
+  Loader& loader = builder.loader;
+  const std::string prefix = Builder::name(layer, "linear_attn.");
+  // Two matrices, which a GGUF file may have as one.
+  const auto load_pair = [&](std::array<std::string, 2> names, std::array<int64_t, 2> rows,
+                             Loader::Precision precision) {
+    const std::string joined = prefix + "in_proj_" + names[0] + names[1] + ".weight";
+    for (const int part : {0, 1}) {
+      const std::string own = prefix + "in_proj_" + names[part] + ".weight";
+      const StoredMatrix matrix = loader.has(joined)
+                                      ? loader.matrix(joined, {rows[0] + rows[1], builder.width})
+                                            .part(part * rows[0], rows[part])
+                                      : loader.matrix(own, {rows[part], builder.width});
+      inputs.parts.push_back(loader.projection(matrix, {}, precision));
+    }
+  };
+  norm = builder.norm(layer, "input_layernorm");
+  load_pair({"qkv", "z"}, {shape.channels(), shape.values()}, Loader::Precision::kUsual);
+  load_pair({"b", "a"}, {shape.heads, shape.heads}, Loader::Precision::kHigh);
+  taps = loader.floats(prefix + "conv1d.weight", {shape.channels(), 1, shape.taps});
+  const bool is_rate = loader.has(prefix + "rate");  // GGUF's, which is -exp(A_log)
+  const auto rates = loader.floats(prefix + (is_rate ? "rate" : "A_log"), {shape.heads});
+  const auto biases = loader.floats(prefix + "dt_bias", {shape.heads});
+  for (int64_t head = 0; head < shape.heads; ++head) {
+    gates.insert(gates.end(), {is_rate ? rates[head] : -std::exp(rates[head]), biases[head]});
+  }
+  head_norm = {loader.floats(prefix + "norm.weight", {shape.value_size}), norm.epsilon};
+  output = loader.linear(prefix + "out_proj", builder.width, shape.values());
 }
 
-void Recurrence::prepare(const Forward& forward) {
-  jobs_.clear();
-  words_.clear();
-  for (const Step::Part& part : forward.step.parts) {
-    const std::vector<int64_t>& snapshots = (*part.pages)[snapshot_pool_];
-    const int64_t first_page = part.positions.begin / kPageSize;
-    for (int64_t page = first_page; page * kPageSize < part.positions.end; ++page) {
-      const Range own = part.positions.intersect(Range{0, kPageSize}.shift(page * kPageSize));
-      // Nothing goes back into a page that one step has filled: guesses are far fewer.
-      const DeltaJob job{.round = word(page - first_page),
-                         .batch = 0,
-                         .first_token = word(part.first_token + own.begin - part.positions.begin),
-                         .tokens = word(own.size()),
-                         .first_place = word(own.begin % kPageSize),
-                         .from_state = page > 0 ? word(snapshots[page - 1]) : -1,
-                         .to_state = own.end % kPageSize == 0 ? word(snapshots[page]) : -1,
-                         .log = own.size() < kPageSize ? word((*part.pages)[log_pool_][page]) : -1};
-      jobs_.push_back(job);
-      for (int64_t position = own.begin; position < own.end; ++position) link(part, position, job);
+Layer GatedDelta::place(Placer& placer) const {
+  // A group of heads has one key head or, if heads are tiled, one of each.
+  const int64_t size = shape.tiled ? shape.key_heads : shape.heads / shape.key_heads;
+  const Range heads = shard_heads(placer.rank, shape.heads, size, shape.value_size, output.block());
+  const Range key_heads = shape.tiled
+                              ? heads.shift(-round_down(heads.begin, size)).intersect({0, size})
+                              : groups_of(heads, size);
+  RecurrentCacheGroup::Key own = shape;
+  own.heads = heads.size();
+  own.key_heads = key_heads.size();
+  const RecurrentCacheGroup& group = placer.groups.recurrent.join(own, placer);
+  placer.footprint.layer_operations += 6 * own.key_size * own.values();
+
+  const Range keys = features_of(key_heads, shape.key_size);
+  const Range values = features_of(heads, shape.value_size);
+  const std::array channels{keys, keys.shift(shape.keys()), values.shift(2 * shape.keys())};
+  std::vector<float> own_taps;  // [taps, channels]
+  for (int64_t tap = 0; tap < shape.taps; ++tap) {
+    for (const auto [begin, end] : channels) {
+      for (int64_t each = begin; each < end; ++each)
+        own_taps.push_back(taps[each * shape.taps + tap]);
     }
   }
-  step_links_ = slice(links_, 0, {0, forward.step.size()});
-  forward.backend.write({words_.data(), DType::kInt32, shape_of(step_links_).sizes}, step_links_);
+  return GatedDeltaLayer{
+      group,
+      group.allocate_layer(placer),
+      placer.place(norm),
+      placer.place(head_norm),
+      placer.place(own_taps, {own.taps, own.channels()}),
+      placer.place(std::span(gates).subspan(2 * heads.begin), {1, own.heads, 1, 2}),
+      placer.column_parallel(inputs, {{0, channels[0]},
+                                      {0, channels[1]},
+                                      {0, channels[2]},
+                                      {1, values},
+                                      {2, heads},
+                                      {3, heads}}),
+      placer.row_parallel(output, values)};
 }
 
-void Recurrence::link(const Step::Part& part, int64_t position, const DeltaJob& job) {
-  const int64_t kept = shape.taps - 1;
-  const int64_t begin = part.positions.begin;
-  const int64_t page_begin = round_down(begin, kPageSize);
-  for (int64_t seen = position - kept; seen <= position; ++seen) {
-    const auto add = [&](Convolution::Source source, int64_t row) {
-      words_.push_back(word(4 * row + source));
-    };
-    if (seen < 0) {
-      add(Convolution::kZeros, 0);
-    } else if (seen >= begin) {
-      add(Convolution::kStep, part.first_token + seen - begin);
-    } else if (seen >= page_begin) {
-      add(Convolution::kRecent, part.slot(log_pool_, seen));
-    } else {
-      const int64_t snapshot = (*part.pages)[snapshot_pool_][seen / kPageSize];
-      add(Convolution::kTails, (snapshot + 1) * kept - (page_begin - seen));
-    }
-  }
-  words_.push_back(job.log < 0 ? -1 : word(part.slot(log_pool_, position)));
-  words_.push_back((position + 1) % kPageSize == 0 ? word(job.to_state * kept) : -1);
-}
-
-void GatedDelta::place(Placer& placer) {
-  const Recurrence::Shape& whole = recurrence.whole;
-  const Recurrence::Shape& shape = recurrence.shape;
-  const Range own = recurrence.own_heads();
-  const Range keys = features_of(recurrence.own_key_heads(), shape.key_size);
-  const Range values = features_of(own, shape.value_size);
-  const std::array channels{keys, keys.shift(whole.keys()), values.shift(2 * whole.keys())};
-  placer.outputs(
-      inputs,
-      {{0, channels[0]}, {0, channels[1]}, {0, channels[2]}, {1, values}, {2, own}, {3, own}});
-  placer.inputs(output, values);
-  if (placer.rank.count == 1) return;
-
-  gates = {slice(gates, 1, own), gates.memory};
-  const std::span<float> all = placer.loader.backend.read(taps);
-  taps = placer.loader.array({shape.taps, shape.channels()}, [&](int64_t index) {
-    const int64_t channel = index % shape.channels();
-    const int64_t kind = std::min<int64_t>(channel / shape.keys(), 2);
-    return all[index / shape.channels() * whole.channels() + channels[kind].begin + channel -
-               kind * shape.keys()];
-  });
-}
-
-int64_t GatedDelta::measure(Footprint& footprint) const {
-  const Recurrence::Shape& shape = recurrence.shape;
-  footprint.add(*inputs);
-  footprint.add(*output);
-  footprint.layer_operations += 6 * shape.key_size * shape.values();
-  return floats(
-      {inputs->outputs, shape.channels(), shape.values(), shape.values(), output->outputs});
-}
-
-void GatedDelta::run(Forward& forward) {
-  const Recurrence::Shape& shape = recurrence.shape;
-  const Recurrence::Memory& memory = recurrence.memory(layer);
-  const int64_t tokens = forward.step.size();
-  const Tensor all = forward.project("delta inputs", forward.residual, norm, *inputs);
-  const Tensor mixed = forward.take(tokens, shape.channels());
-  forward.timed("convolution", [&] {
-    forward.backend.convolve({slice(all, 1, {0, shape.channels()}), taps, recurrence.links(),
-                              memory.recent, memory.tails, mixed});
-  });
-
-  const auto values_of = [&](const Tensor& x, int64_t first = 0) {
-    return heads_of(x, shape.heads, shape.value_size, first);
-  };
-  const int64_t first_gate = shape.channels() + shape.values();
-  const Tensor recalled = values_of(forward.take(tokens, shape.values()));
-  forward.apply_delta_rule(
-      {.jobs = recurrence.jobs(),
-       .q = heads_first(heads_of(mixed, shape.key_heads, shape.key_size)),
-       .k = heads_first(heads_of(mixed, shape.key_heads, shape.key_size, shape.keys())),
-       .v = heads_first(values_of(mixed, 2 * shape.keys())),
-       .out = heads_first(recalled),
-       .log_decay = heads_first(heads_of(all, shape.heads, 1, first_gate + shape.heads)),
-       .beta = heads_first(heads_of(all, shape.heads, 1, first_gate)),
-       .states = memory.states,
-       .logs = memory.logs,
-       .gates = gates,
-       .scale = 1 / std::sqrt(static_cast<float>(shape.key_size)),
-       .normalizes = true,
-       .tiled = shape.tiled});
-  const Tensor gated = forward.take(tokens, shape.values());
-  forward.blend({.x = recalled,
-                 .norm = &head_norm,
-                 .activation = Blend::kSilu,
-                 .gate = values_of(all, shape.channels())},
-                values_of(gated));
-  forward.add_to_residual("delta output", gated, *output);
-}
-
-}  // namespace foveal
+}  // namespace foveal::engine

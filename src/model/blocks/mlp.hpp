@@ -1,36 +1,42 @@
 #pragma once
 
-#include "model/block.hpp"
+#include "model/builder.hpp"
+#include "runtime/placer.hpp"
 
-namespace foveal {
+namespace foveal::engine {
 
+/// SwiGLU and its kin.
 struct GatedMlp final : Block {
-  void place(Placer& placer) override {
-    const Range own =
-        divide(placer.rank, down->inputs, Placer::block_of(*down), "columns of an MLP");
-    placer.outputs(gate_and_up, {{0, own}, {1, own}});
-    placer.inputs(down, own);
+  /// With no norm.
+  GatedMlp(Builder& builder, int64_t layer, std::string_view module, int64_t inner, Gate gate) {
+    const std::string prefix = Builder::name(layer, module);
+    const bool biased = builder.config.flag("mlp_bias", false);
+    Loader& loader = builder.loader;
+    gate_and_up = {{loader.linear(prefix + ".gate_proj", inner, builder.width, biased),
+                    loader.linear(prefix + ".up_proj", inner, builder.width, biased)},
+                   gate};
+    down = loader.linear(prefix + ".down_proj", builder.width, inner, biased,
+                         builder.precision(layer));
   }
 
-  int64_t measure(Footprint& footprint) const override {
-    footprint.add(*gate_and_up);
-    footprint.add(*down);
-    return floats({down->inputs, down->outputs});
+  /// The usual one of a layer.
+  GatedMlp(Builder& builder, int64_t layer, Gate gate,
+           std::string_view norm_name = "post_attention_layernorm")
+      : GatedMlp(builder, layer, "mlp", builder.size("intermediate_size"), gate) {
+    norm = builder.norm(layer, norm_name);
   }
 
-  void run(Forward& forward) override {
-    forward.add_to_residual("down", hidden(forward, forward.residual), *down, output_norm, scale);
+  Layer place(Placer& placer) const override {
+    const Range own = shard(placer.rank, down.inputs(), down.block(), "columns of an MLP");
+    return [norm = placer.place(norm),
+            up = placer.column_parallel(gate_and_up, {{0, own}, {1, own}}),
+            down = placer.row_parallel(down, own)](Forward& forward, const Tensor& x,
+                                                   const Tensor& out, bool add) {
+      forward.project("down", forward.project("gate and up", x, norm, *up), {}, *down, out, add);
+    };
   }
 
-  Tensor hidden(Forward& forward, const Tensor& x) const {
-    return forward.project("gate and up", x, norm, *gate_and_up);
-  }
-
-  Norm norm;
-  std::shared_ptr<Weights> gate_and_up;
-  std::shared_ptr<Weights> down;
-  Norm output_norm;
-  float scale = 1;  // of the residual, afterwards
+  Linear gate_and_up, down;
 };
 
-}  // namespace foveal
+}  // namespace foveal::engine

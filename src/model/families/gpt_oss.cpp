@@ -1,14 +1,14 @@
-// gpt-oss: a sink logit for each head, every other layer a window, and experts with biases.
-#include "model/builder.hpp"
+// gpt-oss: an attention sink for each head, every other layer a window, and a MoE with biases.
+#include "model/blocks/moe.hpp"
+#include "model/blocks/self_attention.hpp"
 
-namespace foveal {
+namespace foveal::engine::gpt_oss {
 namespace {
 
 /// Safetensors keep gate and up as alternating rows, in MXFP4 or else transposed.
-void load_fused_experts(Builder& builder, int64_t layer, int64_t inner, Gate gate,
-                        Mixture& mixture) {
+void load_fused_experts(Builder& builder, int64_t layer, int64_t inner, Gate gate, MoeBlock& moe) {
   Loader& loader = builder.loader;
-  const int64_t count = mixture.router->outputs;
+  const int64_t count = moe.router.outputs();
   for (int64_t expert = 0; expert < count; ++expert) {
     const auto load = [&](std::string_view module, int64_t outputs, int64_t inputs, int64_t part,
                           int64_t parts) {
@@ -22,42 +22,48 @@ void load_fused_experts(Builder& builder, int64_t layer, int64_t inner, Gate gat
       return loader.projection(all.part(part, outputs, parts), bias);
     };
     const int64_t width = builder.width;
-    mixture.experts.gate_and_up.push_back(loader.declare_expert(
-        {load("gate_up_proj", inner, width, 0, 2), load("gate_up_proj", inner, width, 1, 2)},
-        gate));
-    mixture.experts.down.push_back(loader.declare_expert({load("down_proj", width, inner, 0, 1)}));
+    moe.gate_and_up.push_back(
+        {{load("gate_up_proj", inner, width, 0, 2), load("gate_up_proj", inner, width, 1, 2)},
+         gate});
+    moe.down.emplace_back(load("down_proj", width, inner, 0, 1));
   }
 }
 
-}  // namespace
-
-Network build_gpt_oss(const Config& given, Loader& loader) {
+ModelSpec build(const Config& given, Loader& loader) {
   Builder builder(given, loader, R"({
       "head_dim": 64, "sliding_window": 128, "rms_norm_eps": 1e-5, "rope_theta": 150000,
       "max_position_embeddings": 131072, "num_experts_per_tok": 4,
       "rope_parameters": {"rope_type": "yarn", "factor": 32, "truncate": false,
                           "original_max_position_embeddings": 4096}})");
   const Config& config = builder.config;
-  const Geometry::Settings settings = builder.attention_settings();
+  const AttentionSpec full = builder.attention();
   const bool biased = config.flag("attention_bias", true);
   const int64_t inner = builder.size("intermediate_size");
   const Gate gate{Gate::kClampedSilu, static_cast<float>(config.positive("swiglu_alpha", 1.702)),
                   static_cast<float>(config.positive("swiglu_limit", 7))};
   for (int64_t layer = 0; layer < builder.layers; ++layer) {
-    Geometry& geometry = builder.geometry(settings, builder.window(layer, layer % 2 == 0));
-    builder.add_attention(layer, geometry, {biased, biased}).sinks =
-        loader.array(Builder::name(layer, "self_attn.sinks"), geometry.heads().query_heads);
+    const AttentionSpec attention = builder.windowed(full, layer, layer % 2 == 0);
+    builder.add(SelfAttention(builder, layer, attention, {biased, biased})).sinks =
+        loader.floats(Builder::name(layer, "self_attn.sinks"), {full.heads.query_heads});
 
-    Mixture& mixture =
-        builder.add_mixture(layer, "mlp.router", builder.size("num_local_experts"), true);
-    mixture.experts.routing.normalized = true;
+    MoeBlock& moe = builder.add(MoeBlock(builder, layer, "mlp.router", builder.experts(), true));
+    moe.routing.normalized = true;
     if (loader.has(Builder::name(layer, "mlp.experts.gate_proj.weight"))) {
-      builder.load_experts(layer, inner, gate, mixture);
+      moe.load_experts(builder, layer, inner, gate);
     } else {
-      load_fused_experts(builder, layer, inner, gate, mixture);
+      load_fused_experts(builder, layer, inner, gate, moe);
     }
   }
   return builder.finish();
 }
 
-}  // namespace foveal
+void translate(GgufTranslator& gguf) {
+  gguf.set("intermediate_size", gguf.size("expert_feed_forward_length"));
+  if (!gguf.has("rope.scaling.yarn_truncate")) gguf.set("rope_scaling/truncate", false);
+  gguf.rename({{"attn_sinks.weight", "self_attn.sinks"}, {"ffn_gate_inp", "mlp.router"}});
+}
+
+const RegisteredFamily kFamily({{"gpt_oss"}, build, {{"gpt-oss", "gpt_oss"}}, translate});
+
+}  // namespace
+}  // namespace foveal::engine::gpt_oss

@@ -1,25 +1,18 @@
 // Qwen2 and 2.5 have biases on queries, keys and values. Qwen3 normalizes each head instead, and
 // Qwen3-MoE has experts.
-#include "model/families/qwen.hpp"
+#include "model/blocks/moe.hpp"
+#include "model/blocks/self_attention.hpp"
 
-namespace foveal {
+namespace foveal::engine::qwen {
+namespace {
 
-Mixture& add_qwen_mixture(Builder& builder, int64_t layer, Gate gate, bool normalized) {
-  const int64_t experts =
-      builder.size(builder.config.has("num_local_experts") ? "num_local_experts" : "num_experts");
-  Mixture& mixture = builder.add_mixture(layer, "mlp.gate", experts);
-  mixture.experts.routing.normalized = normalized;
-  builder.load_experts(layer, builder.size("moe_intermediate_size"), gate, mixture);
-  return mixture;
-}
-
-Network build_qwen(const Config& given, Loader& loader) {
+ModelSpec build(const Config& given, Loader& loader) {
   const std::string type = given.text("model_type");
   Builder builder(given, loader, R"({"max_position_embeddings": 32768, "sliding_window": 4096})");
   const Config& config = builder.config;
   const bool third = type != "qwen2";
   const bool sparse = type == "qwen3_moe";
-  const Geometry::Settings settings = builder.attention_settings();
+  const AttentionSpec full = builder.attention();
   const bool biased = third && config.flag("attention_bias", false);
   const Gate gate = builder.activation("hidden_act");
   const bool windows = config.flag("use_sliding_window", false);
@@ -27,18 +20,26 @@ Network build_qwen(const Config& given, Loader& loader) {
   const std::vector<int64_t> dense_layers = config.integers("mlp_only_layers");
 
   for (int64_t layer = 0; layer < builder.layers; ++layer) {
-    const int64_t window = windows ? builder.window(layer, layer >= full_layers) : kMaxPosition;
-    builder.add_attention(layer, builder.geometry(settings, window), {biased || !third, biased},
-                          {.head_norms = third});
+    builder.add(SelfAttention(
+        builder, layer, windows ? builder.windowed(full, layer, layer >= full_layers) : full,
+        {.input_bias = biased || !third, .output_bias = biased, .head_norms = third}));
     if (!sparse || std::ranges::count(dense_layers, layer) > 0 ||
         (layer + 1) % builder.size("decoder_sparse_step", 1) != 0 ||
         loader.has(Builder::name(layer, "mlp.down_proj.weight"))) {  // GGUF says no more than this
-      builder.add_mlp(layer, gate);
-    } else {
-      add_qwen_mixture(builder, layer, gate, config.flag("norm_topk_prob", false));
+      builder.add(GatedMlp(builder, layer, gate));
+      continue;
     }
+    MoeBlock& moe = builder.add(MoeBlock(builder, layer, "mlp.gate", builder.experts()));
+    moe.routing.normalized = config.flag("norm_topk_prob", false);
+    moe.load_experts(builder, layer, builder.size("moe_intermediate_size"), gate);
   }
   return builder.finish();
 }
 
-}  // namespace foveal
+const RegisteredFamily kFamily({{"qwen2", "qwen3", "qwen3_moe"},
+                                build,
+                                {{"qwen2", "qwen2"}, {"qwen3", "qwen3"}, {"qwen3moe", "qwen3_moe"}},
+                                [](GgufTranslator& gguf) { gguf.set("norm_topk_prob", true); }});
+
+}  // namespace
+}  // namespace foveal::engine::qwen

@@ -1,116 +1,86 @@
 // Qwen3.5, and the later models of its architecture: most layers are Gated DeltaNet, and attention
 // has a gate on its output and rotates only part of each head.
 #include "model/blocks/gated_delta.hpp"
-#include "model/families/qwen.hpp"
+#include "model/blocks/moe.hpp"
+#include "model/blocks/self_attention.hpp"
 
-namespace foveal {
+namespace foveal::engine::qwen3_5 {
 namespace {
 
-using enum Loader::Precision;
-
-Recurrence::Shape read_shape(const Builder& builder) {
-  const Config& config = builder.config;
-  const Recurrence::Shape shape{
-      .key_heads = config.integer("linear_num_key_heads", 1, 4096),
-      .heads = config.integer("linear_num_value_heads", 1, 4096),
-      .key_size = config.integer("linear_key_head_dim", 1, kMaxDeltaSize),
-      .value_size = config.integer("linear_value_head_dim", 1, kMaxDeltaSize),
-      .taps = config.integer("linear_conv_kernel_dim", 2, Convolution::kMostTaps),
-      .tiled = config.flag("value_heads_tiled", false)};
-  if (shape.heads % shape.key_heads != 0) {
-    config.refuse("linear_num_value_heads is ", shape.heads,
-                  ", but must be a multiple of linear_num_key_heads, ", shape.key_heads);
-  }
-  return shape;
+void add_moe(Builder& builder, int64_t layer, Gate gate) {
+  MoeBlock& moe = builder.add(MoeBlock(builder, layer, "mlp.gate", builder.experts()));
+  moe.routing.normalized = true;
+  moe.load_experts(builder, layer, builder.size("moe_intermediate_size"), gate);
+  moe.shared.emplace(builder, layer, "mlp.shared_expert",
+                     builder.size("shared_expert_intermediate_size"), gate);
+  moe.shared_gate = builder.loader.linear(Builder::name(layer, "mlp.shared_expert_gate"), 1,
+                                          builder.width, false, Loader::Precision::kExact);
 }
 
-/// Two matrices, which a GGUF file may have as one.
-std::array<Projection, 2> load_pair(const Builder& builder, const std::string& prefix,
-                                    std::array<std::string, 2> names, std::array<int64_t, 2> rows,
-                                    Loader::Precision precision) {
-  const Loader& loader = builder.loader;
-  const std::string joined = prefix + names[0] + names[1] + ".weight";
-  const auto part = [&](int index) {
-    if (!loader.has(joined)) {
-      return loader.linear(prefix + names[index], rows[index], builder.width, false, precision);
-    }
-    const StoredMatrix both = loader.matrix(joined, {rows[0] + rows[1], builder.width});
-    return loader.projection(both.part(index * rows[0], rows[index]), {}, precision);
-  };
-  return {part(0), part(1)};
-}
-
-void add_gated_delta(Builder& builder, int64_t layer, Recurrence& recurrence) {
-  Loader& loader = builder.loader;
-  const Recurrence::Shape& shape = recurrence.shape;
-  const std::string prefix = Builder::name(layer, "linear_attn.");
-  GatedDelta& block = builder.add(std::make_unique<GatedDelta>(recurrence));
-  block.norm = builder.norm(Builder::name(layer, "input_layernorm"), builder.width);
-  const auto wide = load_pair(builder, prefix + "in_proj_", {"qkv", "z"},
-                              {shape.channels(), shape.values()}, kUsual);
-  const auto gates =
-      load_pair(builder, prefix + "in_proj_", {"b", "a"}, {shape.heads, shape.heads}, kHigh);
-  block.inputs = loader.declare({wide[0], wide[1], gates[0], gates[1]});
-
-  const std::vector<float> taps =
-      loader.parameters(prefix + "conv1d.weight", {shape.channels(), 1, shape.taps});
-  block.taps = loader.array({shape.taps, shape.channels()}, [&](int64_t index) {
-    return taps[index % shape.channels() * shape.taps + index / shape.channels()];
-  });
-  const bool is_rate = loader.has(prefix + "rate");  // GGUF's, which is -exp(A_log)
-  const std::vector<float> rates =
-      loader.parameters(prefix + (is_rate ? "rate" : "A_log"), {shape.heads});
-  const std::vector<float> biases = loader.parameters(prefix + "dt_bias", {shape.heads});
-  block.gates = loader.array({1, shape.heads, 1, 2}, [&](int64_t index) {
-    return index % 2 == 1 ? biases[index / 2]
-           : is_rate      ? rates[index / 2]
-                          : -std::exp(rates[index / 2]);
-  });
-  block.head_norm = {loader.array(prefix + "norm.weight", shape.value_size), block.norm.epsilon};
-  block.output =
-      loader.declare({loader.linear(prefix + "out_proj", builder.width, shape.values())});
-}
-
-void add_mixture(Builder& builder, int64_t layer, Gate gate) {
-  Mixture& mixture = add_qwen_mixture(builder, layer, gate, true);
-  mixture.shared = builder.mlp(layer, "mlp.shared_expert",
-                               builder.size("shared_expert_intermediate_size"), gate);
-  mixture.shared_gate = builder.loader.declare({builder.loader.linear(
-      Builder::name(layer, "mlp.shared_expert_gate"), 1, builder.width, false, kExact)});
-}
-
-}  // namespace
-
-Network build_qwen3_5(const Config& given, Loader& loader) {
+ModelSpec build(const Config& given, Loader& loader) {
   const bool sparse = given.text("model_type").starts_with("qwen3_5_moe");
   Builder builder(given, loader, R"({
       "head_dim": 256, "partial_rotary_factor": 0.25, "max_position_embeddings": 32768,
       "full_attention_interval": 4, "linear_conv_kernel_dim": 4, "linear_key_head_dim": 128,
       "linear_value_head_dim": 128, "linear_num_key_heads": 16, "linear_num_value_heads": 32})",
                   given.flag("norms_shifted", false) ? 0.0F : 1.0F);
-  const Config& config = builder.config;
-  const Geometry::Settings settings = builder.attention_settings();
-  const bool biased = config.flag("attention_bias", false);
+  const AttentionSpec attention = builder.attention();
+  const bool biased = builder.config.flag("attention_bias", false);
   const Gate gate = builder.activation("hidden_act");
-  if (gate.kind != Gate::kSilu) config.refuse("hidden_act must be silu");
-  Recurrence* recurrence = nullptr;
+  if (gate.kind != Gate::kSilu) builder.config.refuse("hidden_act must be silu");
   for (int64_t layer = 0; layer < builder.layers; ++layer) {
     const bool usual = (layer + 1) % builder.size("full_attention_interval") != 0;
     if (builder.is_of_type(layer, "linear_attention", usual)) {
-      if (!recurrence)
-        recurrence = &builder.group(std::make_unique<Recurrence>(read_shape(builder)));
-      add_gated_delta(builder, layer, *recurrence);
+      builder.add(GatedDelta(builder, layer));
     } else {
-      builder.add_attention(layer, builder.geometry(settings), {biased, biased},
-                            {.head_norms = true, .gated = true});
+      builder.add(SelfAttention(
+          builder, layer, attention,
+          {.input_bias = biased, .output_bias = biased, .head_norms = true, .gated = true}));
     }
     if (sparse) {
-      add_mixture(builder, layer, gate);
+      add_moe(builder, layer, gate);
     } else {
-      builder.add_mlp(layer, gate);
+      builder.add(GatedMlp(builder, layer, gate));
     }
   }
   return builder.finish();
 }
 
-}  // namespace foveal
+void translate(GgufTranslator& gguf) {
+  gguf.set("norms_shifted", true);
+  gguf.set("value_heads_tiled", true);
+  if (!gguf.config().has("partial_rotary_factor")) gguf.set("partial_rotary_factor", 1.0);
+  gguf.set("linear_value_head_dim",
+           gguf.size("ssm.inner_size") / std::max<int64_t>(gguf.size("ssm.time_step_rank"), 1));
+  gguf.copy({{"ssm.conv_kernel", "linear_conv_kernel_dim"},
+             {"ssm.state_size", "linear_key_head_dim"},
+             {"ssm.group_count", "linear_num_key_heads"},
+             {"ssm.time_step_rank", "linear_num_value_heads"},
+             {"expert_shared_feed_forward_length", "shared_expert_intermediate_size"}});
+  for (int64_t layer = 0; layer < gguf.layers(); ++layer) {
+    gguf.add_layer_type(gguf.has_tensor(layer, "ssm_a") ? "linear_attention" : "full_attention");
+  }
+  gguf.rename({{"attn_qkv", "linear_attn.in_proj_qkv"},
+               {"attn_gate", "linear_attn.in_proj_z"},
+               {"attn_qkv_gate", "linear_attn.in_proj_qkvz"},
+               {"ssm_beta", "linear_attn.in_proj_b"},
+               {"ssm_alpha", "linear_attn.in_proj_a"},
+               {"ssm_beta_alpha", "linear_attn.in_proj_ba"},
+               {"ssm_conv1d", "linear_attn.conv1d"},
+               {"ssm_norm", "linear_attn.norm"},
+               {"ssm_out", "linear_attn.out_proj"},
+               {"ssm_a", "linear_attn.rate"},
+               {"ssm_dt.bias", "linear_attn.dt_bias"},
+               {"ffn_gate_inp_shexp", "mlp.shared_expert_gate"},
+               {"ffn_gate_shexp", "mlp.shared_expert.gate_proj"},
+               {"ffn_up_shexp", "mlp.shared_expert.up_proj"},
+               {"ffn_down_shexp", "mlp.shared_expert.down_proj"}});
+}
+
+const RegisteredFamily kFamily({{"qwen3_5", "qwen3_5_moe"},
+                                build,
+                                {{"qwen35", "qwen3_5_text"}, {"qwen35moe", "qwen3_5_moe_text"}},
+                                translate});
+
+}  // namespace
+}  // namespace foveal::engine::qwen3_5

@@ -33,7 +33,7 @@ def test_run_replies_once(tiny_model, llm):
 def test_bench_shows_the_collectives(tiny_model):
     flags = ["--prompt", 0, "--generate", 4, "--repeat", 1, "--profile", "--json"]
     (speed,) = json.loads(launch("-n", 2, *FOVEAL, "bench", tiny_model, *flags).stdout)
-    assert {"sum over ranks", "gather from ranks"} < {op["name"] for op in speed["profile"]}
+    assert {"all-reduce", "all-gather"} < {op["name"] for op in speed["profile"]}
 
 
 def assert_refused(result, *words):

@@ -5,7 +5,7 @@
 //   o_i = c_i q_i S + sum over j <= i of w_ij (q_i . k_j) u_j
 //   S'  = c_n S + sum over j of w_nj k_j^T u_j
 //
-// So most of the work is three matrix products. A token's sums go in one order, however many other
+// So most of the work is three GEMMs. A token's sums go in one order, however many other
 // tokens the job has.
 #include <algorithm>
 #include <cmath>
@@ -285,9 +285,4 @@ constexpr DeltaKernels kKernels{};  // the state is float32, so this target is n
 }  // namespace
 }  // namespace foveal::cpu::FOVEAL_NAMESPACE
 
-namespace foveal::cpu {
-template <>
-const DeltaKernels& compiled_kernels<DeltaKernels, Target::FOVEAL_TARGET>() {
-  return FOVEAL_NAMESPACE::kKernels;
-}
-}  // namespace foveal::cpu
+FOVEAL_EXPORT_KERNELS(DeltaKernels)

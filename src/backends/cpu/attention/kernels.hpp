@@ -1,6 +1,8 @@
 // What each target compiles for the attention library.
 #pragma once
 
+#include <algorithm>
+
 #include "backends/cpu/thread_pool.hpp"
 #include "core/attention_backend.hpp"
 
@@ -14,9 +16,30 @@ inline constexpr int64_t kFewRowsTileKeys = 64;
 /// Floats in one row's softmax state, on any target.
 constexpr int64_t state_floats(const Heads& heads) { return round_up(heads.value_size, 32) + 32; }
 
+/// Calls visit(index, query, query head) for some of a task's states.
+template <class Visitor>
+void for_each_state(const Plan& plan, const Task& task, Range states, const Visitor& visit) {
+  const int64_t group = plan.group_size();
+  for (int64_t index = states.begin; index < states.end;) {
+    const int64_t kv_head = task.heads.begin + index / task.rows.size();
+    const int64_t row = task.rows.begin + index % task.rows.size();
+    const int64_t end = std::min(states.end, index + task.rows.end - row);
+    for (int64_t query = row / group, member = row % group; index < end; ++index) {
+      visit(index, query, kv_head * group + member);
+      if (++member == group) {
+        member = 0;
+        ++query;
+      }
+    }
+  }
+}
+
+struct KvCacheOperands;
+
 struct AttentionRun {
   const Plan& plan;
   const Problem& problem;
+  const KvCacheOperands* cache;  // if set, in place of the problem's queries, keys and values
   const Pass& pass;
   float* split_states;
   float* carried_states;  // [token][query head]

@@ -1,4 +1,4 @@
-// Fetching the next tile during the products of this one. The hardware cannot guess the next page,
+// Fetching the next tile during the GEMMs of this one. The hardware cannot guess the next page,
 // and a burst of prefetches stalls the core, so the inner loops issue a few at every step.
 #pragma once
 
@@ -10,14 +10,29 @@
 
 namespace foveal::cpu::FOVEAL_NAMESPACE {
 
-inline void prefetch_row(const Rows& rows, int64_t batch, int64_t head, int64_t token) {
-  if (!rows.contiguous()) return;
-  const auto first = reinterpret_cast<uintptr_t>(rows.address(batch, head, token));
-  const uintptr_t end = first + rows.size * size_of(rows.dtype);
-  for (uintptr_t line = first - first % kCacheLine; line < end; line += kCacheLine) {
-    __builtin_prefetch(reinterpret_cast<const void*>(line));
+/// Fetches a request's queries or outputs, some rows ahead of their use.
+class RowPrefetcher {
+ public:
+  RowPrefetcher(const Plan& plan, const Request& request, const Rows& rows)
+      : request_(request), rows_(rows), lead_(ceil_div(kRowsAhead, plan.group_size())) {}
+
+  void follow(int64_t query, int64_t head) const {
+    if (query + lead_ >= request_.queries || !rows_.contiguous()) return;
+    const auto first = reinterpret_cast<uintptr_t>(
+        rows_.address(request_.batch, head, request_.first_query + query + lead_));
+    const uintptr_t end = first + rows_.size * size_of(rows_.dtype);
+    for (uintptr_t line = first - first % kCacheLine; line < end; line += kCacheLine) {
+      __builtin_prefetch(reinterpret_cast<const void*>(line));
+    }
   }
-}
+
+ private:
+  static constexpr int64_t kRowsAhead = 16;
+
+  const Request& request_;
+  const Rows& rows_;
+  int64_t lead_;  // in queries
+};
 
 /// One stream keeps too few reads in flight: hardware reads only a little way ahead of each.
 inline constexpr int kStreams = 8;

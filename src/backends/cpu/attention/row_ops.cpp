@@ -139,9 +139,4 @@ constexpr RowKernels kKernels{append, classify_mask, merge_states, softcap};
 }  // namespace
 }  // namespace foveal::cpu::FOVEAL_NAMESPACE
 
-namespace foveal::cpu {
-template <>
-const RowKernels& compiled_kernels<RowKernels, Target::FOVEAL_TARGET>() {
-  return FOVEAL_NAMESPACE::kKernels;
-}
-}  // namespace foveal::cpu
+FOVEAL_EXPORT_KERNELS(RowKernels)

@@ -30,25 +30,28 @@ class Softmax {
     }
   }
 
-  /// Weighs against the reference that the row already has, which is nearly always good enough,
-  /// and only looks for the tile's largest score when the weights come out too heavy.
-  FOVEAL_INLINE void weigh(const float* scores, Range span, float* state, Element* weights) const {
+  /// Exponentiates against the reference that the row already has, which is nearly always good
+  /// enough, and only rescales to the tile's largest score when the weights pass the rescale
+  /// threshold.
+  FOVEAL_INLINE void update(const float* scores, Range span, float* state, Element* weights) const {
     if (empty(state)) state[reference_] = largest(scores, span, state[reference_]);
     Float sum = exponentiate(scores, span, state[reference_], weights);
-    if (too_heavy(sum)) [[unlikely]] {
+    if (needs_rescale(sum)) [[unlikely]] {
       raise(state, largest(scores, span, state[reference_]));
       sum = exponentiate(scores, span, state[reference_], weights);
     }
     add(state, sum);
   }
 
-  // The steps of weigh(), for scores that never leave the registers.
+  // The steps of update(), for scores that never leave the registers.
 
   FOVEAL_INLINE bool empty(const float* state) const {
     return !any_greater(load(state + sum_), Float{});
   }
   FOVEAL_INLINE float reference(const float* state) const { return state[reference_]; }
-  FOVEAL_INLINE static bool too_heavy(Float sum) { return any_greater(sum, splat(kHeaviest)); }
+  FOVEAL_INLINE static bool needs_rescale(Float sum) {
+    return any_greater(sum, splat(kRescaleThreshold));
+  }
   FOVEAL_INLINE void add(float* state, Float sum) const {
     store(state + sum_, load(state + sum_) + sum);
   }
@@ -106,7 +109,7 @@ class Softmax {
   }
 
  private:
-  static constexpr float kHeaviest = 1024;  // of a lane's sum over one tile
+  static constexpr float kRescaleThreshold = 1024;  // of a lane's sum over one tile
   static constexpr bool kCoarse = std::is_same_v<Element, Bfloat16>;
 
   FOVEAL_INLINE static float largest(const float* scores, Range span, float least) {

@@ -1,4 +1,4 @@
-// Finding a tile of keys in the caller's cache.
+// Finding a tile of keys in a KV cache.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +10,7 @@
 namespace foveal::cpu::FOVEAL_NAMESPACE {
 
 inline constexpr int64_t kMaxTileKeys = 256;
-/// Keys are scored and weighed in multiples of this.
+/// Keys are scored and exponentiated in multiples of this.
 inline constexpr int64_t kKeyStep = 2 * kLanes;
 
 /// The tile's keys, values or rotary keys for one head. Places with no key point at zeros, so that
@@ -48,8 +48,8 @@ class Tile {
 
   int64_t origin() const { return origin_; }
   Range keys() const { return keys_; }
-  /// The places within the tile that cover `keys`.
-  Range span(Range keys) const { return keys.shift(-origin_).widen_to(kKeyStep); }
+  /// The places within the tile that cover its keys.
+  Range span() const { return keys_.shift(-origin_).widen_to(kKeyStep); }
   std::span<const Run> runs() const { return {runs_.data(), run_count_}; }
 
   void locate(const Rows& cache, int64_t head, TileRows& found) const {
@@ -57,7 +57,7 @@ class Tile {
     found.dtype = cache.dtype;
     found.size = cache.size;
     const int64_t stride = cache.token_stride;
-    const Range places = span(keys_);
+    const Range places = span();
     int64_t place = places.begin;
     for (; place < keys_.begin - origin_; ++place) found.rows[place] = kZeros.data();
     for (const Run run : runs()) {

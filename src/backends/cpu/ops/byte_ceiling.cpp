@@ -39,9 +39,4 @@ constexpr ByteCeilingKernels kKernels{multiply_bytes};
 }  // namespace
 }  // namespace foveal::cpu::FOVEAL_NAMESPACE
 
-namespace foveal::cpu {
-template <>
-const ByteCeilingKernels& compiled_kernels<ByteCeilingKernels, Target::FOVEAL_TARGET>() {
-  return FOVEAL_NAMESPACE::kKernels;
-}
-}  // namespace foveal::cpu
+FOVEAL_EXPORT_KERNELS(ByteCeilingKernels)

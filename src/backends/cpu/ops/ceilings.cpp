@@ -48,9 +48,4 @@ constexpr CeilingKernels kKernels{multiply_registers, read};
 }  // namespace
 }  // namespace foveal::cpu::FOVEAL_NAMESPACE
 
-namespace foveal::cpu {
-template <>
-const CeilingKernels& compiled_kernels<CeilingKernels, Target::FOVEAL_TARGET>() {
-  return FOVEAL_NAMESPACE::kKernels;
-}
-}  // namespace foveal::cpu
+FOVEAL_EXPORT_KERNELS(CeilingKernels)

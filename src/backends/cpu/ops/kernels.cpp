@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backends/cpu/matmul/kernels.hpp"
+#include "backends/cpu/gemm/kernels.hpp"
 #include "backends/cpu/ops/normalize.hpp"
 #include "backends/cpu/simd/math.hpp"
 
@@ -24,7 +24,8 @@ FOVEAL_INLINE Float gelu(Float x) {
   return swish(x, x * polynomial(x * x, 0.0713548163F, 1.59576912F));
 }
 
-void blend(const Blend& how, const float* x, const float* gate, int64_t size, float* out) {
+void norm_gate_add(const NormGateAdd& how, const float* x, const float* gate, int64_t size,
+                   float* out) {
   const float* gain = how.norm && *how.norm ? floats_of(how.norm->gain, 0) : nullptr;
   const float factor = how.factor * (gain ? norm_factor(x, *how.norm) : 1);
   const bool one_gate = gate != nullptr && how.gate.shape[how.gate.rank - 1] == 1;
@@ -33,9 +34,9 @@ void blend(const Blend& how, const float* x, const float* gate, int64_t size, fl
     if (gain) value *= load(gain + index, count...);
     if (gate) {
       const Float logit = one_gate ? splat(*gate) : load(gate + index, count...);
-      value *= how.activation == Blend::kGelu
+      value *= how.activation == NormGateAdd::kGelu
                    ? gelu(logit)
-                   : swish(how.activation == Blend::kSilu ? logit : splat(1), logit);
+                   : swish(how.activation == NormGateAdd::kSilu ? logit : splat(1), logit);
     }
     store(out + index, how.kept == 0 ? value : load(out + index, count...) * how.kept + value,
           count...);
@@ -114,14 +115,10 @@ void add_scaled(const float* x, float factor, int64_t size, float* out) {
   });
 }
 
-constexpr TokenKernels kKernels{convert, normalize, blend, convolve, finish_panel, add_scaled};
+constexpr TokenKernels kKernels{convert,  normalize,    norm_gate_add,
+                                convolve, finish_panel, add_scaled};
 
 }  // namespace
 }  // namespace foveal::cpu::FOVEAL_NAMESPACE
 
-namespace foveal::cpu {
-template <>
-const TokenKernels& compiled_kernels<TokenKernels, Target::FOVEAL_TARGET>() {
-  return FOVEAL_NAMESPACE::kKernels;
-}
-}  // namespace foveal::cpu
+FOVEAL_EXPORT_KERNELS(TokenKernels)

@@ -19,9 +19,10 @@ struct Outputs {
 
 struct TokenKernels {
   void (*convert)(Row from, int64_t size, Row to);
-  void (*normalize)(const float* x, const Norm& norm, float* out);
+  void (*normalize)(const float* x, const RmsNorm& norm, float* out);
   /// One row of `size`.
-  void (*blend)(const Blend& blend, const float* x, const float* gate, int64_t size, float* out);
+  void (*norm_gate_add)(const NormGateAdd& how, const float* x, const float* gate, int64_t size,
+                        float* out);
   void (*convolve)(const Convolution& convolution, int64_t token);
   /// Adds the biases, joins `first` to any `second`, and stores the result.
   void (*finish_panel)(PanelSums first, PanelSums second, Gate gate, int64_t rows, int64_t columns,
@@ -30,8 +31,6 @@ struct TokenKernels {
   void (*add_scaled)(const float* x, float factor, int64_t size, float* out);
 };
 
-inline const TokenKernels& token_kernels() {
-  return float32_kernels_of<TokenKernels>(active_instruction_set().float32);
-}
+const TokenKernels& token_kernels();
 
 }  // namespace foveal::cpu

@@ -8,7 +8,7 @@
 
 namespace foveal::cpu::FOVEAL_NAMESPACE {
 
-inline float norm_factor(const float* x, const Norm& norm) {
+inline float norm_factor(const float* x, const RmsNorm& norm) {
   const int64_t size = norm.gain.shape[0];
   Float squares{};
   for_each_vector(size, [&](int64_t index, auto... count) {
@@ -18,7 +18,7 @@ inline float norm_factor(const float* x, const Norm& norm) {
   return 1 / sqrtf(sum_lanes(squares) / static_cast<float>(size) + norm.epsilon);
 }
 
-inline void normalize(const float* x, const Norm& norm, float* out) {
+inline void normalize(const float* x, const RmsNorm& norm, float* out) {
   const float factor = norm_factor(x, norm);
   const float* gain = floats_of(norm.gain, 0);
   for_each_vector(norm.gain.shape[0], [&](int64_t index, auto... count) {

@@ -1,4 +1,4 @@
-// The target's dot instruction, and the vector micro-kernel under attention and matrix products.
+// The target's dot instruction, and the vector micro-kernel under attention and GEMM.
 //
 // An operand is a vector whose lanes each hold kPack elements, which one instruction multiplies and
 // sums. The right-hand matrix of a product is cut into strips of kLanes columns. A strip is one

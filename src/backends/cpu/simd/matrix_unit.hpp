@@ -33,11 +33,11 @@ class MatrixUnit {
   }
 
   /// out = left . right, or out += that, for up to kGroupRows rows. `left` is read in whole blocks
-  /// of 16 steps, and must be finite there. pace(loads) is told of each block's loads from the
+  /// of 16 steps, and must be finite there. prefetch(loads) is told of each block's loads from the
   /// right.
-  template <amx::Product kProduct = amx::Product::kBfloat16, class Left, class Sum, class Pace>
+  template <amx::Product kProduct = amx::Product::kBfloat16, class Left, class Sum, class Prefetch>
   FOVEAL_INLINE void multiply(Matrix<Left> left, int64_t rows, Strips right, int64_t strips,
-                              Range steps, Matrix<Sum> out, bool add, const Pace& pace) {
+                              Range steps, Matrix<Sum> out, bool add, const Prefetch& prefetch) {
     if (rows != rows_) shape(rows);
     // Between products, a Python signal handler may have used the registers.
     if (!amx::is_configured(shapes_)) amx::configure(shapes_);
@@ -46,7 +46,7 @@ class MatrixUnit {
       const auto by_strips = [&]<int kStrips>(Constant<kStrips>) FOVEAL_INLINED {
         for (; strip + kStrips <= strips; strip += kStrips) {
           multiply_tile<kProduct, kHalves, kStrips>(left, right.from(strip, 0), steps,
-                                                    out.from(0, strip * kLanes), add, pace);
+                                                    out.from(0, strip * kLanes), add, prefetch);
         }
       };
       by_strips(Constant<4 / kHalves>{});
@@ -80,9 +80,9 @@ class MatrixUnit {
     return {copy, amx::kSteps};
   }
 
-  template <amx::Product kProduct, int kHalves, int kStrips, class Left, class Sum, class Pace>
+  template <amx::Product kProduct, int kHalves, int kStrips, class Left, class Sum, class Prefetch>
   FOVEAL_INLINE void multiply_tile(Matrix<Left> left, Strips right, Range steps, Matrix<Sum> out,
-                                   bool add, const Pace& pace) {
+                                   bool add, const Prefetch& prefetch) {
     const auto for_each_register = [&](const auto& visit) FOVEAL_INLINED {
       for_each_sum<kHalves, kStrips>([&](auto half, auto strip) FOVEAL_INLINED {
         visit(Constant<2 * half() + strip()>{}, out.from(half() * amx::kRows, strip() * kLanes));
@@ -92,7 +92,7 @@ class MatrixUnit {
       add ? amx::load<index()>(sums) : amx::zero<index()>();
     });
     for (int64_t step = steps.begin & -amx::kSteps; step < steps.end; step += amx::kSteps) {
-      pace(kStrips * amx::kSteps);
+      prefetch(kStrips * amx::kSteps);
       Strips block = right.from(0, step);
       if (step < steps.begin || step + amx::kSteps > steps.end) [[unlikely]] {
         block = pad(right, kStrips, step, steps, padded_);

@@ -1,4 +1,4 @@
-// Dense products through cuBLASLt, which is loaded only once a model needs it.
+// Dense GEMM through cuBLASLt, which is loaded only once a model needs it.
 #include <cublasLt.h>
 
 #include <filesystem>
@@ -50,18 +50,18 @@ std::shared_ptr<void> open_dense_library() {
 }
 
 void run_dense(const DenseArguments& arguments, void* stream) {
-  cublasLtMatmulDesc_t product = nullptr;
-  check(FOVEAL_FUNCTION(cublasLtMatmulDescCreate)(&product, CUBLAS_COMPUTE_32F, CUDA_R_32F));
-  const std::shared_ptr<void> owner(product, FOVEAL_FUNCTION(cublasLtMatmulDescDestroy));
+  cublasLtMatmulDesc_t call = nullptr;
+  check(FOVEAL_FUNCTION(cublasLtMatmulDescCreate)(&call, CUBLAS_COMPUTE_32F, CUDA_R_32F));
+  const std::shared_ptr<void> owner(call, FOVEAL_FUNCTION(cublasLtMatmulDescDestroy));
   const int32_t transposed = CUBLAS_OP_T;
-  check(FOVEAL_FUNCTION(cublasLtMatmulDescSetAttribute)(product, CUBLASLT_MATMUL_DESC_TRANSA,
+  check(FOVEAL_FUNCTION(cublasLtMatmulDescSetAttribute)(call, CUBLASLT_MATMUL_DESC_TRANSA,
                                                         &transposed, sizeof(transposed)));
   const auto weights = layout_of(arguments.dtype, arguments.outputs, arguments.inputs);
   const auto x = layout_of(arguments.dtype, arguments.rows, arguments.inputs);
   const auto sums = layout_of(DType::kFloat32, arguments.rows, arguments.outputs);
   const float one = 1;
   const float zero = 0;
-  check(FOVEAL_FUNCTION(cublasLtMatmul)(static_cast<cublasLtHandle_t>(arguments.library), product,
+  check(FOVEAL_FUNCTION(cublasLtMatmul)(static_cast<cublasLtHandle_t>(arguments.library), call,
                                         &one, arguments.weights, weights.get(), arguments.x,
                                         x.get(), &zero, arguments.sums, sums.get(), arguments.sums,
                                         sums.get(), nullptr, arguments.workspace,

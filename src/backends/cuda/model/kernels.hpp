@@ -9,8 +9,8 @@
 
 namespace foveal::cuda {
 
-/// A Blend of rows [1, head, token, feature], which may also rotate them. Features that only `to`
-/// has become zeros.
+/// A NormGateAdd of rows [1, head, token, feature], which may also rotate them. Features that only
+/// `to` has become zeros.
 struct MoveArguments {
   View from, to, gate;
   const int64_t *gather, *scatter;  // the token of either side, if not in order
@@ -18,7 +18,7 @@ struct MoveArguments {
   const float* rotations;  // [tokens, rotary_size]
   int tokens, heads, rotary_size, interleaved;
   float epsilon, factor, kept;
-  Blend::Activation activation;
+  NormGateAdd::Activation activation;
 };
 void run_move(const MoveArguments& arguments, void* stream);
 
@@ -70,7 +70,7 @@ inline constexpr int kDirectRows = 4;  // in a job
 inline constexpr int kTiledRows = 64;
 
 /// x and out are [1, member, row, feature]. x is aligned, and padded with zeros to whole units.
-struct ProductArguments {
+struct GemmArguments {
   Matrix matrix;
   const Matrix* members;  // if there are several
   View x, out;
@@ -83,11 +83,11 @@ struct ProductArguments {
   float slope, limit;
 };
 /// Bound by reading the weights. x is float32.
-void run_direct_product(const ProductArguments& arguments, void* stream);
+void run_gemv(const GemmArguments& arguments, void* stream);
 /// In the type of x: on tensor cores, unless that is float32.
-void run_tiled_product(const ProductArguments& arguments, void* stream);
+void run_tiled_gemm(const GemmArguments& arguments, void* stream);
 /// For sums that are already made, which x holds.
-void run_epilogue(const ProductArguments& arguments, void* stream);
+void run_epilogue(const GemmArguments& arguments, void* stream);
 
 /// sums [rows, outputs] = x [rows, inputs] weights [outputs, inputs]^T, all row-major.
 struct DenseArguments {

@@ -1,8 +1,8 @@
 #include "backends/cuda/model/model_backend.hpp"
 
+#include "backends/cuda/microbatch.hpp"
+#include "backends/cuda/model/gemm.hpp"
 #include "backends/cuda/model/moves.hpp"
-#include "backends/cuda/model/products.hpp"
-#include "backends/cuda/waves.hpp"
 #include "backends/gpu/cache_views.hpp"
 #include "backends/gpu/weight_layout.hpp"
 
@@ -64,34 +64,34 @@ class Backend final : public ModelBackend {
                                          static_cast<int>(out.shape[0]), scale});
   }
 
-  void blend(const Blend& how, const Tensor& out) override {
+  void norm_gate_add(const NormGateAdd& how, const Tensor& out) override {
     move_rows(queue_, gpu::move_for(how, out));
   }
 
-  void project(const Tensor& x, const Norm& norm, const Weights& weights, const Tensor& out,
+  void project(const Tensor& x, const RmsNorm& norm, const Weights& weights, const Tensor& out,
                bool add) override {
     queue_.begin_op();
-    products_.project(x, norm, weights, out, add);
+    gemm_.project(x, norm, weights, out, add);
   }
 
   void project_heads(const Tensor& x, Members weights, const Tensor& out) override {
     queue_.begin_op();
-    products_.project_heads(x, weights, out);
+    gemm_.project_heads(x, weights, out);
   }
 
   void add_experts(const Tensor& x, const Tensor& logits, const Experts& experts,
                    const Tensor& out) override {
     queue_.begin_op();
-    products_.add_experts(x, logits, experts, out);
+    gemm_.add_experts(x, logits, experts, out);
   }
 
-  int64_t page_bytes(const CacheShape& shape) const override {
+  int64_t page_bytes(const KvCacheShape& shape) const override {
     return CacheViews::page_bytes(shape);
   }
-  Tiling tiling(const CacheShape& /*shape*/) const override { return gpu::kUncut; }
+  Tiling tiling(const KvCacheShape& /*shape*/) const override { return gpu::kUncut; }
 
   void store(const HeadParts& keys, const Tensor& values, const Tensor& slots,
-             const Cache& cache) override {
+             const KvCache& cache) override {
     const CacheViews views(cache);
     move_rows(queue_, {.from = keys[0], .to = views.keys(), .scatter = &slots});
     move_rows(queue_, {.from = keys[1], .to = views.rope(), .scatter = &slots});
@@ -99,14 +99,14 @@ class Backend final : public ModelBackend {
       move_rows(queue_, {.from = {values}, .to = views.values(), .scatter = &slots});
   }
 
-  void load_keys(const Cache& cache, const Tensor& slots, const Tensor& out) override {
+  void load_keys(const KvCache& cache, const Tensor& slots, const Tensor& out) override {
     move_rows(queue_, {.from = {CacheViews(cache).whole_keys()}, .to = out, .gather = &slots});
   }
 
-  void attend(const Plan& plan, const HeadParts& queries, const Cache& cache, const Array& sinks,
-              const Tensor& out) override {
+  void attend(const Plan& plan, const Problem& given, const HeadParts& queries,
+              const KvCache& cache) override {
     queue_.begin_op();
-    std::vector problems(plan.passes.size(), CacheViews(cache).problem(sinks, out));
+    std::vector problems(plan.passes.size(), CacheViews(cache).complete(given));
     for (size_t pass = 0; pass < problems.size(); ++pass) {
       const Request& last = plan.passes[pass].requests.back();
       problems[pass].q = load_queries(queries[0], last, cache.dtype);
@@ -115,10 +115,11 @@ class Backend final : public ModelBackend {
     }
     const SentPlan& sent = send(plan, cache.dtype);
     void* states = queue_.scratch(sent.state_bytes);
-    for (size_t index = 0; index < sent.waves.size(); ++index) {
+    for (size_t index = 0; index < sent.microbatches.size(); ++index) {
       Launches launches;
       for (int64_t pass = 0; const Problem& problem : problems) {
-        launches = sent.waves[index].launches(problem, cache.dtype, sent.tables[index], states);
+        launches =
+            sent.microbatches[index].launches(problem, cache.dtype, sent.tables[index], states);
         for (const AttentionArguments& each : launches.attention) {
           if (each.pass == pass) queue_.add<run_attention>(each);
         }
@@ -147,7 +148,7 @@ class Backend final : public ModelBackend {
 
  private:
   struct SentPlan {
-    std::vector<Wave> waves;
+    std::vector<Microbatch> microbatches;
     std::vector<const void*> tables;
     int64_t state_bytes = 0;
   };
@@ -157,10 +158,10 @@ class Backend final : public ModelBackend {
     const auto [found, is_new] = sent_plans_.try_emplace(&plan);
     SentPlan& sent = found->second;
     if (!is_new) return sent;
-    sent.waves = Wave::divide(plan, element, deterministic_);
-    for (const Wave& wave : sent.waves) {
-      sent.tables.push_back(queue_.send(wave.table().bytes()));
-      sent.state_bytes = std::max(sent.state_bytes, wave.state_bytes());
+    sent.microbatches = Microbatch::divide(plan, element, deterministic_);
+    for (const Microbatch& microbatch : sent.microbatches) {
+      sent.tables.push_back(queue_.send(microbatch.table().bytes()));
+      sent.state_bytes = std::max(sent.state_bytes, microbatch.state_bytes());
     }
     return sent;
   }
@@ -176,7 +177,7 @@ class Backend final : public ModelBackend {
 
   bool deterministic_;
   Queue queue_;
-  Products products_{queue_, deterministic_};
+  Gemm gemm_{queue_, deterministic_};
   bool in_step_ = false;
   std::map<const Plan*, SentPlan> sent_plans_;
 };

@@ -36,11 +36,11 @@ FOVEAL_KERNEL void move_rows(FOVEAL_ARGUMENTS MoveArguments given) {
       value = value * *cosine + paired.sign * normalized(paired.partner) * sine;
     }
     value *= given.factor;
-    if (given.activation != Blend::kUngated) {
+    if (given.activation != NormGateAdd::kUngated) {
       const float logit = read(given.gate, row_of(given.gate, 0, head, token), feature);
-      value *= given.activation == Blend::kGelu
+      value *= given.activation == NormGateAdd::kGelu
                    ? gelu(logit)
-                   : sigmoid(logit) * (given.activation == Blend::kSilu ? logit : 1);
+                   : sigmoid(logit) * (given.activation == NormGateAdd::kSilu ? logit : 1);
     }
     if (given.kept != 0) value += given.kept * read(given.to, to, feature);
     if (given.to.dtype == DType::kFloat16 && fabsf(value) > 65504) value = copysignf(65504, value);

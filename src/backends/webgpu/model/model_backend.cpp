@@ -4,8 +4,8 @@
 #include "backends/gpu/move.hpp"
 #include "backends/webgpu/attention.hpp"
 #include "backends/webgpu/delta.hpp"
-#include "backends/webgpu/model/experts.hpp"
-#include "backends/webgpu/model/products.hpp"
+#include "backends/webgpu/model/gemm.hpp"
+#include "backends/webgpu/model/moe.hpp"
 #include "core/os/machine.hpp"
 
 namespace foveal::webgpu {
@@ -28,15 +28,18 @@ void move_rows(const gpu::Move& move) {
   const int64_t tokens = (places ? *places : move.to).shape[0];
   if (from.x.rank == 0 || tokens * from.x.shape[2] == 0) return;
   const bool normalizes = from.norm != nullptr && *from.norm;
-  const auto source = [&](const Box& box) { return move.gather ? from.x : crop(from.x, box, 1); };
-  const auto result = [&](const Box& box) {
-    return move.scatter ? move.to : crop(move.to, box, 1);
+  const auto source = [&](const Region& region) {
+    return move.gather ? from.x : crop(from.x, region, 1);
   };
-  const auto choose = [&](const Box& box) {
-    return outer_axis(box, 1,
-                      !(move.gather || fits(source(box))) || !(move.scatter || fits(result(box))));
+  const auto result = [&](const Region& region) {
+    return move.scatter ? move.to : crop(move.to, region, 1);
   };
-  for_each_part(Box{Range{0, tokens}}, choose, [&](const Box& box) {
+  const auto choose = [&](const Region& region) {
+    return outer_axis(
+        region, 1,
+        !(move.gather || fits(source(region))) || !(move.scatter || fits(result(region))));
+  };
+  for_each_part(Region{Range{0, tokens}}, choose, [&](const Region& region) {
     const int team = from.x.shape[2] > 512 ? 64 : 16;
     Launch("pairs rows", 64, team)
         .flag("GATHERS", move.gather != nullptr)
@@ -48,20 +51,20 @@ void move_rows(const gpu::Move& move) {
         .constant("ACTIVATION", move.activation)
         .given_float("factor", move.factor)
         .given_float("kept", move.kept)
-        .given("tokens", box[0].size())
+        .given("tokens", region[0].size())
         .given("heads", from.x.shape[1])
         .given_float("epsilon", normalizes ? from.norm->epsilon : 0)
-        .reads("source", source(box),
+        .reads("source", source(region),
                from.rotations ? Launch::Access::kElements : Launch::Access::kQuads)
-        .reads("places", places ? low_words(crop(*places, box)) : Tensor())
+        .reads("places", places ? low_words(crop(*places, region)) : Tensor())
         .reads("gain", normalizes ? Tensor(from.norm->gain) : Tensor(), Launch::Access::kElements)
         .reads("rotations",
-               from.rotations ? slice(*from.rotations, 0, box[0].shift(move.first_rotation))
+               from.rotations ? slice(*from.rotations, 0, region[0].shift(move.first_rotation))
                               : Tensor(),
                Launch::Access::kElements)
-        .reads("gate", move.gate.data ? crop(move.gate, box, 1) : Tensor())
-        .writes("out", result(box))
-        .run(ceil_div(box[0].size() * from.x.shape[1], 64 / team));
+        .reads("gate", move.gate.data ? crop(move.gate, region, 1) : Tensor())
+        .writes("out", result(region))
+        .run(ceil_div(region[0].size() * from.x.shape[1], 64 / team));
   });
 }
 
@@ -117,15 +120,15 @@ class Backend final : public ModelBackend {
     Queue::run([&] { webgpu::embed(table, low_words(tokens), scale, out); });
   }
 
-  void blend(const Blend& how, const Tensor& out) override {
+  void norm_gate_add(const NormGateAdd& how, const Tensor& out) override {
     Queue::run([&] { move_rows(gpu::move_for(how, out)); });
   }
 
-  void project(const Tensor& x, const Norm& norm, const Weights& weights, const Tensor& out,
+  void project(const Tensor& x, const RmsNorm& norm, const Weights& weights, const Tensor& out,
                bool add) override {
     Queue::run([&] {
       const Array normed = norm ? queue_.scratch(DType::kFloat32, shape_of(x).sizes) : Array{x};
-      if (norm) blend({x, &norm}, normed);
+      if (norm) norm_gate_add({x, &norm}, normed);
       multiply({insert_axis(normed, 0), insert_axis(out, 0), std::array{&weights}, tiles(x), add});
     });
   }
@@ -146,13 +149,13 @@ class Backend final : public ModelBackend {
     Queue::run([&] { webgpu::add_experts(x, logits, experts, out, deterministic_); });
   }
 
-  int64_t page_bytes(const CacheShape& shape) const override {
+  int64_t page_bytes(const KvCacheShape& shape) const override {
     return CacheViews::page_bytes(shape);
   }
-  Tiling tiling(const CacheShape& /*shape*/) const override { return gpu::kUncut; }
+  Tiling tiling(const KvCacheShape& /*shape*/) const override { return gpu::kUncut; }
 
   void store(const HeadParts& keys, const Tensor& values, const Tensor& slots,
-             const Cache& cache) override {
+             const KvCache& cache) override {
     const CacheViews views(cache);
     Queue::run([&] {
       move_rows({.from = keys[0], .to = views.keys(), .scatter = &slots});
@@ -161,26 +164,26 @@ class Backend final : public ModelBackend {
     });
   }
 
-  void load_keys(const Cache& cache, const Tensor& slots, const Tensor& out) override {
+  void load_keys(const KvCache& cache, const Tensor& slots, const Tensor& out) override {
     Queue::run([&] {
       move_rows(
           {.from = {CacheViews(cache).whole_keys()}, .to = insert_axis(out, 1), .gather = &slots});
     });
   }
 
-  void attend(const Plan& plan, const HeadParts& queries, const Cache& cache, const Array& sinks,
-              const Tensor& out) override {
-    const Problem problem = CacheViews(cache).problem(sinks, out);
-    const auto load = [&](const Wave& wave, const Pass& pass, const Tensor& plain,
+  void attend(const Plan& plan, const Problem& given, const HeadParts& queries,
+              const KvCache& cache) override {
+    const Problem problem = CacheViews(cache).complete(given);
+    const auto load = [&](const Microbatch& microbatch, const Pass& pass, const Tensor& plain,
                           const Tensor& rope) {
       const Request& request = pass.requests[0];
       for (auto [part, packed] : {std::pair{queries[0], plain}, {queries[1], rope}}) {
         if (part.x.rank == 0) continue;
-        part.x = slice(part.x, 0, wave.queries);
-        move_rows(
-            {.from = part,
-             .to = without_first_axis(packed),
-             .first_rotation = wave.queries.begin + request.first_token - request.first_query});
+        part.x = slice(part.x, 0, microbatch.queries);
+        move_rows({.from = part,
+                   .to = without_first_axis(packed),
+                   .first_rotation =
+                       microbatch.queries.begin + request.first_token - request.first_query});
       }
     };
     Queue::run([&] { webgpu::attend(plan, problem, load, deterministic_); });

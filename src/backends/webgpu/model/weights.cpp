@@ -8,7 +8,7 @@ namespace {
 using gpu::kVectorBytes;
 using gpu::WeightLayout;
 
-int64_t largest_slab() { return std::min<int64_t>(Gpu::get().binding_bytes, 256 << 20); }
+int64_t largest_buffer() { return std::min<int64_t>(Gpu::get().binding_bytes, 256 << 20); }
 
 }  // namespace
 
@@ -22,14 +22,14 @@ std::unique_ptr<Weights> WeightPacker::pack(std::span<const Projection> parts, G
       return WeightLayout(part.format, part.matrix.columns, outputs);
     };
     const int64_t most =
-        4 * std::max<int64_t>(largest_slab() / kVectorBytes / layout_of(4).vectors(), 1);
+        4 * std::max<int64_t>(largest_buffer() / kVectorBytes / layout_of(4).vectors(), 1);
     for (int64_t first = 0; first < part.matrix.rows; first += most) {
       Band band{layout_of(std::min(most, part.matrix.rows - first)), index,
                 earlier_outputs + first};
       place(band);
       const std::vector<uint32_t> words = lay_out(part, first, band.layout);
       Queue::run([&] {
-        Queue::get().write(std::as_bytes(std::span(words)), buffer_of(band.slab),
+        Queue::get().write(std::as_bytes(std::span(words)), buffer_of(band.buffer),
                            kVectorBytes * band.first_vector);
       });
       weights->bands.push_back(std::move(band));
@@ -43,14 +43,14 @@ void WeightPacker::place(Band& band) {
   const int64_t vectors = band.layout.vectors();
   const int64_t bytes = kVectorBytes * vectors;
   total_bytes_ += bytes;
-  if (4 * (used_ + vectors) > slab_.shape[0]) {
-    // Slabs grow with the model, which bounds the room left over at their ends.
-    const int64_t usual = std::min(std::max<int64_t>(total_bytes_ / 8, 1 << 20), largest_slab());
-    slab_ = Gpu::get().allocate(DType::kInt32,
-                                std::array{std::max(round_down(usual, bytes), bytes) / 4});
+  if (4 * (used_ + vectors) > buffer_.shape[0]) {
+    // Buffers grow with the model, which bounds the room left over at their ends.
+    const int64_t usual = std::min(std::max<int64_t>(total_bytes_ / 8, 1 << 20), largest_buffer());
+    buffer_ = Gpu::get().allocate(DType::kInt32,
+                                  std::array{std::max(round_down(usual, bytes), bytes) / 4});
     used_ = 0;
   }
-  band.slab = slab_;
+  band.buffer = buffer_;
   band.first_vector = std::exchange(used_, used_ + vectors);
 }
 
@@ -77,8 +77,8 @@ void bind_weights(Launch& launch, const Band& band) {
       .given("blocks", layout.blocks)
       .given("biases", layout.biases())
       .given("headers", layout.headers())
-      .reads("vectors", band.slab)
-      .reads("words", band.slab, Launch::Access::kElements);
+      .reads("vectors", band.buffer)
+      .reads("words", band.buffer, Launch::Access::kElements);
 }
 
 }  // namespace foveal::webgpu

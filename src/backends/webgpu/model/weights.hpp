@@ -9,8 +9,8 @@ namespace foveal::webgpu {
 struct Band {
   gpu::WeightLayout layout;
   size_t part;
-  int64_t first_output;  // of the product
-  Array slab;            // int32, which it shares with other bands
+  int64_t first_output;  // of the GEMM
+  Array buffer;          // int32, which it shares with other bands
   int64_t first_vector;
 };
 
@@ -33,12 +33,12 @@ class WeightPacker {
  private:
   void place(Band& band);
 
-  Array slab_;
+  Array buffer_;
   int64_t used_ = 0;  // vectors
   int64_t total_bytes_ = 0;
 };
 
-/// Declares what weights.wgsl needs to read the band, or any other of its slab and layout.
+/// Declares what weights.wgsl needs to read the band, or any other of its buffer and layout.
 void bind_weights(Launch& launch, const Band& band);
 
 }  // namespace foveal::webgpu

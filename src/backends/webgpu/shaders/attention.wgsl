@@ -2,7 +2,7 @@
 // and leaves their states. A thread holds four rows: their scores for OWN_KEYS keys, and their sums
 // for one quad in each strip of 64 value features. Its team of 16 holds the whole of those rows.
 //
-// tiled_products.wgsl or direct_products.wgsl supplies the two products.
+// tiled_attention.wgsl or direct_attention.wgsl supplies the two products.
 
 const TILE = 64u;
 
@@ -70,19 +70,19 @@ fn query_rows(item: Item, rows: Rows) -> vec4u {
 fn page_and_slot(item: Item, key: u32) -> vec2u {
   let place = key + item.slot_shift;
   return vec2u(table[item.first_page + place / given.page_size], place % given.page_size)
-         - given.slab_origin.xz;
+         - given.segment_origin.xz;
 }
 
 /// A key that is not the item's stands in for one that is, so no load needs a check and none reads
 /// past a request's length.
 fn locate(item: Item, origin: u32) {
   var place = page_and_slot(item, clamp(origin + thread, item.begin, item.end - 1u));
-  if SLABS {
-    let outside = any(place >= given.slab_shape.xz);
+  if SEGMENTS {
+    let outside = any(place >= given.segment_shape.xz);
     elsewhere[thread] = outside;
     if outside { place = page_and_slot(item, item.begin); }
   }
-  let head = item.kv_head - given.slab_origin.y;
+  let head = item.kv_head - given.segment_origin.y;
   key_rows[thread] = k_row(place.x, head, place.y);
   value_rows[thread] = v_row(place.x, head, place.y);
   if ROPE { rope_rows[thread] = rope_row(place.x, head, place.y); }
@@ -102,8 +102,8 @@ fn survey(item: Item, tile: u32) -> vec2u {
   var found = vec2u();
   for (var place = 0u; place < item.rows && tile * TILE < item.end; place++) {
     let rows = rows_at(item, vec4u(place));
-    let query = given.wave_query + item.first_query + rows.tokens.x;
-    let row = tiles_row(item.batch, rows.heads.x, query / 16u - given.wave_query / 16u);
+    let query = given.microbatch_query + item.first_query + rows.tokens.x;
+    let row = tiles_row(item.batch, rows.heads.x, query / 16u - given.microbatch_query / 16u);
     let state = tiles_element(row + tile * given.tiles_strides.w);
     found |= vec2u(u32(state != TILE_REMOVED), u32(state == TILE_MIXED)) << vec2u(place);
   }
@@ -167,7 +167,7 @@ fn run(group: u32) {
     workgroupBarrier();
 
     var scores = score(origin);
-    let whole = !SLABS && origin >= item.shared_begin && origin + TILE <= item.shared_end;
+    let whole = !SEGMENTS && origin >= item.shared_begin && origin + TILE <= item.shared_end;
     var highest = top;
     for (var own = 0u; own < OWN_KEYS; own++) {
       let key = origin + own_key(own);
@@ -185,17 +185,17 @@ fn run(group: u32) {
         }
       }
       if !whole { removed |= (vec4u(key) < seen_begin) | (vec4u(key) >= seen_end); }
-      if SLABS { removed |= vec4<bool>(elsewhere[own_key(own)]); }
+      if SEGMENTS { removed |= vec4<bool>(elsewhere[own_key(own)]); }
       value = select(value, LOWEST, removed);
       highest = max(highest, value);
       scores = with_next_score(scores, value);
     }
     highest = team_max(highest);
-    let kept = weigh(top, highest);
+    let kept = softmax_weight(top, highest);
     top = highest;
     total *= kept;
     for (var own = 0u; own < OWN_KEYS; own++) {
-      let weight = weigh(scores[0], top);
+      let weight = softmax_weight(scores[0], top);
       total += weight;
       weights[weight_place(own)] = weight;
       scores = with_next_score(scores, weight);

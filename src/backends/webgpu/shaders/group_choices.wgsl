@@ -1,4 +1,4 @@
-// One workgroup sorts the choices by expert, and cuts each expert's into jobs, for product.wgsl.
+// One workgroup sorts the choices by expert, and cuts each expert's into jobs, for gemm.wgsl.
 
 var<workgroup> counts: array<atomic<u32>, MOST_EXPERTS>;
 var<workgroup> next_rows: array<atomic<u32>, MOST_EXPERTS>;

@@ -88,7 +88,7 @@ fn swish(x: vec4f, argument: vec4f) -> vec4f {
 fn gelu(x: vec4f) -> vec4f { return swish(x, x * (0.0713548163 * x * x + 1.59576912)); }
 
 /// The weight of a score beside the top one. That of a removed key is 0.
-fn weigh(score: vec4f, top: vec4f) -> vec4f {
+fn softmax_weight(score: vec4f, top: vec4f) -> vec4f {
   return select(decay(score - top), vec4f(), score == LOWEST);
 }
 

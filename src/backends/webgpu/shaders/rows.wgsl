@@ -6,7 +6,7 @@ fn normalized(values: vec4f, features: vec4u, factor: f32) -> vec4f {
   return values * factor * bitcast<vec4f>(gain_gather(gain_row(0u, 0u, 0u), features));
 }
 
-/// As Blend::Activation.
+/// As NormGateAdd::Activation.
 fn activated(logits: vec4f) -> vec4f {
   if ACTIVATION == 3u { return gelu(logits); }
   return swish(select(vec4f(1.0), logits, ACTIVATION == 2u), logits);

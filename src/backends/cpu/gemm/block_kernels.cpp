@@ -1,0 +1,268 @@
+// GEMM with quantized weights, in 8-bit integers. One row (GEMV) multiplies the strips as they are.
+// For more, a chunk of the strips is widened to bytes in the first-level cache, so that a few
+// kernels serve every format. The integer sums are exact, so both give the same bits.
+#include <algorithm>
+
+#include "backends/cpu/arena.hpp"
+#include "backends/cpu/gemm/activations.hpp"
+#include "backends/cpu/gemm/block_reader.hpp"
+#include "backends/cpu/gemm/kernels.hpp"
+#include "backends/cpu/gemm/quantizer.hpp"
+#ifdef FOVEAL_MATRIX_UNIT
+#include "backends/cpu/gemm/block_matrix_unit.hpp"
+#endif
+
+namespace foveal::cpu::FOVEAL_NAMESPACE {
+namespace {
+
+constexpr int64_t kPanelStrips = kPanelColumns / kLanes;
+constexpr int kRows = kTileStrips == 4 ? 6 : 3;
+
+template <int kFormat = static_cast<int>(Format::kQ8_0), class Visitor>
+void with_format(Format format, const Visitor& visit) {
+  if constexpr (kFormat + 1 < std::size(kFormats)) {
+    if (static_cast<int>(format) != kFormat) return with_format<kFormat + 1>(format, visit);
+  }
+  visit(PackedUnit<static_cast<Format>(kFormat)>{});
+}
+
+int64_t strip_bytes(Format format, int64_t inputs) {
+  const BlockLayout layout(format);
+  return inputs / layout.block * layout.bytes;
+}
+
+void pack(const StoredMatrix& matrix, const Panel& panel) {
+  const BlockLayout layout(panel.format);
+  LooseBlock block;
+  for (int64_t strip = 0; strip < kPanelStrips; ++strip) {
+    const auto write = [&](auto&& source) {
+      for (int64_t index = 0; index < panel.inputs / layout.block; ++index) {
+        source.read(index, block);
+        write_block(layout, block, panel.strip(strip) + index * layout.bytes);
+      }
+    };
+    if (is_plain(matrix.format)) {
+      write(Quantizer(matrix, strip * kLanes, layout));
+    } else {
+      write(BlockReader(matrix, strip * kLanes));
+    }
+  }
+}
+
+/// A PackedUnit, widened.
+template <UnitKind kUnitKind>
+struct WideUnit {
+  static constexpr UnitKind kKind = kUnitKind;
+
+  FOVEAL_INLINE Words levels(int step) const { return steps[step]; }
+  FOVEAL_INLINE Float scale(int group) const { return factors[group]; }
+  FOVEAL_INLINE Float offset(int group) const { return factors[kKind.groups + group]; }
+
+  template <class Packed>
+  FOVEAL_INLINE void assign(Packed packed) {
+    FOVEAL_UNROLL
+    for (int step = 0; step < kUnitSteps; ++step) {
+      steps[step] = add_to_bytes(packed.levels(step), kKind.bias - Packed::kKind.bias);
+    }
+    FOVEAL_UNROLL
+    for (int group = 0; group < kKind.groups; ++group) {
+      factors[group] = packed.scale(group);
+      if constexpr (kKind.offsets) factors[kKind.groups + group] = packed.offset(group);
+    }
+  }
+
+  Words steps[kUnitSteps];
+  Float factors[kKind.offsets ? 2 * kKind.groups : kKind.groups];
+};
+template <class Packed>
+using Widened = WideUnit<Packed::kKind>;
+
+void unpack(const Panel& panel, int64_t column, float scale, float* out) {
+  const int64_t lane = column % kLanes;
+  with_format(panel.format, [&]<class Packed>(Packed) {
+    Widened<Packed> unit;
+    for (int64_t first = 0; first < panel.inputs; first += kUnit) {
+      unit.assign(Packed::at(panel.strip(column / kLanes), first / kUnit));
+      _Pragma("GCC unroll 1") for (int input = 0; input < kUnit; ++input) {
+        const int group = input * Packed::kKind.groups / kUnit;
+        const auto level = static_cast<int8_t>((unit.steps[input / 4][lane] >> 8 * (input % 4)) -
+                                               Packed::kKind.bias);
+        const float offset = Packed::kKind.offsets ? unit.offset(group)[lane] : 0;
+        out[first + input] = (unit.scale(group)[lane] * static_cast<float>(level) + offset) * scale;
+      }
+    }
+  });
+}
+
+/// sums[row][strip] += one unit of the rows of `packed`, times that of each strip.
+template <int kRowCount, int kStripCount, class Unit>
+FOVEAL_INLINE void add_unit(Float (&sums)[kRowCount][kStripCount], const QuantizedRow* packed,
+                            int64_t unit, const Unit* strips) {
+  constexpr UnitKind kKind = Unit::kKind;
+  constexpr int kSteps = kUnitSteps / kKind.groups;
+  const auto factor = [&](int row, int step) {
+    return splat_word(&packed[row].levels[unit][4 * step]);
+  };
+  const auto levels = [&](int step) FOVEAL_INLINED {
+    return generate<kStripCount>([&](int strip)
+                                     FOVEAL_INLINED { return strips[strip].levels(step); });
+  };
+  unroll<kKind.groups>([&](auto group) FOVEAL_INLINED {
+    ByteAccumulator<kRowCount, kStripCount> dots([&](int row) FOVEAL_INLINED {
+      if constexpr (kKind.bias == 0) return Int{};
+      return start_of<kKind.groups>(packed[row], unit, group()) >>
+             std::countr_zero<unsigned>(128 / std::max(kKind.bias, 1));
+    });
+    constexpr int kAtOnce = std::max(kKind.pair_steps, 1);
+    unroll<kSteps / kAtOnce>([&](auto index) FOVEAL_INLINED {
+      const int step = group() * kSteps + index() * kAtOnce;
+      if constexpr (kKind.pair_steps > 0) {
+        dots.template add_in_pairs<kAtOnce>(step, factor, levels);
+      } else {
+        dots.add([&](int row) { return factor(row, step); }, levels(step));
+      }
+    });
+    dots.for_each([&](auto row, auto strip, Float dot) FOVEAL_INLINED {
+      add_scaled(sums[row()][strip()], dot, packed[row()], unit, strips[strip()], group());
+    });
+  });
+}
+
+template <class Packed>
+[[gnu::noinline]] void gemv(const Panel& panel, int64_t first_strip, PackedActivations packed,
+                            int64_t row, float* out) {
+  constexpr int64_t kNear = 1024;  // also crosses the pages at which hardware stops
+  constexpr int64_t kUnitBytes = ceil_div(Packed::kLayout.bytes * kUnit, Packed::kLayout.block);
+  const std::byte* first = panel.strip(first_strip);
+  const int64_t stride = panel.stride;
+  auto wanted = reinterpret_cast<uintptr_t>(first) + kNear;
+  Float sums[1][kTileStrips] = {};
+  for (int64_t unit = 0; unit < panel.inputs / kUnit; ++unit, wanted += kUnitBytes) {
+    const auto strips = generate<kTileStrips>([&](int strip) FOVEAL_INLINED {
+      FOVEAL_UNROLL
+      for (int64_t line = 0; line < kUnitBytes; line += kCacheLine) {
+        __builtin_prefetch(reinterpret_cast<const void*>(wanted + strip * stride + line));
+      }
+      return Packed::at(first + strip * stride, unit);
+    });
+    add_unit(sums, activations_of(packed, unit / kChunkUnits, row), unit % kChunkUnits,
+             strips.data());
+  }
+  unroll<kTileStrips>([&](auto strip) { store(out + strip() * kLanes, sums[0][strip()]); });
+}
+
+/// Fetches the next chunk of two strips, some lines with each unit of each tile.
+struct Lookahead {
+  uintptr_t wanted;
+  int64_t stride;
+  int64_t lines;
+  int64_t rate;
+
+  FOVEAL_INLINE void step() {
+    int64_t line = 0;
+    _Pragma("GCC unroll 1") do {
+      __builtin_prefetch(reinterpret_cast<const void*>(wanted));
+      __builtin_prefetch(reinterpret_cast<const void*>(wanted + stride));
+      wanted += rate;
+    }
+    while (++line < lines);
+  }
+};
+
+template <int kRowCount, class Wide>
+[[gnu::noinline]] void multiply_tile(const Wide* weights, int64_t units, const QuantizedRow* packed,
+                                     bool add, float* out, Lookahead& lookahead) {
+  Lookahead ahead = lookahead;
+  Float sums[kRowCount][kChunkStrips];
+  for_each_sum<kRowCount, kChunkStrips>([&](auto row, auto strip) FOVEAL_INLINED {
+    sums[row()][strip()] = add ? load(out + row() * kPanelColumns + strip() * kLanes) : Float{};
+  });
+  for (int64_t unit = 0; unit < units; ++unit) {
+    ahead.step();
+    add_unit(sums, packed, unit, weights + unit * kChunkStrips);
+  }
+  for_each_sum<kRowCount, kChunkStrips>([&](auto row, auto strip) FOVEAL_INLINED {
+    store(out + row() * kPanelColumns + strip() * kLanes, sums[row()][strip()]);
+  });
+  lookahead.wanted = ahead.wanted;
+}
+
+template <class Packed, class Wide>
+[[gnu::noinline]] void widen_chunk(const Panel& panel, int64_t first_strip, Range units,
+                                   Wide* out) {
+  for (int64_t unit = units.begin; unit < units.end; ++unit) {
+    for (int64_t strip = first_strip; strip < first_strip + kChunkStrips; ++strip) {
+      out++->assign(Packed::at(panel.strip(strip), unit));
+    }
+  }
+}
+
+/// Multiplies tiles of rows by a chunk of kChunkStrips strips.
+struct VectorTiles {
+  static constexpr int kMostRows = kRows;
+
+  explicit VectorTiles(int64_t /*longest*/) {}
+
+  template <class Wide>
+  FOVEAL_INLINE static void multiply(int64_t rows, const Wide* weights, int64_t units,
+                                     const QuantizedRow* packed, bool add, float* out,
+                                     Lookahead& ahead) {
+    with_constant<kRows>(
+        rows, [&](auto count) { multiply_tile<count()>(weights, units, packed, add, out, ahead); });
+  }
+};
+
+/// The longer tiles come last, so that a shorter one may read a row past its end.
+template <class Tiles, class Wide>
+[[gnu::noinline]] void gemm(const Panel& panel, PackedActivations packed, Range rows, float* sums,
+                            void (*widen)(const Panel&, int64_t, Range, Wide*)) {
+  const int64_t units = panel.inputs / kUnit;
+  const int64_t unit_bytes = ceil_div(panel.strip_bytes, units);
+  const int64_t tiles = ceil_div(rows.size(), Tiles::kMostRows);
+  const int64_t lines = ceil_div(unit_bytes, tiles * kCacheLine);
+  const int64_t least_rows = rows.size() / tiles;
+  const int64_t shorter_tiles = tiles - rows.size() % tiles;
+  const Tiles multiplier(ceil_div(rows.size(), tiles));
+  Wide weights[kChunkUnits * kChunkStrips];
+  for (int64_t strip = 0; strip < kPanelStrips; strip += kChunkStrips) {
+    for (int64_t chunk = 0; chunk * kChunkUnits < units; ++chunk) {
+      const Range part{chunk * kChunkUnits, std::min(units, (chunk + 1) * kChunkUnits)};
+      widen(panel, strip, part, weights);
+      Lookahead ahead{reinterpret_cast<uintptr_t>(panel.strip(strip)) +
+                          (part.begin + std::min(units, kChunkUnits)) * unit_bytes,
+                      panel.stride, lines, ceil_div(unit_bytes, tiles * lines)};
+      for (int64_t tile = 0, row = 0; tile < tiles; ++tile) {
+        const int64_t count = least_rows + (tile < shorter_tiles ? 0 : 1);
+        multiplier.multiply(count, weights, part.size(),
+                            activations_of(packed, chunk, rows.begin + row), chunk > 0,
+                            sums + row * kPanelColumns + strip * kLanes, ahead);
+        row += count;
+      }
+    }
+  }
+}
+
+void multiply_panel(const Panel& panel, PackedActivations packed, Range rows, float* sums) {
+  with_format(panel.format, [&]<class Packed>(Packed) {
+#ifdef FOVEAL_MATRIX_UNIT
+    using Signed = WideUnit<UnitKind{Packed::kKind.groups, Packed::kKind.offsets, 0, 0}>;
+    if (rows.size() >= MatrixTiles<Signed>::kFewestRows) {
+      return gemm<MatrixTiles<Signed>>(panel, packed, rows, sums, widen_chunk<Packed, Signed>);
+    }
+#endif
+    if (rows.size() > 1) {
+      return gemm<VectorTiles>(panel, packed, rows, sums, widen_chunk<Packed, Widened<Packed>>);
+    }
+    for (int64_t strip = 0; strip < kPanelStrips; strip += kTileStrips) {
+      gemv<Packed>(panel, strip, packed, rows.begin, sums + strip * kLanes);
+    }
+  });
+}
+
+constexpr BlockKernels kKernels{{kLanes, kMatrixUnit ? 16 : kRows, strip_bytes, pack, unpack,
+                                 input_row_bytes, prepare, multiply_panel}};
+
+}  // namespace
+}  // namespace foveal::cpu::FOVEAL_NAMESPACE
+
+FOVEAL_EXPORT_KERNELS(BlockKernels)

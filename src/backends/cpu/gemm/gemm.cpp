@@ -1,0 +1,95 @@
+#include "backends/cpu/gemm/gemm.hpp"
+
+#include "core/os/machine.hpp"
+
+namespace foveal::cpu {
+
+void Gemm::clear() {
+  jobs_.clear();
+  kinds_.clear();
+  units_ = 0;
+  mapped_panel_bytes_ = 0;
+}
+
+void Gemm::add(const Weights& weights, Range rows, float* out, int64_t stride, bool accumulate) {
+  static const int64_t cache_bytes = os::core_cache_bytes();
+  const auto& packed = static_cast<const PackedWeights&>(weights);
+  inputs_ = weights.inputs;
+  for (const Panels& part : packed.parts) {
+    if (std::ranges::count(kinds_, part.kernels, &Input::kernels) == 0) {
+      kinds_.push_back({part.kernels, {}});
+    }
+    if (part.data == nullptr) {
+      mapped_panel_bytes_ = std::max(mapped_panel_bytes_, part.panel_bytes());
+    }
+  }
+  const bool gated = packed.gate.kind != Gate::kNone;
+  for (const Panels& part : std::span(packed.parts).first(gated ? 1 : packed.parts.size())) {
+    // A block of rows stays in the core's cache while the panels stream past it.
+    const int64_t fitting = cache_bytes / 2 / part.kernels->input_row_bytes(inputs_);
+    const int64_t most = std::clamp<int64_t>(fitting, 96, kMostBlockRows);
+    const int64_t blocks = ceil_div(rows.size(), round_down(most, part.kernels->tile_rows));
+    jobs_.push_back({&part, gated ? &packed.parts[1] : nullptr, packed.gate, rows, blocks,
+                     Outputs{out, stride, accumulate}, units_});
+    units_ += blocks * part.count();
+    out += part.outputs();
+  }
+}
+
+Gemm::ThreadMemory Gemm::divide(Arena& arena) const {
+  constexpr int64_t kSums = kMostBlockRows * kPanelColumns;
+  return {{arena.take<float>(kSums), arena.take<float>(kSums)},
+          arena.take<float>(inputs_),
+          arena.take<std::byte>(mapped_panel_bytes_)};
+}
+
+Gemm::ThreadMemory Gemm::memory_of(Worker worker) const {
+  Arena arena(thread_memory_ + worker.index() * thread_bytes_);
+  return divide(arena);
+}
+
+void Gemm::reserve(int64_t rows, int workers) {
+  Arena one_thread;
+  divide(one_thread);
+  thread_bytes_ = round_up(one_thread.used(), int64_t{64} << 10);  // seldom changes, so stays warm
+  int64_t bytes = workers * thread_bytes_;
+  for (const Input& kind : kinds_) bytes += rows * kind.kernels->input_row_bytes(inputs_);
+  Arena arena(scratch_.reserve(bytes));
+  thread_memory_ = arena.take<std::byte>(workers * thread_bytes_);
+  for (Input& kind : kinds_) {
+    kind.packed = {arena.take<std::byte>(rows * kind.kernels->input_row_bytes(inputs_)), rows};
+  }
+}
+
+void Gemm::prepare(const float* x, const RmsNorm& norm, int64_t row, Worker worker) const {
+  if (norm) {
+    float* normed = memory_of(worker).normed;
+    tokens_.normalize(x, norm, normed);
+    x = normed;
+  }
+  for (const Input& kind : kinds_) kind.kernels->prepare(x, inputs_, kind.packed, row);
+}
+
+void Gemm::multiply(int64_t unit, Worker worker) const {
+  const Job& job = *std::prev(std::ranges::upper_bound(jobs_, unit, {}, &Job::first_unit));
+  const int64_t panels = job.first->count();
+  const int64_t index = (unit - job.first_unit) % panels;
+  const int64_t column = index * kPanelColumns;
+  const Range rows = job.block((unit - job.first_unit) / panels);
+  const ThreadMemory memory = memory_of(worker);
+  const auto sum = [&](const Panels* part, float* sums) -> PanelSums {
+    if (part == nullptr) return {};
+    const PackedActivations packed =
+        std::ranges::find(kinds_, part->kernels, &Input::kernels)->packed;
+    part->kernels->multiply(part->panel(index, memory.panel), packed, rows, sums);
+    return {sums, part->bias.empty() ? nullptr : &part->bias[column]};
+  };
+  const PanelSums first = sum(job.first, memory.sums[0]);
+  const PanelSums second = sum(job.second, memory.sums[1]);
+  Outputs out = job.out;
+  out.data += (rows.begin - job.rows.begin) * out.stride + column;
+  tokens_.finish_panel(first, second, job.gate, rows.size(),
+                       std::min(kPanelColumns, job.first->outputs() - column), out);
+}
+
+}  // namespace foveal::cpu

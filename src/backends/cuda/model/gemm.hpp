@@ -1,0 +1,46 @@
+#pragma once
+
+#include "backends/cuda/model/weights.hpp"
+
+namespace foveal::cuda {
+
+/// Chooses a kernel for each GEMM, and prepares its input.
+class Gemm {
+ public:
+  Gemm(Queue& queue, bool deterministic) : queue_(queue), deterministic_(deterministic) {}
+
+  void project(const Tensor& x, const RmsNorm& norm, const Weights& weights, const Tensor& out,
+               bool add);
+  void project_heads(const Tensor& x, Members weights, const Tensor& out);
+  void add_experts(const Tensor& x, const Tensor& logits, const Experts& experts,
+                   const Tensor& out);
+
+ private:
+  enum class Kernel { kDirect, kTiled, kDense };
+
+  struct GemmCall {
+    Tensor x, out;
+    const DeviceWeights& first;
+    Members members;
+    Kernel kernel;
+    const RmsNorm* norm = nullptr;
+    bool add = false;
+  };
+
+  /// `arguments` has the jobs.
+  void multiply(const GemmCall& call, GemmArguments arguments);
+  View prepare(const GemmCall& call);
+  void multiply_dense(GemmArguments arguments, void* workspace);
+  Kernel kernel_for(bool many_rows) const {
+    return deterministic_ || many_rows ? Kernel::kTiled : Kernel::kDirect;
+  }
+  static int job_rows(Kernel kernel) {
+    return kernel == Kernel::kDirect ? kDirectRows : kTiledRows;
+  }
+
+  Queue& queue_;
+  bool deterministic_;
+  std::shared_ptr<void> dense_library_;
+};
+
+}  // namespace foveal::cuda

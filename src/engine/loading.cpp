@@ -1,0 +1,111 @@
+#include "engine/loading.hpp"
+
+#include <set>
+
+#include "engine/agreement.hpp"
+#include "engine/backends.hpp"
+#include "engine/memory.hpp"
+#include "engine/options.hpp"
+#include "engine/sampler.hpp"
+#include "model/family.hpp"
+
+namespace foveal::engine {
+namespace {
+
+ModelSpec read_model(const Checkpoint& checkpoint, Quantization quantize) {
+  std::optional<Format> format;
+  if (quantize == Quantization::kQ8_0) format = Format::kQ8_0;
+  if (quantize == Quantization::kQ4_K) format = Format::kQ4_K;
+  Loader loader(checkpoint, format);
+  return find_family(checkpoint.config).build(checkpoint.config, loader);
+}
+
+DType usual_kv_dtype(const ModelSpec& model) {
+  if (model.head.value_or(model.embedding).parts[0].format == Format::kFloat32) {
+    return DType::kFloat32;
+  }
+  return model.weight_format == Format::kFloat16 ? DType::kFloat16 : DType::kBfloat16;
+}
+
+std::vector<int64_t> read_end_tokens(const Checkpoint& checkpoint) {
+  std::set<int64_t> all;
+  for (const Config& config :
+       {checkpoint.config, checkpoint.config.of_text_model(), checkpoint.generation}) {
+    for (const int64_t token : config.integers("eos_token_id")) all.insert(token);
+  }
+  return {all.begin(), all.end()};
+}
+
+Sampling read_sampling(const Config& settings) {
+  const Sampling sampling{
+      .repetition_penalty = settings.number("repetition_penalty", 1),
+      .temperature = settings.flag("do_sample", false) ? settings.number("temperature", 1) : 0,
+      .top_k = std::max<int64_t>(settings.integer("top_k", -1, INT32_MAX, 0), 0),
+      .top_p = settings.number("top_p", 1),
+      .min_p = settings.number("min_p", 0)};
+  try {
+    check_sampling(sampling);
+  } catch (const Error& error) {
+    settings.refuse(error.what());
+  }
+  return sampling;
+}
+
+MemoryPlan memory_for(const Checkpoint& checkpoint, const EngineOptions& options,
+                      const DryRun& dry) {
+  Cluster* cluster = dry.placement.cluster;
+  if (cluster) check_agreement(*cluster, checkpoint, options, dry.footprint);
+  Capacity capacity = dry.backend->capacity();
+  if (cluster) capacity.free_bytes /= cluster->ranks_here();
+  MemoryPlan plan = plan_memory(dry.footprint, options, dry.info.context, capacity);
+  if (cluster) settle_memory(*cluster, plan);
+  return plan;
+}
+
+}  // namespace
+
+Checkpoint open_model(const std::filesystem::path& path) {
+  return in_transformers_terms(Checkpoint::open(path));
+}
+
+DryRun::DryRun(const Checkpoint& checkpoint, const EngineOptions& options, Cluster* cluster)
+    : backend(make_backend(options, cluster)),
+      model(read_model(checkpoint, options.quantize)),
+      placement{.backend = *backend,
+                .cluster = cluster,
+                .kv_dtype = options.kv_dtype.value_or(usual_kv_dtype(model)),
+                .ring = options.ring ? Ring{*options.ring, options.keep} : Ring{},
+                .deterministic = options.deterministic,
+                .residence = options.lock ? Residence::kLocked : Residence::kCopied} {
+  check_options(options);
+  const int64_t asked = options.ring.value_or(options.context.value_or(model.context));
+  require(asked <= model.context, options.ring ? "ring is " : "context is ", asked,
+          ", but the model has only ", model.context, " positions");
+  footprint = Executor::dry_run(model, placement);
+  const int64_t longest = options.ring ? kEndless : model.context;
+  info = {.architecture = checkpoint.config.text("model_type"),
+          .parameters = model.parameters,
+          .vocabulary = model.vocabulary(),
+          .context = std::min(options.context.value_or(longest), kEndless),
+          .weight_format = std::string(traits_of(model.weight_format).name),
+          .kv_dtype = placement.kv_dtype,
+          .device = backend->name(),
+          .sampling = read_sampling(checkpoint.generation),
+          .end_tokens = read_end_tokens(checkpoint)};
+}
+
+LoadedModel::LoadedModel(Checkpoint checkpoint, const EngineOptions& options, Cluster* cluster)
+    : DryRun(checkpoint, options, cluster),
+      memory(memory_for(checkpoint, options, *this)),
+      executor(model, placement, memory, [&](std::span<const std::byte> copied, int64_t done) {
+        checkpoint.release(copied);
+        const int64_t all = footprint.weight_bytes;
+        if (options.progress) options.progress(std::min(done, all), all);
+      }) {
+  footprint = executor.footprint();
+  info.context = memory.context;
+  info.experts_mapped = memory.experts_mapped;
+  if (memory.experts_mapped) files = std::move(checkpoint.files);
+}
+
+}  // namespace foveal::engine

@@ -1,0 +1,33 @@
+// From a model's files to an executor.
+#pragma once
+
+#include "foveal/engine.hpp"
+#include "load/checkpoint.hpp"
+#include "runtime/executor.hpp"
+
+namespace foveal::engine {
+
+/// What can be told of a model without reading its matrices.
+struct DryRun {
+  /// The checkpoint is in transformers' terms. With a cluster, this is one rank's part.
+  DryRun(const Checkpoint& checkpoint, const EngineOptions& options, Cluster* cluster = nullptr);
+
+  std::unique_ptr<ModelBackend> backend;
+  ModelSpec model;
+  Placement placement;
+  Footprint footprint;
+  ModelInfo info;  // with the longest context that the model can take
+};
+
+Checkpoint open_model(const std::filesystem::path& path);
+
+/// Of several ranks, each loads one.
+struct LoadedModel : DryRun {
+  LoadedModel(Checkpoint checkpoint, const EngineOptions& options, Cluster* cluster = nullptr);
+
+  MemoryPlan memory;
+  Executor executor;
+  std::vector<os::Mapping> files;  // while experts are read from them
+};
+
+}  // namespace foveal::engine

@@ -1,0 +1,120 @@
+#include "engine/options.hpp"
+
+#include <algorithm>
+#include <charconv>
+
+#include "core/dtype.hpp"
+#include "core/error.hpp"
+
+namespace foveal::engine {
+namespace {
+
+enum Scope { kOwn, kAllRanks };
+
+template <class Options, class Visitor>
+void for_each_option(Options& options, const Visitor& visit) {
+  visit("device", options.device, kOwn);
+  visit("quantize", options.quantize, kAllRanks);
+  visit("kv_dtype", options.kv_dtype, kAllRanks);
+  visit("context", options.context, kAllRanks);
+  visit("cache_bytes", options.cache_bytes, kOwn);
+  visit("ring", options.ring, kAllRanks);
+  visit("keep", options.keep, kAllRanks);
+  visit("deterministic", options.deterministic, kAllRanks);
+  visit("lock", options.lock, kOwn);
+  visit("draft", options.draft, kOwn);
+}
+
+/// Reads a text as the type of the option that it is for.
+struct Parser {
+  std::string_view name, text;
+
+  void operator()(std::string& value) const { value = text; }
+  void operator()(int64_t& value) const {
+    const char* end = std::to_address(text.end());
+    const auto [stop, error] = std::from_chars(std::to_address(text.begin()), end, value);
+    if (stop != end || error != std::errc()) refuse(ErrorCode::kUnsupportedType, "an integer");
+  }
+  void operator()(bool& value) const {
+    constexpr std::string_view kWords[] = {"false", "true", "0", "1", ""};
+    value = index_in(kWords, "true or false") % 2 == 1;
+  }
+  void operator()(Quantization& value) const {
+    constexpr std::string_view kWords[] = {"", "q8_0", "q4_k"};
+    value = static_cast<Quantization>(index_in(kWords, "q8_0 or q4_k"));
+  }
+  void operator()(DType& value) const {
+    const auto* found = std::ranges::find(kDTypeNames, text);
+    if (found == std::end(kDTypeNames)) {
+      fail(ErrorCode::kUnsupportedType, name, " is ", text, ", but must be ", kKvTypes);
+    }
+    value = static_cast<DType>(found - kDTypeNames);
+  }
+  void operator()(Device& value) const {
+    value = static_cast<Device>(index_in(kDeviceNames, "auto, cpu, cuda or webgpu"));
+  }
+  template <class Value>
+  void operator()(std::optional<Value>& value) const {
+    value.reset();
+    if (!text.empty() && text != "auto") (*this)(value.emplace());
+  }
+
+  int64_t index_in(std::span<const std::string_view> words, const char* needed) const {
+    const auto same = [](unsigned char own, char word) { return std::tolower(own) == word; };
+    for (const std::string_view& word : words) {
+      if (std::ranges::equal(text, word, same)) return &word - words.data();
+    }
+    refuse(ErrorCode::kInvalidArgument, needed);
+  }
+  [[noreturn]] void refuse(ErrorCode code, const char* needed) const {
+    fail(code, name, " is '", text, "', but must be ", needed);
+  }
+
+  static constexpr const char* kKvTypes = "float32, float16, bfloat16 or int8";
+};
+
+std::string text_of(const std::string& value) { return value; }
+std::string text_of(auto value) { return std::to_string(static_cast<int64_t>(value)); }
+template <class Value>
+std::string text_of(std::optional<Value> value) {
+  return value ? text_of(*value) : "";
+}
+
+}  // namespace
+
+void set_option(EngineOptions& options, std::string_view name, std::string_view text) {
+  bool known = false;
+  for_each_option(options, [&](std::string_view own, auto& value, Scope) {
+    if (own == name) Parser{name, text}(value);
+    known |= own == name;
+  });
+  require(known, "'", name, "' is not an option of the engine");
+}
+
+void check_options(const EngineOptions& options) {
+  const DType dtype = options.kv_dtype.value_or(DType::kFloat32);
+  require(dtype == DType::kFloat32 || dtype == DType::kFloat16 || dtype == DType::kBfloat16 ||
+              dtype == DType::kInt8,
+          "kv_dtype is ", dtype, ", but must be ", Parser::kKvTypes);
+  require(options.quantize >= Quantization::kNone && options.quantize <= Quantization::kQ4_K,
+          "quantize is ", static_cast<int>(options.quantize), ", which names no quantization");
+  require(options.context.value_or(1) > 0, "context is ", options.context.value_or(1),
+          ", but must be 1 or more");
+  const std::string& draft = options.draft;
+  require(draft == "auto" || draft == "ngram" || draft == "none" || draft.empty(), "draft is '",
+          draft, "', but must be auto, ngram or none");
+  if (!options.ring) return;
+  require(*options.ring > 0, "ring is ", *options.ring, ", but must be 1 or more");
+  require(options.keep >= 0 && options.keep < *options.ring, "keep is ", options.keep,
+          ", but must be from 0 to one less than the ring, ", *options.ring);
+}
+
+std::vector<std::pair<std::string_view, std::string>> common_options(const EngineOptions& options) {
+  std::vector<std::pair<std::string_view, std::string>> common;
+  for_each_option(options, [&](std::string_view name, const auto& value, Scope scope) {
+    if (scope == kAllRanks) common.emplace_back(name, text_of(value));
+  });
+  return common;
+}
+
+}  // namespace foveal::engine

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "engine/drafters/ngram.hpp"
+#include "engine/sampler.hpp"
+#include "kv_cache/manager.hpp"
+
+namespace foveal::engine {
+
+/// A generation in the scheduler's care.
+struct Request {
+  Request(Generation generation, int64_t context, Allocation allocation);
+
+  int64_t length() const { return std::ssize(tokens); }
+  int64_t pending() const { return length() - kv.length; }
+  /// Only then is it known that its pages give finite logits.
+  bool has_completion() const { return length() > prompt_length; }
+  bool is_decoding() const { return has_completion() && pending() == 1; }
+  bool is_forced() const { return length() - prompt_length < std::ssize(forced_tokens); }
+  /// Whether the prompt has rows of logits still to be given out, or to be scored.
+  bool is_reporting() const { return !unreported.empty(); }
+  /// The first token whose logits it still needs.
+  int64_t first_output() const { return is_reporting() ? unreported.begin : length() - 1; }
+
+  /// Each takes the logits after one token: the first unreported, or the last.
+  void report_prompt(std::span<const float> logits, Progress& progress);
+  void take_token(std::span<float> logits, Progress& progress);
+
+  Sampler sampler;
+  std::vector<int64_t> tokens;  // the prompt, then the completion
+  int64_t prompt_length;
+  int64_t limit;  // of the length
+  std::vector<int64_t> end_tokens, forced_tokens;
+  std::optional<int64_t> scores;
+  bool scores_prompt;
+  int64_t logits_from;
+  Range unreported;
+  int64_t computed = 0;  // tokens of the prompt that went through the model
+  Allocation kv;
+  NgramDrafter drafter;
+  std::vector<int64_t> draft;  // the last token, and the draft tokens after it
+};
+
+}  // namespace foveal::engine

@@ -1,0 +1,146 @@
+#include "kv_cache/manager.hpp"
+
+#include <bit>
+
+namespace foveal::engine {
+namespace {
+
+/// Of the page after those of the path.
+Prefix::Key next_key(const Allocation& own, std::span<const int64_t> tokens) {
+  const int64_t first = std::ssize(own.path) * kPageSize;
+  Prefix::Key key;
+  std::ranges::copy(tokens.subspan(first, kPageSize), key.tokens.begin());
+  key.salts.assign(own.salts.lower_bound(first), own.salts.lower_bound(first + kPageSize));
+  return key;
+}
+
+}  // namespace
+
+KvCacheManager::KvCacheManager(std::span<const Footprint::Pool> shapes, int64_t context,
+                               MemoryBudget* budget)
+    : root_(std::make_shared<Prefix>(shapes.size())) {
+  for (const Footprint::Pool& shape : shapes) {
+    pools_.emplace_back(pools_.size(), shape, shape.pages(context), budget);
+  }
+}
+
+bool KvCacheManager::could_reach(const Allocation& own, int64_t length) const {
+  return std::ranges::all_of(pools_, [&](const PagePool& pool) {
+    return std::ssize(own.pages[pool.index].pages) + pool.available() >= pool.shape.pages(length);
+  });
+}
+
+int64_t KvCacheManager::reserve(Allocation& own, int64_t wanted) {
+  int64_t pages = ceil_div(own.length + wanted, kPageSize);
+  for (const PagePool& pool : pools_) {
+    pages = std::min(pages, own.pages[pool.index].end() + pool.available());
+  }
+  for (PagePool& pool : pools_) {
+    PageList& list = own.pages[pool.index];
+    while (list.end() < pages) {
+      // Room first, so that a failed allocation loses no page.
+      list.pages.reserve(std::bit_ceil(list.pages.size() + 1));
+      list.pages.push_back(pool.take());
+    }
+  }
+  return std::min(wanted, pages * kPageSize - own.length);
+}
+
+void KvCacheManager::commit(Allocation& own, int64_t tokens) noexcept {
+  own.length += tokens;
+  slide(own, kMaxPosition);
+}
+
+void KvCacheManager::slide(Allocation& own, int64_t slack) noexcept {
+  const int64_t known = std::ssize(own.path);
+  for (PagePool& pool : pools_) {
+    PageList& list = own.pages[pool.index];
+    list.kept = pool.kept_pages();
+    const int64_t end =
+        std::min(pool.first_seen(own.length - std::min(slack, pool.shape.slack)), list.end());
+    const Range gone{list.kept + list.dropped, end};
+    if (gone.empty()) continue;
+    for (int64_t page = gone.begin; page < gone.end; ++page) {
+      // Where this sequence left an earlier one, others are likely to leave it too.
+      if (page < known && page >= pool.first_seen(known * kPageSize)) {
+        pool.share(list[page], own.path[page]);
+      }
+      pool.release(list[page]);
+    }
+    list.pages.erase(list.pages.begin() + list.kept, list.pages.begin() + list.kept + gone.size());
+    list.dropped += gone.size();
+  }
+}
+
+void KvCacheManager::release_pages(Allocation& own) noexcept {
+  for (PagePool& pool : pools_) {
+    PageList& list = own.pages[pool.index];
+    // The last first, so that they are also evicted first.
+    for (; !list.pages.empty(); list.pages.pop_back()) pool.release(list.pages.back());
+    list.dropped = 0;
+  }
+  own.length = 0;
+}
+
+void KvCacheManager::release(Allocation& own) noexcept {
+  release_pages(own);
+  own.path.clear();
+}
+
+/// The most pages of the path after which a token would find all the pages that it sees.
+int64_t KvCacheManager::usable_pages(const Allocation& own) const {
+  std::vector<int64_t> last_missing(pools_.size(), -1);
+  int64_t usable = 0;
+  for (int64_t page = 0; page < std::ssize(own.path); ++page) {
+    bool whole = true;
+    for (const PagePool& pool : pools_) {
+      if (own.path[page]->pages[pool.index] == kNoPage) {
+        if (page < pool.kept_pages()) return usable;
+        last_missing[pool.index] = page;
+      }
+      whole = whole && last_missing[pool.index] < pool.first_seen((page + 1) * kPageSize);
+    }
+    if (whole) usable = page + 1;
+  }
+  return usable;
+}
+
+void KvCacheManager::match_prefix(Allocation& own, std::span<const int64_t> tokens) {
+  while ((own.path.size() + 1) * kPageSize < tokens.size()) {
+    std::shared_ptr<Prefix> next = last_prefix(own).find(next_key(own, tokens));
+    if (!next) break;
+    own.path.push_back(std::move(next));
+  }
+  const int64_t pages = usable_pages(own);
+  if (pages * kPageSize <= own.length) return;
+
+  release_pages(own);
+  for (PagePool& pool : pools_) {
+    PageList& list = own.pages[pool.index];
+    const Range unseen{pool.kept_pages(), pool.first_seen(pages * kPageSize)};
+    for (int64_t page = 0; page < pages; ++page) {
+      if (unseen.contains(page)) continue;
+      pool.hold(list.pages.emplace_back(own.path[page]->pages[pool.index]));
+    }
+    list.kept = unseen.begin;
+    list.dropped = unseen.size();
+  }
+  own.length = pages * kPageSize;
+}
+
+void KvCacheManager::share_prefix(Allocation& own, std::span<const int64_t> tokens) noexcept try {
+  for (int64_t page = 0; page < own.length / kPageSize; ++page) {
+    if (page == std::ssize(own.path)) {
+      own.path.push_back(last_prefix(own).find_or_add(next_key(own, tokens)));
+    }
+    for (PagePool& pool : pools_) {
+      const PageList& list = own.pages[pool.index];
+      const bool held = page < list.kept || page >= list.kept + list.dropped;
+      if (held) pool.share(list[page], own.path[page]);
+    }
+  }
+} catch (const std::bad_alloc&) {
+  return;  // sharing only saves time
+}
+
+}  // namespace foveal::engine

@@ -1,0 +1,25 @@
+#include "load/checkpoint.hpp"
+
+#include "load/gguf.hpp"
+#include "load/safetensors.hpp"
+
+namespace foveal {
+
+Checkpoint Checkpoint::open(const std::filesystem::path& path) {
+  std::error_code ignored;
+  const bool is_gguf = is_regular_file(path, ignored) ||
+                       (path.extension() == ".gguf" && !is_directory(path, ignored));
+  return is_gguf ? open_gguf(path) : open_safetensors(path);
+}
+
+os::Mapping map_weights(const std::filesystem::path& path) {
+  os::Mapping file = os::Mapping::file(path);
+  const std::string_view text(reinterpret_cast<const char*>(file.data()), file.size());
+  if (text.starts_with("version https://git-lfs")) {
+    fail(ErrorCode::kBadFile, path.string(),
+         ": is a Git LFS pointer, not the weights; run `git lfs pull`");
+  }
+  return file;
+}
+
+}  // namespace foveal

@@ -1,0 +1,49 @@
+// A model's files, mapped in place.
+#pragma once
+
+#include <map>
+
+#include "core/format.hpp"
+#include "core/os/mapping.hpp"
+#include "load/config.hpp"
+
+namespace foveal {
+
+inline constexpr size_t kMaxTensors = 1 << 20;  // in one file
+inline constexpr size_t kMaxTensorName = 1024;
+
+struct StoredTensor {
+  std::string source;            // its file, and its name there
+  std::string type;              // as the file calls it
+  std::optional<Format> format;  // if it is one of weights
+  std::vector<int64_t> shape;    // outermost first
+  std::span<const std::byte> bytes;
+
+  template <class... Parts>
+  [[noreturn]] void refuse(const Parts&... parts) const {
+    fail(ErrorCode::kBadFile, source, ": ", parts...);
+  }
+};
+using StoredTensors = std::map<std::string, StoredTensor>;
+
+struct Checkpoint {
+  /// A folder with config.json and safetensors, or a GGUF file, which may be any part of a split.
+  static Checkpoint open(const std::filesystem::path& path);
+
+  /// Frees the memory of bytes that have been copied.
+  void release(std::span<const std::byte> bytes) const {
+    for (const os::Mapping& file : files) file.release(bytes);
+  }
+
+  std::string source;
+  Config config;
+  Config generation;               // as generation_config.json
+  std::optional<Config> metadata;  // of a GGUF file
+  StoredTensors tensors;
+  std::vector<os::Mapping> files;
+};
+
+/// Refuses the little text file that a clone leaves in place of a large one.
+os::Mapping map_weights(const std::filesystem::path& path);
+
+}  // namespace foveal

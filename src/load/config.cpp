@@ -1,0 +1,140 @@
+#include "load/config.hpp"
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "core/os/mapping.hpp"
+
+namespace foveal {
+namespace {
+
+using Json = nlohmann::json;
+
+/// JSON does not tell 64 from 64.0.
+std::optional<int64_t> as_integer(const Json& value) {
+  if (!value.is_number()) return std::nullopt;
+  const auto number = value.get<double>();
+  if (number != std::trunc(number) || std::abs(number) > 0x1p53) return std::nullopt;
+  return static_cast<int64_t>(number);
+}
+
+}  // namespace
+
+Config::Config(const std::filesystem::path& path)
+    : Config(os::Mapping::file(path).bytes(), path.string()) {}
+
+Config::Config(std::span<const std::byte> text, std::string source) : source_(std::move(source)) {
+  if (text.size() > kMaxBytes)
+    refuse("has ", text.size(), " bytes of JSON; the limit is ", kMaxBytes);
+  const std::string_view characters(reinterpret_cast<const char*>(text.data()), text.size());
+  try {
+    object_ = std::make_shared<Json>(Json::parse(characters));
+  } catch (const Json::exception& error) {
+    const std::string_view reason = error.what();  // after a tag in brackets
+    refuse("is not valid UTF-8 JSON: ", reason.substr(reason.find(' ') + 1, 200));
+  }
+  if (!object_->is_object()) refuse("holds a JSON ", object_->type_name(), ", but needs an object");
+}
+
+Config Config::with_defaults(std::string_view defaults) const {
+  Config filled = *this;
+  filled.defaults_ = std::make_shared<Json>(Json::parse(defaults));
+  return filled;
+}
+
+std::string Config::dump() const {
+  return object_->dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+const Json* Config::find(const std::string& key) const {
+  const Json& object = defaults_ && !object_->contains(key) ? *defaults_ : *object_;
+  const auto found = object.find(key);
+  return found == object.end() || found->is_null() ? nullptr : &*found;
+}
+
+void Config::refuse_value(const std::string& key, const std::string& needed) const {
+  const Json* value = find(key);
+  if (value == nullptr) refuse(key, " is missing");
+  const std::string got = value->is_primitive()
+                              ? Config({object_, value}, source_).dump().substr(0, 60)
+                              : std::string("an ") + value->type_name();
+  refuse(key, " is ", got, ", but must be ", needed);
+}
+
+bool Config::is_text(const std::string& key) const { return has(key) && find(key)->is_string(); }
+
+std::vector<std::string> Config::keys() const {
+  std::vector<std::string> names;
+  for (const auto& item : object_->items()) names.push_back(item.key());
+  return names;
+}
+
+Config Config::object(const std::string& key) const {
+  const Json* value = find(key);
+  if (value == nullptr || !value->is_object()) refuse_value(key, "an object");
+  return {{object_->contains(key) ? object_ : defaults_, value}, source_ + ": " + key};
+}
+
+std::string Config::text(const std::string& key, std::optional<std::string> fallback) const {
+  const Json* value = find(key);
+  if (value == nullptr && fallback) return *fallback;
+  if (value == nullptr || !value->is_string()) refuse_value(key, "a string");
+  return value->get<std::string>();
+}
+
+bool Config::flag(const std::string& key, bool fallback) const {
+  const Json* value = find(key);
+  if (value == nullptr) return fallback;
+  if (!value->is_boolean()) refuse_value(key, "true or false");
+  return value->get<bool>();
+}
+
+double Config::number(const std::string& key, std::optional<double> fallback) const {
+  const Json* value = find(key);
+  if (value == nullptr && fallback) return *fallback;
+  if (value == nullptr || !value->is_number() || !std::isfinite(value->get<double>())) {
+    refuse_value(key, "a number");
+  }
+  return value->get<double>();
+}
+
+double Config::positive(const std::string& key, std::optional<double> fallback) const {
+  const double value = number(key, fallback);
+  if (value <= 0) refuse_value(key, "above 0");
+  return value;
+}
+
+int64_t Config::integer(const std::string& key, int64_t least, int64_t most,
+                        std::optional<int64_t> fallback) const {
+  const Json* value = find(key);
+  const std::optional<int64_t> number = value == nullptr ? fallback : as_integer(*value);
+  if (!number || *number < least || *number > most) {
+    refuse_value(key, "an integer from " + std::to_string(least) + " to " + std::to_string(most));
+  }
+  return *number;
+}
+
+std::vector<int64_t> Config::integers(const std::string& key) const {
+  std::vector<int64_t> numbers;
+  const Json* value = find(key);
+  if (value == nullptr) return numbers;
+  for (const Json& item : *value) {  // a single value iterates as itself
+    const std::optional<int64_t> number = as_integer(item);
+    if (!number) refuse_value(key, "an integer or a list of integers");
+    numbers.push_back(*number);
+  }
+  return numbers;
+}
+
+std::vector<std::string> Config::texts(const std::string& key) const {
+  std::vector<std::string> strings;
+  const Json* value = find(key);
+  if (value == nullptr) return strings;
+  for (const Json& item : *value) {
+    if (!item.is_string()) refuse_value(key, "a list of strings");
+    strings.push_back(item.get<std::string>());
+  }
+  return strings;
+}
+
+}  // namespace foveal

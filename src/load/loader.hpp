@@ -1,0 +1,58 @@
+#pragma once
+
+#include <map>
+
+#include "core/model_backend.hpp"
+#include "load/checkpoint.hpp"
+
+namespace foveal {
+
+/// Finds and checks a checkpoint's tensors. It reads only the small ones: matrices stay in the
+/// file.
+class Loader {
+ public:
+  /// What quantizing may do to a matrix.
+  enum class Precision { kUsual, kHigh, kExact };
+
+  /// `quantize` is Q8_0 or Q4_K.
+  Loader(const Checkpoint& checkpoint, std::optional<Format> quantize)
+      : checkpoint_(checkpoint), quantize_(quantize) {}
+
+  bool has(const std::string& name) const { return checkpoint_.tensors.contains(name); }
+
+  /// They count among the model's parameters unless told not to.
+  std::vector<float> floats(const std::string& name, const std::vector<int64_t>& shape,
+                            bool counted = true);
+  /// The last two axes of the tensor, at `index` of any before them.
+  StoredMatrix matrix(const std::string& name, std::vector<int64_t> shape, int64_t index = 0) const;
+  /// The same, but only of float32, float16 or bfloat16.
+  StoredMatrix plain_matrix(const std::string& name, const std::vector<int64_t>& shape,
+                            int64_t index) const;
+  /// The same for `name`_blocks with `name`_scales.
+  StoredMatrix mxfp4_matrix(const std::string& name, std::vector<int64_t> shape,
+                            int64_t index) const;
+  /// The last axis of a plain tensor, at `index` of any before it.
+  Row row(const std::string& name, const std::vector<int64_t>& shape, int64_t index = 0) const;
+
+  /// That a matrix is to be kept in.
+  Format format_for(Format stored, int64_t inputs, Precision precision) const;
+  /// Counts it among the model's parameters.
+  Projection projection(const StoredMatrix& matrix, std::optional<Row> bias = {},
+                        Precision precision = Precision::kUsual);
+  /// `name`.weight and, if `biased`, `name`.bias.
+  Projection linear(const std::string& name, int64_t outputs, int64_t inputs, bool biased = false,
+                    Precision precision = Precision::kUsual);
+
+  int64_t parameters() const { return parameters_; }
+  Format commonest_format() const;
+
+ private:
+  const StoredTensor& find(const std::string& name, const std::vector<int64_t>& shape) const;
+
+  const Checkpoint& checkpoint_;
+  std::optional<Format> quantize_;
+  int64_t parameters_ = 0;
+  std::map<Format, int64_t> parameters_by_format_;
+};
+
+}  // namespace foveal

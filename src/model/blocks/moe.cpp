@@ -1,0 +1,80 @@
+#include "model/blocks/moe.hpp"
+
+namespace foveal::engine {
+
+MoeBlock::MoeBlock(Builder& builder, int64_t layer, std::string_view router_name, int64_t count,
+                   bool biased)
+    : router(builder.loader.linear(Builder::name(layer, router_name), count, builder.width, biased,
+                                   Loader::Precision::kExact)),
+      routing{.chosen = builder.config.integer("num_experts_per_tok", 1, count)} {
+  norm = builder.norm(layer, "post_attention_layernorm");
+}
+
+void MoeBlock::load_experts(Builder& builder, int64_t layer, int64_t inner, Gate gate,
+                            std::string_view module) {
+  Loader& loader = builder.loader;
+  const std::string prefix = Builder::name(layer, module);
+  const int64_t count = router.outputs();
+  for (int64_t expert = 0; expert < count; ++expert) {
+    const auto load = [&](const std::string& part, int64_t outputs, int64_t inputs) {
+      const std::string stack = prefix + part;
+      if (loader.has(prefix + "gate_up_proj")) {
+        return loader.projection(
+            part == "down_proj"
+                ? loader.matrix(loader.has(stack) ? stack : stack + ".weight",
+                                {count, outputs, inputs}, expert)
+                : loader.matrix(prefix + "gate_up_proj", {count, 2 * outputs, inputs}, expert)
+                      .part(part == "up_proj" ? outputs : 0, outputs));
+      }
+      if (!loader.has(stack + ".weight")) {
+        const std::string own = prefix + std::to_string(expert) + ".";
+        return loader.linear(own + part, outputs, inputs);
+      }
+      std::optional<Row> bias;
+      if (loader.has(stack + ".bias")) bias = loader.row(stack + ".bias", {count, outputs}, expert);
+      return loader.projection(loader.matrix(stack + ".weight", {count, outputs, inputs}, expert),
+                               bias);
+    };
+    const int64_t width = builder.width;
+    gate_and_up.push_back({{load("gate_proj", inner, width), load("up_proj", inner, width)}, gate});
+    down.emplace_back(load("down_proj", width, inner));
+  }
+}
+
+/// Every rank routes, and runs the experts that are dealt to it (expert parallelism).
+Layer MoeBlock::place(Placer& placer) const {
+  const int64_t count = router.outputs();
+  check_sharding(placer.rank, count, 1, "experts");
+  Experts experts{routing, placer.rank};
+  experts.routing.bias = placer.place(routing_bias, {count});
+  experts.routing.expert_scales = placer.place(expert_scales, {count});
+  for (int64_t expert = placer.rank.index; expert < count; expert += placer.rank.count) {
+    experts.gate_and_up.push_back(placer.replicated(gate_and_up[expert], Placer::Use::kExpert));
+    experts.down.push_back(placer.replicated(down[expert], Placer::Use::kExpert));
+  }
+  placer.footprint.chosen_share = static_cast<double>(routing.chosen) / static_cast<double>(count);
+  placer.footprint.layer_operations +=
+      2 * routing.chosen * 3 * experts.down[0]->parameters * std::ssize(experts.down) / count;
+
+  return [experts, norm = placer.place(norm), router_norm = placer.place(router_norm),
+          router = placer.replicated(router), shared = shared ? shared->place(placer) : nullptr,
+          shared_gate = shared_gate ? placer.replicated(*shared_gate) : nullptr](
+             Forward& forward, const Tensor& x, const Tensor& out, bool add) {
+    const Tensor normed = forward.take(x.shape[1]);
+    forward.norm_gate_add({x, &norm}, normed);
+    const Tensor logits = forward.project("router", router_norm ? x : normed, router_norm, *router);
+    if (!add) forward.norm_gate_add({.x = normed, .factor = 0}, out);
+    forward.add_experts(normed, logits, experts, out);
+    if (!shared) return;
+    if (!shared_gate) return shared(forward, normed, out, true);
+    const Tensor ungated = forward.take(x.shape[1]);
+    shared(forward, normed, ungated, false);
+    forward.norm_gate_add({.x = ungated,
+                           .activation = NormGateAdd::kSigmoid,
+                           .gate = forward.project("router", normed, {}, *shared_gate),
+                           .kept = 1},
+                          out);
+  };
+}
+
+}  // namespace foveal::engine

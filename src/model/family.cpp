@@ -1,0 +1,64 @@
+#include "model/family.hpp"
+
+namespace foveal::engine {
+namespace {
+
+void check_quantization(const Config& settings) {
+  const std::string method = settings.text("quant_method");
+  if (method != "fp8" && method != "mxfp4") {
+    settings.refuse("the quantization '", method, "' is not supported; foveal reads fp8 and mxfp4");
+  }
+  if (method == "fp8" &&
+      settings.integers("weight_block_size") != std::vector{kFloat8Block, kFloat8Block}) {
+    settings.refuse("weight_block_size must be [128, 128]");
+  }
+}
+
+std::vector<Family>& families() {
+  static std::vector<Family> all;
+  return all;
+}
+
+template <class Names>
+[[noreturn]] void refuse_architecture(const Config& config, const std::string& name, Names known) {
+  std::ranges::sort(known);
+  std::string list;
+  for (const std::string_view each : known) list.append(list.empty() ? "" : ", ").append(each);
+  config.refuse("the architecture '", name, "' is not supported; foveal runs ", list);
+}
+
+}  // namespace
+
+RegisteredFamily::RegisteredFamily(Family family) { families().push_back(std::move(family)); }
+
+const Family& find_family(const Config& config) {
+  if (config.has("quantization_config")) check_quantization(config.object("quantization_config"));
+  const std::string type = config.text("model_type");
+  std::vector<std::string_view> known;
+  for (const Family& family : families()) {
+    for (const std::string_view name : family.model_types) {
+      if (name == type || std::string(name) + "_text" == type) return family;
+      known.push_back(name);
+    }
+  }
+  refuse_architecture(config, type, known);
+}
+
+Checkpoint in_transformers_terms(Checkpoint checkpoint) {
+  if (!checkpoint.metadata) return checkpoint;
+  const std::string architecture = checkpoint.metadata->text("general.architecture");
+  std::vector<std::string_view> known;
+  for (const Family& family : families()) {
+    for (const auto& [name, type] : family.gguf_architectures) {
+      known.push_back(name);
+      if (name != architecture) continue;
+      GgufTranslator gguf(checkpoint, type);
+      if (family.translate) family.translate(gguf);
+      gguf.apply();
+      return checkpoint;
+    }
+  }
+  refuse_architecture(*checkpoint.metadata, architecture, known);
+}
+
+}  // namespace foveal::engine

@@ -1,0 +1,112 @@
+#include "model/rope.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+namespace foveal::engine {
+namespace {
+
+/// Slows the pairs that turn only a few times over the original context, and blends in between.
+void scale_as_llama3(const Config& settings, std::vector<double>& frequencies) {
+  const double factor = settings.positive("factor");
+  const double low = settings.positive("low_freq_factor");
+  const double high = settings.positive("high_freq_factor");
+  const double context = settings.positive("original_max_position_embeddings");
+  for (double& frequency : frequencies) {
+    const double turns = context * frequency / (2 * std::numbers::pi);
+    const double kept = turns <= low ? 0 : turns >= high ? 1 : (turns - low) / (high - low);
+    frequency = std::lerp(frequency / factor, frequency, kept);
+  }
+}
+
+/// Likewise, but blending by the pair's number, and making up for the entropy that this adds.
+void scale_as_yarn(const Config& config, const Config& settings, double theta, Rope& rope) {
+  const double context = config.positive("max_position_embeddings", 2048);
+  const double original = settings.positive("original_max_position_embeddings", context);
+  const double factor = settings.positive("factor", context / original);
+  const auto pairs = static_cast<double>(rope.frequencies.size());
+  const auto pair_with = [&](double turns) {
+    return pairs * std::log(original / (turns * 2 * std::numbers::pi)) / std::log(theta);
+  };
+  double low = pair_with(settings.positive("beta_fast", 32));
+  double high = pair_with(settings.positive("beta_slow", 1));
+  if (settings.flag("truncate", true)) {
+    low = std::floor(low);
+    high = std::ceil(high);
+  }
+  low = std::max(low, 0.0);
+  high = std::min(high, 2 * pairs - 1);
+  for (double pair = 0; double& frequency : rope.frequencies) {
+    const double slowed = std::clamp((pair++ - low) / (high == low ? 1e-3 : high - low), 0.0, 1.0);
+    frequency = std::lerp(frequency, frequency / factor, slowed);
+  }
+
+  const auto gain = [&](double weight) {
+    return 1 + 0.1 * weight * std::log(std::max(factor, 1.0));
+  };
+  const double own = settings.number("mscale", 0);
+  const double all = settings.number("mscale_all_dim", 0);
+  rope.magnitude =
+      settings.number("attention_factor", own != 0 && all != 0 ? gain(own) / gain(all) : gain(1));
+  rope.softmax_factor = gain(all) * gain(all);
+}
+
+}  // namespace
+
+void Rope::append(int64_t position, std::vector<float>& table) const {
+  const size_t pairs = frequencies.size();
+  const auto row = table.insert(table.end(), 2 * pairs, 0);
+  for (size_t pair = 0; pair < pairs; ++pair) {
+    const double angle = static_cast<double>(position) * frequencies[pair];
+    row[pair] = static_cast<float>(magnitude * std::cos(angle));
+    row[pairs + pair] = static_cast<float>(magnitude * std::sin(angle));
+  }
+}
+
+std::optional<Config> rope_settings(const Config& config) {
+  for (const char* key : {"rope_scaling", "rope_parameters"}) {
+    if (config.has(key)) return config.object(key);
+  }
+  return std::nullopt;
+}
+
+Rope read_rope(const Config& config, const std::optional<Config>& settings, double theta,
+               int64_t size) {
+  const std::string scheme =
+      settings ? settings->text("rope_type", settings->text("type", "default")) : "default";
+  const double usual = config.number("partial_rotary_factor", 1);
+  const double share = settings ? settings->number("partial_rotary_factor", usual) : usual;
+  if (std::isnan(share) || share <= 0 || share > 1) {
+    config.refuse("partial_rotary_factor is ", share, ", but must be above 0 and at most 1");
+  }
+  // The proportional scheme spreads its pairs over the whole head, and stills the slow ones.
+  const auto turning = static_cast<int64_t>(share * static_cast<double>(size));
+  if (scheme != "proportional") size = turning;
+  if (size % 2 != 0 || size == 0) config.refuse("the rotary size is ", size, ", but must be even");
+
+  Rope rope{.interleaved = config.flag("rope_interleave", false)};
+  if (settings) theta = settings->positive("rope_theta", theta);
+  for (int64_t feature = 0; feature < size; feature += 2) {
+    const double exponent = -static_cast<double>(feature) / static_cast<double>(size);
+    rope.frequencies.push_back(feature + 1 < turning ? std::pow(theta, exponent) : 0);
+  }
+  if (!settings) return rope;
+
+  if (scheme == "linear" || scheme == "proportional") {
+    const double factor =
+        settings->positive("factor", scheme == "linear" ? std::nullopt : std::optional(1.0));
+    for (double& frequency : rope.frequencies) frequency /= factor;
+  } else if (scheme == "llama3") {
+    scale_as_llama3(*settings, rope.frequencies);
+  } else if (scheme == "yarn") {
+    scale_as_yarn(config, *settings, theta, rope);
+  } else if (scheme != "default") {
+    settings->refuse(
+        "the rotary scheme '", scheme,
+        "' is not supported; foveal has default, linear, llama3, yarn and proportional");
+  }
+  return rope;
+}
+
+}  // namespace foveal::engine

@@ -1,0 +1,90 @@
+// A model as its checkpoint describes it: a list of blocks, whose matrices are still in the file.
+// Once built it never changes, and it knows no device.
+#pragma once
+
+#include <functional>
+
+#include "core/model_backend.hpp"
+#include "model/rope.hpp"
+
+namespace foveal::engine {
+
+class Placer;
+struct Forward;
+
+/// RMSNorm. One with no gain is absent.
+struct NormSpec {
+  std::vector<float> gain;
+  float epsilon = 0;
+
+  explicit operator bool() const { return !gain.empty(); }
+};
+
+/// Projections of the same input, which are one GEMM.
+struct Linear {
+  Linear() = default;
+  Linear(const Projection& part) : parts{part} {}
+  Linear(std::vector<Projection> parts, Gate gate) : parts(std::move(parts)), gate(gate) {}
+
+  int64_t inputs() const { return parts[0].matrix.columns; }
+  int64_t outputs() const { return parts[0].matrix.rows; }  // of the first
+  /// Its inputs can be split only at multiples of this.
+  int64_t block() const {
+    return std::max<int64_t>(traits_of(parts[0].format).block,
+                             parts[0].matrix.scales ? kFloat8Block : 1);
+  }
+
+  std::vector<Projection> parts;
+  Gate gate;
+  bool transposed = false;  // it multiplies along the stored matrix's other axis
+};
+
+/// All that can differ between layers of attention, apart from their weights.
+struct AttentionSpec {
+  Heads heads;
+  Rope rope;
+  double scale = 1;
+  float softcap = 0;
+  int64_t window = kMaxPosition;  // keys that a token sees, with its own
+  bool latent = false;
+
+  bool operator==(const AttentionSpec&) const = default;
+};
+
+/// A block on its backend: out = f(x) or, with `add`, out += f(x). The two may be the same.
+using Layer = std::function<void(Forward& forward, const Tensor& x, const Tensor& out, bool add)>;
+
+/// residual = scale * (residual + output_norm(f(norm(residual)))), with a scale only after a norm.
+struct Block {
+  /// Whether a token's way through it depends on other tokens, or matters to them.
+  enum class Reach { kOwnToken, kReadsCache, kWritesCache };
+
+  virtual ~Block() = default;
+
+  virtual Reach reach() const { return Reach::kOwnToken; }
+  /// Whether each rank's layer gives only a term of f.
+  virtual bool is_sharded() const { return true; }
+  /// Gives f with its norm. The layer may refer to the block.
+  virtual Layer place(Placer& placer) const = 0;
+
+  NormSpec norm, output_norm;
+  float scale = 1;
+};
+
+struct ModelSpec {
+  int64_t width() const { return embedding.inputs(); }
+  int64_t vocabulary() const { return embedding.outputs(); }
+
+  int64_t context = 0;
+  Linear embedding;
+  float embedding_scale = 1;
+  std::vector<std::unique_ptr<const Block>> blocks;
+  NormSpec final_norm;
+  std::optional<Linear> head;  // unless it is tied to the embedding
+  double logit_cap = 0;        // 0 means none
+
+  int64_t parameters = 0;
+  Format weight_format = Format::kFloat32;  // of most weights
+};
+
+}  // namespace foveal::engine

@@ -1,0 +1,87 @@
+// The tokens of one forward pass: prompt chunks and decode tokens of any number of sequences.
+// It is plain data, and knows nothing of models or devices.
+#pragma once
+
+#include <algorithm>
+#include <span>
+#include <vector>
+
+#include "core/model_backend.hpp"
+
+namespace foveal::engine {
+
+/// A sequence's pages in one pool of the KV cache. Those that a window has left behind are dropped
+/// from the list, all but the first `kept`, so that its size does not follow the sequence's.
+struct PageList {
+  std::vector<int64_t> pages;
+  int64_t kept = 0;
+  int64_t dropped = 0;
+
+  int64_t end() const { return dropped + std::ssize(pages); }
+  int64_t operator[](int64_t page) const { return pages[page < kept ? page : page - dropped]; }
+  int64_t slot(int64_t index) const {
+    return (*this)[index / kPageSize] * kPageSize + index % kPageSize;
+  }
+};
+
+struct Batch {
+  static constexpr int64_t kMaxTokens = 512;
+  static constexpr int64_t kMaxOutputs = 128;
+
+  /// It sees its sequence's cached tokens, its ancestors and itself, and any rows before
+  /// `span_end`.
+  struct Token {
+    int64_t id;
+    int64_t position;      // for RoPE
+    int64_t parent;        // a row: the one before, except in a draft tree; -1 if it is cached
+    int64_t span_end = 0;  // of a span that sees both ways, such as an image
+  };
+  struct Sequence {
+    Range rows;
+    int64_t cached;   // tokens before these, which take the slots that follow
+    int64_t outputs;  // the last so many rows, whose results are wanted
+    std::span<const PageList> pages;
+
+    Range indices() const { return {cached, cached + rows.size()}; }
+  };
+
+  /// Adds a sequence's next tokens as a chain, which the caller may then rearrange.
+  void add(std::span<const int64_t> ids, int64_t cached, std::span<const PageList> pages,
+           int64_t outputs) {
+    sequences.push_back({{size(), size() + std::ssize(ids)}, cached, outputs, pages});
+    for (int64_t index = 0; index < std::ssize(ids); ++index) {
+      tokens.push_back({ids[index], cached + index, index == 0 ? -1 : size() - 1});
+    }
+  }
+
+  /// Keeps its memory.
+  void clear() {
+    sequences.clear();
+    tokens.clear();
+    embedded.clear();
+    embeddings.clear();
+  }
+
+  int64_t size() const { return std::ssize(tokens); }
+  int64_t outputs() const {
+    int64_t count = 0;
+    for (const Sequence& sequence : sequences) count += sequence.outputs;
+    return count;
+  }
+  bool has_tree() const {
+    return std::ranges::any_of(sequences, [&](const Sequence& sequence) {
+      for (int64_t row = sequence.rows.begin + 1; row < sequence.rows.end; ++row) {
+        if (tokens[row].parent != row - 1) return true;
+      }
+      return false;
+    });
+  }
+
+  std::vector<Sequence> sequences;  // best with the longest last
+  std::vector<Token> tokens;
+  std::vector<Range> embedded;    // rows that take these in place of their ids' embeddings
+  std::vector<float> embeddings;  // [rows, width]
+  bool wants_hidden = false;      // the outputs' hidden states, beside their logits
+};
+
+}  // namespace foveal::engine

@@ -1,0 +1,191 @@
+#include "runtime/executor.hpp"
+
+#include "core/scope_exit.hpp"
+#include "foveal/ops.hpp"
+
+namespace foveal::engine {
+namespace {
+
+/// One page of a layer's array, as words of four bytes.
+Tensor words_of_page(const Array& array, int64_t pages, int64_t page) {
+  Tensor words = array;
+  const int64_t count = count_elements(array) / pages * size_of(array.dtype) / 4;
+  words.dtype = DType::kFloat32;
+  words.strides[0] = words.rank = 1;
+  return slice(words, 0, Range{0, count}.shift(page * count));
+}
+
+}  // namespace
+
+Executor::Executor(const ModelSpec& model, const Placement& placement, const MemoryPlan* memory,
+                   const OnPlaced& on_placed)
+    : model_(model), placement_(placement), dry_(memory == nullptr) {
+  Placer placer(placement_, memory, groups_, on_placed);
+  embedding_ = placer.vocabulary_parallel(model.embedding);
+  int64_t operations_before_tail = 0;
+  for (const auto& block : model.blocks) {
+    layers_.push_back(placer.place(*block));
+    tail_attends_ |= block->reach() == Block::Reach::kReadsCache;
+    if (block->reach() != Block::Reach::kWritesCache) continue;
+    tail_ = std::ssize(layers_);
+    operations_before_tail = placer.footprint.layer_operations;
+  }
+  final_norm_ = placer.place(model.final_norm);
+  head_ = model.head ? placer.vocabulary_parallel(*model.head) : embedding_;
+
+  footprint_ = placer.footprint;
+  footprint_.dense_bytes += head_->bytes;
+  footprint_.tail_operations = footprint_.layer_operations - operations_before_tail;
+  pool_arrays_ = placer.pool_arrays;
+  ids_ = placer.allocate(DType::kInt64, {Batch::kMaxTokens});
+  embeddings_ = placer.allocate(DType::kFloat32, {Batch::kMaxTokens, model.width()});
+  output_rows_ = placer.allocate(DType::kInt64, {Batch::kMaxOutputs});
+  hidden_ = placer.allocate(DType::kFloat32, {Batch::kMaxOutputs, model.width()});
+  logits_ = placer.allocate(DType::kFloat32, {Batch::kMaxOutputs, model.vocabulary()});
+  footprint_.input_output_bytes =
+      4 * (count_elements(embeddings_) + count_elements(hidden_) + count_elements(logits_));
+  if (dry_) return;
+  footprint_.activation_bytes = memory->activation_bytes;
+  arena_ = ActivationArena(placer.allocate(DType::kFloat32, {memory->activation_bytes / 4}));
+  for (size_t pool = 0; pool < pool_arrays_.size(); ++pool) {
+    footprint_.pools[pool].size = memory->pages[pool];
+  }
+}
+
+Footprint Executor::dry_run(const ModelSpec& model, const Placement& placement) {
+  Executor executor(model, placement, nullptr, {});
+  // A decode token beside a prompt chunk takes every path through a block.
+  const std::vector<PageList> pages(executor.footprint_.pools.size(), {{0}});
+  const std::vector<int64_t> ids(kPageSize);
+  Batch batch;
+  batch.add(std::span(ids).first(1), 0, pages, 1);
+  batch.add(ids, 0, pages, 1);
+  executor.run(batch);
+  executor.footprint_.activation_bytes = 4 * executor.arena_.peak_floats();
+  return executor.footprint_;
+}
+
+Executor::Outputs Executor::run(const Batch& batch, Profile* profile) {
+  require(batch.size() <= Batch::kMaxTokens && batch.outputs() <= Batch::kMaxOutputs,
+          "a batch has at most ", Batch::kMaxTokens, " tokens and ", Batch::kMaxOutputs,
+          " outputs");
+  Forward forward{placement_, arena_, mask_, profile, dry_, &batch};
+  ModelBackend& backend = placement_.backend;
+  arena_.clear();
+  mask_.build(batch);
+  if (!dry_) backend.begin_step();
+  const ScopeExit ending([&] { dry_ ? void() : backend.end_step(); });
+  groups_.prepare(forward);
+  const Tensor residual = embed(forward);
+
+  // A mask's rows are those of the whole batch, so no token may leave while attention is to come.
+  const int64_t count = std::ssize(layers_);
+  const bool all_stay = batch.outputs() == batch.size() || (mask_ && tail_attends_);
+  const Range tail{all_stay ? count : tail_, count};
+  run_layers(forward, {0, tail.begin}, residual);
+  if (batch.outputs() == batch.size()) return read_outputs(forward, residual);
+
+  // The tail plans anew, into memory that the queued ops still read.
+  const bool plans_again = tail_attends_ && !tail.empty();
+  if (!dry_ && (plans_again || batch.outputs() == 0)) {
+    backend.read(slice(logits_, 0, {}));
+    if (batch.outputs() == 0) return {};
+    backend.end_step();
+    backend.begin_step();
+  }
+  const Tensor rows = select_outputs(forward);
+  forward.batch = &output_batch_;
+  forward.rows = &rows;
+  if (plans_again) groups_.prepare(forward);
+  const Tensor selected = arena_.keep(output_batch_.size(), model_.width());
+  forward.norm_gate_add({.x = residual, .rows = &rows}, selected);
+  run_layers(forward, tail, selected);
+  return read_outputs(forward, selected);
+}
+
+Tensor Executor::embed(Forward& forward) {
+  const Batch& batch = *forward.batch;
+  indices_.clear();
+  for (const Batch::Token& token : batch.tokens) indices_.push_back(token.id);
+  forward.ids = forward.upload(indices_, ids_);
+  const Tensor residual = arena_.keep(batch.size(), model_.width());
+  forward.embed(*embedding_, model_.embedding_scale, residual);
+  if (batch.embedded.empty()) return residual;
+
+  const Tensor given = forward.upload(batch.embeddings, embeddings_);
+  for (Range taken; const Range rows : batch.embedded) {
+    taken = {taken.end, taken.end + rows.size()};
+    forward.norm_gate_add({slice(given, 0, taken)}, slice(residual, 0, rows));
+  }
+  return residual;
+}
+
+void Executor::run_layers(Forward& forward, Range layers, const Tensor& residual) {
+  for (const Layer& layer : std::span(layers_).subspan(layers.begin, layers.size())) {
+    layer(forward, residual, residual, true);
+    arena_.release();
+  }
+}
+
+/// Makes a batch of the outputs alone, and gives their rows in the whole one.
+Tensor Executor::select_outputs(const Forward& forward) {
+  output_batch_.clear();
+  output_batch_.wants_hidden = forward.batch->wants_hidden;
+  indices_.clear();
+  for (const auto& [rows, cached, outputs, pages] : forward.batch->sequences) {
+    if (outputs == 0) continue;
+    output_batch_.sequences.push_back({Range{0, outputs}.shift(output_batch_.size()),
+                                       cached + rows.size() - outputs, outputs, pages});
+    for (int64_t row = rows.end - outputs; row < rows.end; ++row) {
+      const Batch::Token& token = forward.batch->tokens[indices_.emplace_back(row)];
+      const int64_t parent = row == rows.end - outputs ? -1 : output_batch_.size() - 1;
+      output_batch_.tokens.push_back({token.id, token.position, parent});
+    }
+  }
+  return forward.upload(indices_, output_rows_);
+}
+
+Executor::Outputs Executor::read_outputs(const Forward& forward, const Tensor& residual) {
+  const Tensor hidden = slice(hidden_, 0, {0, residual.shape[0]});
+  const Tensor logits = slice(logits_, 0, {0, residual.shape[0]});
+  const Rank rank = placement_.rank();
+  forward.norm_gate_add({residual, &final_norm_}, hidden);
+  forward.project("logits", hidden, {}, *head_, slice(logits, 1, rank.part_of(logits.shape[1])),
+                  false);
+  if (rank.count > 1) {
+    forward.run({"all-gather"}, [&](ModelBackend&) { placement_.cluster->all_gather(logits); });
+  }
+  if (dry_) return {};
+
+  hidden_on_host_.clear();
+  if (forward.batch->wants_hidden) {  // a copy, since the next read may overwrite it
+    std::ranges::copy(placement_.backend.read(hidden), std::back_inserter(hidden_on_host_));
+  }
+  const std::span<float> values = placement_.backend.read(logits);
+  if (model_.logit_cap != 0 && rank.leads()) {
+    const Tensor on_host(values.data(), DType::kFloat32, {std::ssize(values)});
+    softcap(on_host, model_.logit_cap, on_host);
+  }
+  return {values, hidden_on_host_};
+}
+
+std::vector<float> Executor::export_page(size_t pool, int64_t page) {
+  std::vector<float> contents;
+  for (const Array& array : pool_arrays_[pool]) {
+    const Tensor words = words_of_page(array, footprint_.pools[pool].size, page);
+    std::ranges::copy(placement_.backend.read(words), std::back_inserter(contents));
+  }
+  return contents;
+}
+
+void Executor::import_page(size_t pool, int64_t page, std::span<const float> contents) {
+  const int64_t bytes = footprint_.pools[pool].page_bytes;
+  require(4 * std::ssize(contents) == bytes, "a page of this pool has ", bytes, " bytes");
+  for (const Array& array : pool_arrays_[pool]) {
+    const Tensor words = words_of_page(array, footprint_.pools[pool].size, page);
+    placement_.backend.write({contents.data(), DType::kFloat32, {words.shape[0]}}, words);
+    contents = contents.subspan(words.shape[0]);
+  }
+}
+
+}  // namespace foveal::engine

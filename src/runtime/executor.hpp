@@ -1,0 +1,62 @@
+#pragma once
+
+#include "runtime/cache_groups.hpp"
+
+namespace foveal::engine {
+
+/// Runs batches over a model. It owns the weights, the activations and the KV cache's memory, and
+/// knows nothing of requests or of who holds a page.
+class Executor {
+ public:
+  /// They last until the next batch. Of several ranks, only the first gets all the logits.
+  struct Outputs {
+    std::span<float> logits;  // [outputs, vocabulary]
+    std::span<float> hidden;  // [outputs, width], after the final norm
+  };
+
+  /// Checks every shape and measures the memory, by the same code, but reads no matrix.
+  static Footprint dry_run(const ModelSpec& model, const Placement& placement);
+
+  /// The model must outlive it.
+  Executor(const ModelSpec& model, const Placement& placement, const MemoryPlan& memory,
+           const OnPlaced& on_placed = {})
+      : Executor(model, placement, &memory, on_placed) {}
+
+  const Footprint& footprint() const { return footprint_; }
+  Outputs run(const Batch& batch, Profile* profile = nullptr);
+
+  /// All layers' contents of one page, as this backend lays them out, in words of four bytes.
+  std::vector<float> export_page(size_t pool, int64_t page);
+  void import_page(size_t pool, int64_t page, std::span<const float> contents);
+
+ private:
+  Executor(const ModelSpec& model, const Placement& placement, const MemoryPlan* memory,
+           const OnPlaced& on_placed);
+
+  Tensor embed(Forward& forward);
+  void run_layers(Forward& forward, Range layers, const Tensor& residual);
+  Tensor select_outputs(const Forward& forward);
+  Outputs read_outputs(const Forward& forward, const Tensor& residual);
+
+  const ModelSpec& model_;
+  const Placement placement_;
+  const bool dry_;
+  Footprint footprint_;
+  CacheGroups groups_;
+  std::vector<std::vector<Array>> pool_arrays_;
+  std::shared_ptr<Weights> embedding_, head_;
+  std::vector<Layer> layers_;
+  RmsNorm final_norm_;
+  /// The layers from here on write no cache, so a token that is no output skips them.
+  int64_t tail_ = 0;
+  bool tail_attends_ = false;
+
+  ActivationArena arena_;
+  BatchMask mask_;
+  Batch output_batch_;
+  Array ids_, embeddings_, output_rows_, hidden_, logits_;
+  std::vector<int64_t> indices_;
+  std::vector<float> hidden_on_host_;
+};
+
+}  // namespace foveal::engine

@@ -1,0 +1,61 @@
+#pragma once
+
+#include "runtime/arena.hpp"
+#include "runtime/batch_mask.hpp"
+#include "runtime/placement.hpp"
+#include "runtime/profile.hpp"
+
+namespace foveal::engine {
+
+/// One forward pass: the backend's ops, with memory for their results and a record of their time.
+/// A dry run takes the same memory, and skips the ops.
+struct Forward {
+  /// A row for each token, which lasts until the next block starts.
+  Tensor take(int64_t features) const { return arena.take(batch->size(), features); }
+  /// Copies values to the start of an array, and gives that part of it.
+  template <class Value>
+  Tensor upload(const std::vector<Value>& values, const Tensor& array) const {
+    const Tensor part = slice(array, 0, {0, std::ssize(values) / array.strides[0]});
+    if (!dry) placement.backend.write({values.data(), part.dtype, shape_of(part).sizes}, part);
+    return part;
+  }
+
+  void embed(const Weights& table, float scale, const Tensor& out) const;
+  void norm_gate_add(const NormGateAdd& how, const Tensor& out) const;
+  // `name` is what the profile calls these GEMMs.
+  Tensor project(std::string_view name, const Tensor& x, const RmsNorm& norm,
+                 const Weights& weights) const;
+  void project(std::string_view name, const Tensor& x, const RmsNorm& norm, const Weights& weights,
+               const Tensor& out, bool add) const;
+  void project_heads(std::string_view name, const Tensor& x,
+                     std::span<const std::shared_ptr<Weights>> weights, const Tensor& out) const;
+  void add_experts(const Tensor& x, const Tensor& logits, const Experts& experts,
+                   const Tensor& out) const;
+  void store(const HeadParts& keys, const Tensor& values, const Tensor& slots,
+             const KvCache& cache) const;
+  /// out is [tokens, query heads, value size].
+  void attend(const Plan& plan, const HeadParts& queries, const KvCache& cache, const Array& sinks,
+              const Tensor& out) const;
+  void all_reduce(const Tensor& x) const;
+
+  /// Any other op, as op(backend).
+  template <class Op>
+  void run(const OpRecord& work, const Op& op) const {
+    if (!dry) record(profile, work, [&] { op(placement.backend); });
+  }
+
+  const Placement& placement;
+  ActivationArena& arena;
+  const BatchMask& mask;
+  Profile* profile;
+  bool dry;
+  const Batch* batch;
+  Tensor ids;
+  Tensor layer_inputs;           // Gemma's embeddings for each layer: [tokens, layers, size]
+  const Tensor* rows = nullptr;  // of those, once only the outputs are left in the batch
+};
+
+/// [tokens, heads, size], from feature `first` of [tokens, features] on.
+Tensor heads_of(const Tensor& x, int64_t heads, int64_t size, int64_t first = 0);
+
+}  // namespace foveal::engine

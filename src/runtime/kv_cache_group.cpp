@@ -1,0 +1,109 @@
+// With a ring, each key is rotated once, at its true position. The distance from a query to a
+// recent key is the same there as within the ring. The kept tokens are an earlier pass, for which
+// the query is rotated to its place in the ring instead.
+#include "runtime/kv_cache_group.hpp"
+
+#include "attention/planner.hpp"
+
+namespace foveal::engine {
+
+KvCacheGroup::KvCacheGroup(const Key& key, Placer& placer)
+    : key(key),
+      ring(placer.placement.ring),
+      pool(placer.pool({.window = recent_keys(), .keep = ring.keep})),
+      rotations(placer.allocate(DType::kFloat32,
+                                {2 * Batch::kMaxTokens, 2 * std::ssize(key.rope.frequencies)})),
+      shape_{key.heads, placer.placement.kv_dtype, key.latent},
+      all_slots_(placer.allocate(DType::kInt64, {Batch::kMaxTokens})) {}
+
+const KvCache& KvCacheGroup::cache_of(const Block* owner, Placer& placer) {
+  const auto [found, is_new] = caches_.try_emplace(owner, KvCache{shape_});
+  if (is_new) {
+    const int64_t bytes = placer.placement.backend.page_bytes(shape_);
+    found->second.pages = placer.allocate_pages(pool, DType::kUint8, {placer.pages(pool), bytes});
+    const int64_t operations = key.heads.query_heads * key_operations(key.heads);
+    placer.footprint.pools[pool].key_operations += operations;
+    placer.footprint.pools[pool].prompt_key_operations += operations;
+  }
+  return found->second;
+}
+
+void KvCacheGroup::prepare(const Forward& forward, std::span<const Batch::Sequence> planned) {
+  // Chunks of keys are of one size for any number of queries, which keeps the bits the same.
+  constexpr Schedule kSchedule{.chunk_size = 8 * kPageSize};
+  place_tokens(forward);
+  start_plan(plan, key.heads, ring.keep > 0 ? 2 : 1);
+  plan.right = forward.mask ? Batch::kMaxTokens : 0;  // the mask then says what a token sees
+  plan.positions.resize(forward.batch->size() * plan.passes.size());
+  for (const Batch::Sequence& sequence : planned) add_requests(forward, sequence);
+  divide_work(plan, forward.placement.backend.tiling(shape_), kSchedule, false);
+}
+
+void KvCacheGroup::start_plan(Plan& other, const Heads& heads, size_t passes) const {
+  other.heads = heads;
+  other.scale = key.scale;
+  other.softcap = key.softcap;
+  other.left = recent_keys() - 1;
+  other.page_size = kPageSize;
+  other.most_task_heads = other.most_task_states = 0;
+  other.positions.clear();
+  other.pages.clear();
+  other.passes.resize(passes);
+  for (Pass& pass : other.passes) pass.requests.clear();
+}
+
+void KvCacheGroup::place_tokens(const Forward& forward) {
+  const Batch& batch = *forward.batch;
+  table_.clear();
+  for (const Batch::Token& token : batch.tokens) key.rope.append(token.position, table_);
+  for (const Batch::Token& token : batch.tokens) {
+    if (ring.keep > 0) key.rope.append(place_in_ring(token.position), table_);
+  }
+  forward.upload(table_, rotations);
+
+  indices_.clear();
+  for (const Batch::Sequence& sequence : batch.sequences) {
+    for (int64_t index = sequence.cached; index < sequence.indices().end; ++index) {
+      indices_.push_back(sequence.pages[pool].slot(index));
+    }
+  }
+  slots = forward.upload(indices_, all_slots_);
+}
+
+void KvCacheGroup::add_requests(const Forward& forward, const Batch::Sequence& sequence) {
+  const Batch& batch = *forward.batch;
+  const Range rows = sequence.rows;
+  const auto add = [&](Pass& pass, int64_t first_token, Range keys, int64_t reach) {
+    if (keys.empty()) keys = {};
+    const Range pages{keys.begin / kPageSize, ceil_div(keys.end, kPageSize)};
+    pass.requests.push_back(
+        {.first_query = rows.begin,
+         .queries = rows.size(),
+         .first_token = first_token,
+         .keys = keys,
+         .first_page = std::ssize(plan.pages) - pages.begin,
+         .first_slot = keys.begin,
+         .reach = reach,
+         .first_masked_key = forward.mask ? BatchMask::first_key(sequence) : 0});
+    for (int64_t page = pages.begin; page < pages.end; ++page) {
+      plan.pages.push_back(sequence.pages[pool][page]);
+    }
+  };
+  const Range own = sequence.indices();
+  add(plan.passes.back(), rows.begin, {std::max(ring.keep, own.begin - plan.left), own.end}, 0);
+  if (ring.keep > 0) {
+    add(plan.passes.front(), batch.size() + rows.begin, {0, std::min(ring.keep, own.end)},
+        key.window - recent_keys());
+  }
+  // Windows count from a token's depth in its tree, which in a chain is its index.
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    const int64_t parent = batch.tokens[row].parent;
+    const int64_t depth = plan.positions[row] = parent < 0 ? own.begin : plan.positions[parent] + 1;
+    if (ring.keep > 0) plan.positions[batch.size() + row] = place_in_ring(depth);
+    require(depth - own.begin == row - rows.begin ||
+                (depth - own.begin <= plan.left && own.begin >= ring.keep),
+            "a draft tree must fit in the window, and come after a ring's kept tokens");
+  }
+}
+
+}  // namespace foveal::engine

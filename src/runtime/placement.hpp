@@ -1,0 +1,39 @@
+// Where and how a model is to run.
+#pragma once
+
+#include <functional>
+
+#include "core/model_backend.hpp"
+
+namespace foveal::engine {
+
+/// A token sees the first `keep` tokens (attention sinks), and the latest `size - keep`.
+struct Ring {
+  int64_t size = kMaxPosition;
+  int64_t keep = 0;
+};
+
+struct Placement {
+  ModelBackend& backend;
+  Cluster* cluster = nullptr;  // for tensor parallelism
+  DType kv_dtype = DType::kFloat32;
+  Ring ring;
+  bool deterministic = false;
+  Residence residence = Residence::kCopied;
+
+  Rank rank() const { return cluster ? cluster->rank() : Rank{}; }
+};
+
+/// How much of each thing to allocate, as decided from a dry run.
+struct MemoryPlan {
+  int64_t activation_bytes = 0;
+  int64_t context = 0;
+  std::vector<int64_t> pages;  // of each pool of the KV cache
+  bool experts_mapped = false;
+  std::optional<int64_t> shared_cache_bytes;  // if the KV cache draws on the process's budget
+};
+
+/// Told of each matrix once it has been copied: its bytes in the file, and all placed so far.
+using OnPlaced = std::function<void(std::span<const std::byte> stored, int64_t placed_bytes)>;
+
+}  // namespace foveal::engine

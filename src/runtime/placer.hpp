@@ -1,0 +1,64 @@
+#pragma once
+
+#include "model/spec.hpp"
+#include "runtime/footprint.hpp"
+#include "runtime/forward.hpp"
+#include "runtime/sharding.hpp"
+
+namespace foveal::engine {
+
+struct CacheGroups;
+
+/// Moves this rank's shard of a model to its backend, and counts what that takes. With no memory
+/// plan it is a dry run, which only counts.
+class Placer {
+ public:
+  using Placed = std::shared_ptr<Weights>;
+  enum class Use { kEachToken, kSometimes, kExpert };
+  /// Of the outputs of one projection.
+  struct Cut {
+    size_t part;
+    Range outputs;
+  };
+
+  Placer(const Placement& placement, const MemoryPlan* memory, CacheGroups& groups,
+         OnPlaced on_placed)
+      : placement(placement), memory(memory), groups(groups), on_placed_(std::move(on_placed)) {}
+
+  /// Wrapped in the all-reduce that tensor parallelism needs, and then in its output norm.
+  Layer place(const Block& block);
+  RmsNorm place(const NormSpec& norm);
+  /// With no values, it gives no array.
+  Array place(std::span<const float> values, std::initializer_list<int64_t> shape);
+
+  Placed replicated(const Linear& linear, Use use = Use::kEachToken);
+  /// Cuts of parts that it lacks are ignored.
+  Placed column_parallel(const Linear& linear, std::initializer_list<Cut> cuts,
+                         Use use = Use::kEachToken);
+  /// Its outputs are then terms of an all-reduce.
+  Placed row_parallel(const Linear& linear, Range inputs);
+  /// With one output for each token.
+  Placed vocabulary_parallel(const Linear& linear);
+
+  Array allocate(DType dtype, std::initializer_list<int64_t> shape) const;
+  /// The number of the pool with this window, which is started if it is new.
+  size_t pool(const Footprint::Pool& wanted);
+  int64_t pages(size_t pool) const { return memory ? memory->pages[pool] : 1; }
+  /// One layer's part of a pool. The first axis goes through its pages(), in order.
+  Array allocate_pages(size_t pool, DType dtype, std::initializer_list<int64_t> shape);
+
+  const Placement& placement;
+  const Rank rank = placement.rank();
+  const MemoryPlan* const memory;
+  CacheGroups& groups;
+  Footprint footprint;
+  std::vector<std::vector<Array>> pool_arrays;
+
+ private:
+  Placed pack(Linear linear, Use use);
+  StoredMatrix widen(const StoredMatrix& matrix, std::vector<float>& values) const;
+
+  OnPlaced on_placed_;
+};
+
+}  // namespace foveal::engine

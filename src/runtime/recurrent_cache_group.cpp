@@ -1,0 +1,82 @@
+#include "runtime/recurrent_cache_group.hpp"
+
+namespace foveal::engine {
+namespace {
+
+static_assert(kDeltaChunk == kPageSize);
+
+int32_t word(int64_t value) { return static_cast<int32_t>(value); }
+
+}  // namespace
+
+// One snapshot to spare serves a next turn whose template has rewritten the end of this prompt.
+RecurrentCacheGroup::RecurrentCacheGroup(const Key& key, Placer& placer)
+    : key(key),
+      snapshot_pool_(placer.pool({.window = kPageSize + 1, .slack = kPageSize})),
+      log_pool_(placer.pool({.window = 1, .slack = 0})),
+      all_links_(placer.allocate(DType::kInt32, {Batch::kMaxTokens, key.taps + 2})) {}
+
+RecurrentCacheGroup::State RecurrentCacheGroup::allocate_layer(Placer& placer) const {
+  const int64_t snapshots = placer.pages(snapshot_pool_);
+  const int64_t logs = placer.pages(log_pool_);
+  require(std::max(snapshots, logs) * kPageSize < INT32_MAX / 4, "the cache has too many pages");
+  const auto floats = [&](size_t pool, std::initializer_list<int64_t> shape) {
+    return placer.allocate_pages(pool, DType::kFloat32, shape);
+  };
+  return {floats(snapshot_pool_, {snapshots, key.heads, key.key_size, key.value_size}),
+          floats(snapshot_pool_, {snapshots * (key.taps - 1), key.channels()}),
+          floats(log_pool_, {logs, key.heads, 1, delta_log_floats(key.key_size, key.value_size)}),
+          floats(log_pool_, {logs * kPageSize, key.channels()})};
+}
+
+void RecurrentCacheGroup::prepare(const Forward& forward) {
+  require(!forward.batch->has_tree(), "recurrent layers take a chain of tokens, not a draft tree");
+  jobs.clear();
+  words_.clear();
+  for (const Batch::Sequence& sequence : forward.batch->sequences) {
+    const PageList& snapshots = sequence.pages[snapshot_pool_];
+    const int64_t first_page = sequence.cached / kPageSize;
+    for (int64_t page = first_page; page * kPageSize < sequence.indices().end; ++page) {
+      const Range own = sequence.indices().intersect(Range{0, kPageSize}.shift(page * kPageSize));
+      // Nothing goes back into a page that one batch has filled: draft tokens are far fewer.
+      const DeltaJob job{
+          .round = word(page - first_page),
+          .batch = 0,
+          .first_token = word(sequence.rows.begin + own.begin - sequence.cached),
+          .tokens = word(own.size()),
+          .first_place = word(own.begin % kPageSize),
+          .from_state = page > 0 ? word(snapshots[page - 1]) : -1,
+          .to_state = own.end % kPageSize == 0 ? word(snapshots[page]) : -1,
+          .log = own.size() < kPageSize ? word(sequence.pages[log_pool_][page]) : -1};
+      jobs.push_back(job);
+      for (int64_t index = own.begin; index < own.end; ++index) link(sequence, index, job);
+    }
+  }
+  links = forward.upload(words_, all_links_);
+}
+
+void RecurrentCacheGroup::link(const Batch::Sequence& sequence, int64_t index,
+                               const DeltaJob& job) {
+  const PageList& logs = sequence.pages[log_pool_];
+  const int64_t kept = key.taps - 1;
+  const int64_t page_begin = round_down(sequence.cached, kPageSize);
+  const auto add = [&](Convolution::Source source, int64_t row) {
+    words_.push_back(word(4 * row + source));
+  };
+  for (int64_t seen = index - kept; seen <= index; ++seen) {
+    if (seen < 0) {
+      add(Convolution::kZeros, 0);
+    } else if (seen >= sequence.cached) {
+      add(Convolution::kStep, sequence.rows.begin + seen - sequence.cached);
+    } else if (seen >= page_begin) {
+      add(Convolution::kRecent, logs.slot(seen));
+    } else {
+      const int64_t snapshot = sequence.pages[snapshot_pool_][seen / kPageSize];
+      add(Convolution::kTails, (snapshot + 1) * kept - (page_begin - seen));
+    }
+  }
+  words_.push_back(job.log < 0 ? -1 : word(logs.slot(index)));
+  words_.push_back((index + 1) % kPageSize == 0 ? word(job.to_state * kept) : -1);
+}
+
+}  // namespace foveal::engine
