@@ -30,10 +30,11 @@ run: .venv/installed$(if $(findstring webgpu,$(ARGS)),,-native)
 test: test-cpp test-python
 
 test-cpp: .venv/group-build
-	tools/require $(CXX_TEST_PACKAGES) abigail-tools
+	tools/require $(CXX_TEST_PACKAGES)
 	$(call build_and_test,release)
 
 test-python: .venv/installed .venv/group-test
+	tools/require abigail-tools
 	pytest -m "not webgpu and not cuda and not cluster" $(ARGS)
 
 # With no GPU, Mesa gives a software adapter. `nopt` saves it from optimizing shaders that run once.

@@ -5,8 +5,8 @@
 int main(int count, char** arguments) try {
   if (count < 3) throw std::invalid_argument("usage: generate MODEL TOKEN...");
   foveal::Engine engine(arguments[1]);
-  foveal::Generation generation{
-      .sampling = engine.info().sampling, .max_tokens = 32, .end_tokens = engine.info().end_tokens};
+  foveal::Generation generation = engine.default_generation({});
+  generation.max_tokens = 32;
   for (int index = 2; index < count; ++index)
     generation.prompt.push_back(std::stoll(arguments[index]));
   engine.generate(generation, [](const foveal::Progress& progress) {

@@ -48,7 +48,6 @@ add_library(foveal_engine_code STATIC
   backends/cpu/ceilings.cpp
   backends/cpu/gemm/gemm.cpp
   backends/cpu/gemm/packed_weights.cpp
-  backends/cpu/kv_cache/ops.cpp
   backends/cpu/model_backend.cpp
   backends/cpu/moe.cpp
   ${engine_sources})

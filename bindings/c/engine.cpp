@@ -96,14 +96,10 @@ bool tell(foveal_callback callback, const foveal::Progress& progress, void* user
     score = {sizeof(score), given.logprob, tokens.data(), logprobs.data(), tokens.size()};
     scores.push_back(&score);
   }
-  const foveal_progress copy{sizeof(copy),
-                             progress.id,
-                             progress.prefilled,
-                             progress.token.value_or(-1),
-                             static_cast<int32_t>(progress.finish),
-                             progress.cached,
-                             scores.data(),
-                             scores.size()};
+  const int64_t token = progress.token.value_or(-1);
+  const auto finish = static_cast<int32_t>(progress.finish);
+  const foveal_progress copy{sizeof(copy), progress.id,     progress.prefilled, token,
+                             finish,       progress.cached, scores.data(),      scores.size()};
   return callback(&copy, user);
 }
 
@@ -114,15 +110,10 @@ foveal_status foveal_engine_create(const char* model, const foveal_engine_option
   return guarded([&] {
     c::present("engine", engine) = nullptr;
     *engine = new foveal_engine{foveal::Engine(&c::present("model", model), options_of(options))};
-    const foveal::Sampling& own = (*engine)->engine.info().sampling;
-    (*engine)->sampling = {sizeof(foveal_sampling),
-                           own.repetition_penalty,
-                           own.presence_penalty,
-                           own.frequency_penalty,
-                           own.temperature,
-                           own.top_k,
-                           own.top_p,
-                           own.min_p};
+    const auto [repetition, presence, frequency, temperature, k, p, min_p, seed] =
+        (*engine)->engine.info().sampling;
+    const size_t size = sizeof(foveal_sampling);
+    (*engine)->sampling = {size, repetition, presence, frequency, temperature, k, p, min_p};
   });
 }
 

@@ -7,11 +7,10 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "engine/backends.hpp"
 #include "engine/loading.hpp"
 #include "engine/memory.hpp"
 #include "engine/options.hpp"
-#include "engine/relay.hpp"
+#include "engine/ranks.hpp"
 #include "model/family.hpp"
 #include "python/module.hpp"
 #include "python/unlocked.hpp"

@@ -6,8 +6,6 @@
 #include <limits>
 #include <sstream>
 
-#include "attention/overlap.hpp"
-
 namespace foveal {
 namespace {
 

@@ -10,6 +10,10 @@
 
 namespace foveal {
 
+// Whether views share memory. Both may answer yes for exotic strides that in fact interleave.
+bool overlap(const Tensor& a, const Tensor& b);
+bool overlaps_itself(const Tensor& tensor);
+
 using Types = std::span<const DType>;
 inline constexpr DType kFloat32Only[] = {DType::kFloat32};
 inline constexpr DType kUint8Only[] = {DType::kUint8};

@@ -1,9 +1,8 @@
 #include "attention/devices.hpp"
 
 #include "attention/checks.hpp"
+#include "backends/backends.hpp"
 #include "backends/cpu/attention_backend.hpp"
-#include "backends/cuda/backend.hpp"
-#include "backends/webgpu/backend.hpp"
 #include "foveal/device.hpp"
 
 namespace foveal {

@@ -1,4 +1,4 @@
-#include "attention/overlap.hpp"
+#include "attention/checks.hpp"
 
 #include <algorithm>
 #include <cstdlib>

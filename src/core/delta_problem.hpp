@@ -2,7 +2,7 @@
 //
 // A chunk starts from a state, which it only reads, and may end with another. In the engine, chunks
 // are pages, and one that is not yet whole keeps a log of its tokens. So it can go on from any of
-// them, and a step that is abandoned, or a guess that is wrong, has spoilt nothing.
+// them, and a step that is abandoned, or a rejected draft token, has spoilt nothing.
 #pragma once
 
 #include <span>

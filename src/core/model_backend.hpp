@@ -169,8 +169,8 @@ class ModelBackend {
   /// Memory is committed as it is touched, where the device can.
   virtual Array allocate(DType dtype, std::initializer_list<int64_t> shape) = 0;
   virtual Capacity capacity() const = 0;
-  /// Copies a host tensor to one of the same shape, converting between floating-point types. Within
-  /// a step, it must come before any op that uses `out`.
+  /// Copies a host tensor to one of the same shape and type. Within a step, it must come before any
+  /// op that uses `out`.
   virtual void write(const Tensor& host, const Tensor& out) = 0;
   /// Waits for the queue. The values last until the next op.
   virtual std::span<float> read(const Tensor& tensor) = 0;

@@ -1,4 +1,4 @@
-#include "engine/agreement.hpp"
+#include "engine/ranks.hpp"
 
 #include "engine/options.hpp"
 #include "foveal/runtime.hpp"

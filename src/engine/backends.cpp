@@ -1,11 +1,7 @@
-#include "engine/backends.hpp"
 
+#include "backends/backends.hpp"
 #include "attention/devices.hpp"
-#include "backends/cpu/model_backend.hpp"
-#include "backends/cuda/model/model_backend.hpp"
-#include "backends/mpi/cluster.hpp"
-#include "backends/webgpu/model/model_backend.hpp"
-#include "core/error.hpp"
+#include "engine/loading.hpp"
 
 namespace foveal::engine {
 

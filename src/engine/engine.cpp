@@ -4,7 +4,7 @@
 
 #include "core/scope_exit.hpp"
 #include "engine/loading.hpp"
-#include "engine/relay.hpp"
+#include "engine/ranks.hpp"
 #include "engine/scheduler.hpp"
 
 namespace foveal {

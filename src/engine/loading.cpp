@@ -2,10 +2,9 @@
 
 #include <set>
 
-#include "engine/agreement.hpp"
-#include "engine/backends.hpp"
 #include "engine/memory.hpp"
 #include "engine/options.hpp"
+#include "engine/ranks.hpp"
 #include "engine/sampler.hpp"
 #include "model/family.hpp"
 

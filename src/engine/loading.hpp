@@ -7,6 +7,10 @@
 
 namespace foveal::engine {
 
+std::unique_ptr<ModelBackend> make_backend(const EngineOptions& options, Cluster* cluster);
+/// The ranks that MPI's launcher started. A process can join only once.
+std::unique_ptr<Cluster> join_cluster();
+
 /// What can be told of a model without reading its matrices.
 struct DryRun {
   /// The checkpoint is in transformers' terms. With a cluster, this is one rank's part.

@@ -1,4 +1,4 @@
-#include "engine/relay.hpp"
+#include "engine/ranks.hpp"
 
 #include "core/interrupt.hpp"
 

@@ -1,8 +1,5 @@
 #include "load/checkpoint.hpp"
 
-#include "load/gguf.hpp"
-#include "load/safetensors.hpp"
-
 namespace foveal {
 
 Checkpoint Checkpoint::open(const std::filesystem::path& path) {

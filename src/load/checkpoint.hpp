@@ -43,6 +43,16 @@ struct Checkpoint {
   std::vector<os::Mapping> files;
 };
 
+// Each adds the tensors of one file, checked to lie within it. GGUF's gives its metadata.
+Config read_gguf(std::span<const std::byte> file, const std::string& source,
+                 StoredTensors& tensors);
+void read_safetensors(std::span<const std::byte> file, const std::string& source,
+                      StoredTensors& tensors);
+
+/// With the file's own names, and its metadata in place of the configs.
+Checkpoint open_gguf(const std::filesystem::path& path);
+Checkpoint open_safetensors(const std::filesystem::path& folder);
+
 /// Refuses the little text file that a clone leaves in place of a large one.
 os::Mapping map_weights(const std::filesystem::path& path);
 

@@ -1,5 +1,5 @@
 // A file is a header, typed metadata, a description of each tensor, and then aligned data.
-#include "load/gguf.hpp"
+#include "load/checkpoint.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -9,6 +9,9 @@
 
 namespace foveal {
 namespace {
+
+constexpr uint64_t kMaxGgufValues = 1 << 23;  // in the metadata, with each item of a list
+constexpr int kMaxGgufNesting = 4;
 
 using Json = nlohmann::json;
 

@@ -84,12 +84,6 @@ StoredMatrix Loader::matrix(const std::string& name, std::vector<int64_t> shape,
   return matrix;
 }
 
-StoredMatrix Loader::plain_matrix(const std::string& name, const std::vector<int64_t>& shape,
-                                  int64_t index) const {
-  row(name, shape);
-  return matrix(name, shape, index);
-}
-
 StoredMatrix Loader::mxfp4_matrix(const std::string& name, std::vector<int64_t> shape,
                                   int64_t index) const {
   const auto bytes_of = [&](const char* ending) {

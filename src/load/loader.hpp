@@ -25,9 +25,6 @@ class Loader {
                             bool counted = true);
   /// The last two axes of the tensor, at `index` of any before them.
   StoredMatrix matrix(const std::string& name, std::vector<int64_t> shape, int64_t index = 0) const;
-  /// The same, but only of float32, float16 or bfloat16.
-  StoredMatrix plain_matrix(const std::string& name, const std::vector<int64_t>& shape,
-                            int64_t index) const;
   /// The same for `name`_blocks with `name`_scales.
   StoredMatrix mxfp4_matrix(const std::string& name, std::vector<int64_t> shape,
                             int64_t index) const;

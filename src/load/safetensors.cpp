@@ -1,5 +1,5 @@
 // A file is the size of a JSON header (8 bytes, little-endian), that header, and then the data.
-#include "load/safetensors.hpp"
+#include "load/checkpoint.hpp"
 
 #include <cstring>
 #include <set>

@@ -1,5 +1,7 @@
 #include "model/family.hpp"
 
+#include <algorithm>
+
 namespace foveal::engine {
 namespace {
 

@@ -53,11 +53,9 @@ Array Placer::place(std::span<const float> values, std::initializer_list<int64_t
   return array;
 }
 
-Placer::Placed Placer::replicated(const Linear& linear, Use use) { return pack(linear, use); }
-
 Placer::Placed Placer::column_parallel(const Linear& linear, std::initializer_list<Cut> cuts,
                                        Use use) {
-  if (rank.count == 1) return pack(linear, use);
+  if (rank.count == 1) return replicated(linear, use);
   Linear own({}, linear.gate);
   for (const auto& [index, outputs] : cuts) {
     if (index >= linear.parts.size()) continue;
@@ -65,7 +63,7 @@ Placer::Placed Placer::column_parallel(const Linear& linear, std::initializer_li
     part.matrix = part.matrix.part(outputs.begin, outputs.size());
     if (part.bias) part.bias = part.bias->from(outputs.begin);
   }
-  return pack(own, use);
+  return replicated(own, use);
 }
 
 Placer::Placed Placer::row_parallel(const Linear& linear, Range inputs) {
@@ -77,7 +75,7 @@ Placer::Placed Placer::row_parallel(const Linear& linear, Range inputs) {
   matrix.data += inputs.begin / traits_of(matrix.format).block * matrix.column_bytes;
   if (matrix.scales) matrix.scales += inputs.begin / kFloat8Block * size_of(matrix.scale_dtype);
   if (!rank.leads()) part.bias.reset();
-  return pack(part, Use::kEachToken);
+  return replicated(part, Use::kEachToken);
 }
 
 Placer::Placed Placer::vocabulary_parallel(const Linear& linear) {
@@ -87,7 +85,7 @@ Placer::Placed Placer::vocabulary_parallel(const Linear& linear) {
   return weights;
 }
 
-Placer::Placed Placer::pack(Linear linear, Use use) {
+Placer::Placed Placer::replicated(Linear linear, Use use) {
   InterruptScope::throw_if_requested();
   const bool mapped = use == Use::kExpert && memory && memory->experts_mapped;
   const std::vector<Projection> stored = linear.parts;

@@ -31,7 +31,7 @@ class Placer {
   /// With no values, it gives no array.
   Array place(std::span<const float> values, std::initializer_list<int64_t> shape);
 
-  Placed replicated(const Linear& linear, Use use = Use::kEachToken);
+  Placed replicated(Linear linear, Use use = Use::kEachToken);
   /// Cuts of parts that it lacks are ignored.
   Placed column_parallel(const Linear& linear, std::initializer_list<Cut> cuts,
                          Use use = Use::kEachToken);
@@ -55,7 +55,6 @@ class Placer {
   std::vector<std::vector<Array>> pool_arrays;
 
  private:
-  Placed pack(Linear linear, Use use);
   StoredMatrix widen(const StoredMatrix& matrix, std::vector<float>& values) const;
 
   OnPlaced on_placed_;

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <random>
 
-#include "backends/cpu/model_backend.hpp"
+#include "backends/backends.hpp"
 #include "support/array.hpp"
 
 namespace foveal {
@@ -126,7 +126,7 @@ class Blocks : public testing::TestWithParam<int> {
 };
 
 /// The first row of each side is extreme, which would overflow a 16-bit sum of too many products.
-TEST_P(Blocks, ProductsAreExactForAnyNumberOfRows) {
+TEST_P(Blocks, GemmAndGemvAreExactForAnyNumberOfRows) {
   const int64_t row_bytes = kDepth / traits.block * traits.block_bytes;
   std::vector<std::byte> bytes(kOutputs * row_bytes);
   for (size_t index = 0; index < bytes.size(); ++index) {

@@ -6,7 +6,7 @@
 #include <random>
 #include <utility>
 
-#include "backends/cpu/model_backend.hpp"
+#include "backends/backends.hpp"
 #include "core/scope_exit.hpp"
 #include "foveal/runtime.hpp"
 #include "runtime/cache_groups.hpp"

@@ -7,8 +7,7 @@
 #include <thread>
 
 #include "attention/scenario.hpp"
-#include "backends/cpu/model_backend.hpp"
-#include "backends/webgpu/model/model_backend.hpp"
+#include "backends/backends.hpp"
 #include "backends/webgpu/queue.hpp"
 #include "engine/tiny_model.hpp"
 #include "foveal/foveal.h"

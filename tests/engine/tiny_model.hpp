@@ -12,13 +12,12 @@
 
 namespace foveal::test {
 
-/// A folder with a random Llama of one layer.
-class TinyModel : public testing::Test {
- protected:
+/// A random Llama of one layer.
+struct TinyFiles {
   static constexpr int64_t kVocabulary = 50;
   static constexpr int64_t kWidth = 20;
 
-  void SetUp() override {
+  void write() {
     create_directories(folder);
     std::ofstream(folder / "config.json")
         << R"({"model_type": "llama", "vocab_size": 50, "hidden_size": 20, "intermediate_size": 20,
@@ -49,16 +48,21 @@ class TinyModel : public testing::Test {
     weights.append(text).append(reinterpret_cast<const char*>(values.data()), 4 * floats);
     save(weights);
   }
-  void TearDown() override { remove_all(folder); }
 
   void save(const std::string& bytes) const {
     std::ofstream(folder / "model.safetensors", std::ios::binary) << bytes;
   }
 
-  const std::filesystem::path folder = testing::TempDir() + "model" + std::to_string(getpid());
+  std::filesystem::path folder = testing::TempDir() + "model" + std::to_string(getpid());
   std::mt19937 random{1};
   std::string weights;
   std::vector<float> table;  // of embeddings
+};
+
+class TinyModel : public testing::Test, protected TinyFiles {
+ protected:
+  void SetUp() override { write(); }
+  void TearDown() override { remove_all(folder); }
 };
 
 }  // namespace foveal::test

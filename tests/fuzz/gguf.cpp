@@ -1,4 +1,4 @@
-#include "load/gguf.hpp"
+#include "load/checkpoint.hpp"
 
 #include "dry_run.hpp"
 

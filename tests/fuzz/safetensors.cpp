@@ -1,5 +1,5 @@
 // An input is config.json, a zero byte, and model.safetensors.
-#include "load/safetensors.hpp"
+#include "load/checkpoint.hpp"
 
 #include <algorithm>
 

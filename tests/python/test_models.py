@@ -92,7 +92,9 @@ def test_default_model_on_real_text(default_model, record_property, device):
     model = transformers.AutoModelForCausalLM.from_pretrained(default_model, dtype=torch.float32)
     divergence = mean_divergence(logits_of(model, tokens), llm.logits(tokens))
     record_property("mean_kl", divergence)
-    assert divergence < 2e-3
+    # About three times what is measured. A bfloat16 dot also rounds the inputs of each GEMM.
+    rounds = device == "cuda" or foveal.instruction_set() in ("avx512_bf16", "amx", "neon_bf16")
+    assert divergence < (4e-4 if rounds else 2e-4)
 
 
 @pytest.mark.parametrize(("quantize", "bound"), [("q8_0", 5e-3), ("q4_k", 0.1)])

@@ -1,12 +1,8 @@
-#include "backends/cpu/model_backend.hpp"
-
-#include <cstring>
+#include "backends/backends.hpp"
 
 #include "backends/cpu/attention_backend.hpp"
-#include "backends/cpu/dispatch.hpp"
-#include "backends/cpu/kv_cache/ops.hpp"
+#include "backends/cpu/kv_cache/backend.hpp"
 #include "backends/cpu/moe.hpp"
-#include "core/os/machine.hpp"
 
 namespace foveal::cpu {
 namespace {
@@ -15,7 +11,7 @@ int64_t index_at(const Tensor& indices, int64_t place) {
   return static_cast<const int64_t*>(indices.data)[place];
 }
 
-class Backend final : public ModelBackend {
+class Backend final : public KvCacheBackend {
  public:
   std::string name() const override { return "cpu"; }
 
@@ -32,12 +28,8 @@ class Backend final : public ModelBackend {
   }
 
   void write(const Tensor& host, const Tensor& out) override {
-    const int64_t count = count_elements(host);
-    if (host.dtype != out.dtype) {
-      tokens_.convert(row_of(host, 0), count, row_of(out, 0));
-    } else if (count > 0) {
-      std::memcpy(out.data, host.data, count * size_of(host.dtype));
-    }
+    const int64_t bytes = count_elements(host) * size_of(host.dtype);
+    std::copy_n(static_cast<const std::byte*>(host.data), bytes, static_cast<std::byte*>(out.data));
   }
 
   std::span<float> read(const Tensor& tensor) override {
@@ -121,23 +113,6 @@ class Backend final : public ModelBackend {
     moe_.add(x, logits, experts, out);
   }
 
-  int64_t page_bytes(const KvCacheShape& shape) const override { return cache_page_bytes(shape); }
-  Tiling tiling(const KvCacheShape& shape) const override { return cache_tiling(shape); }
-
-  void store(const HeadParts& keys, const Tensor& values, const Tensor& slots,
-             const KvCache& cache) override {
-    store_in_cache(keys, values, slots, cache);
-  }
-
-  void load_keys(const KvCache& cache, const Tensor& slots, const Tensor& out) override {
-    load_from_cache(cache, slots, out);
-  }
-
-  void attend(const Plan& plan, const Problem& problem, const HeadParts& queries,
-              const KvCache& cache) override {
-    attend_to_cache(plan, problem, {queries, cache}, scratch_);
-  }
-
   void convolve(const Convolution& given) override {
     parallel_each(given.x.shape[0], 4 * given.x.shape[1],
                   [&](int64_t token) { tokens_.convolve(given, token); });
@@ -152,7 +127,6 @@ class Backend final : public ModelBackend {
   WeightPacker packer_;
   Gemm gemm_;
   MoeLayer moe_{gemm_};
-  ScratchMemory scratch_;
   std::optional<ParallelRegion> region_;
 };
 

@@ -1,4 +1,4 @@
-// A warp's two products over one slice, with sums laid out as multiply_add() has them. 16-bit
+// A warp's two GEMMs over one slice, with sums laid out as multiply_add() has them. 16-bit
 // elements go through the tensor cores. Float32 goes through plain arithmetic, to keep its bound.
 #pragma once
 

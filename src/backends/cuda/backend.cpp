@@ -1,4 +1,4 @@
-#include "backends/cuda/backend.hpp"
+#include "backends/backends.hpp"
 
 #include <algorithm>
 
@@ -40,13 +40,13 @@ DType element_for(const Plan& plan, const Problem& problem) {
 
 Microbatch padded_microbatch(const Plan& plan, std::span<std::byte> buffer) {
   require(plan.padded_items > 0, "a plan_buffer needs a plan with padded_items");
-  Microbatch microbatch = Microbatch::padded(plan);
-  const size_t bytes = microbatch.table().bytes().size();
+  Microbatch micro = Microbatch::padded(plan);
+  const size_t bytes = micro.table().bytes().size();
   require(bytes <= buffer.size(), "plan_buffer has ", buffer.size(), " bytes, but this plan needs ",
           bytes);
   require(reinterpret_cast<uintptr_t>(buffer.data()) % 8 == 0,
           "plan_buffer is at an address that is no multiple of 8");
-  return microbatch;
+  return micro;
 }
 
 class Backend final : public DeviceBackend {
@@ -93,17 +93,17 @@ class Backend final : public DeviceBackend {
   void attend(const Plan& plan, const Problem& problem, const Execution& execution) override {
     const DType element = element_for(plan, problem);
     void* stream = execution.stream;
-    const auto run = [&](const Microbatch& microbatch, const void* table) {
-      const std::shared_ptr<void> states = borrow(microbatch.state_bytes(), stream);
-      const Launches launches = microbatch.launches(problem, element, table, states.get());
+    const auto run = [&](const Microbatch& micro, const void* table) {
+      const std::shared_ptr<void> states = borrow(micro.state_bytes(), stream);
+      const Launches launches = micro.launches(problem, element, table, states.get());
       for (const AttentionArguments& each : launches.attention) run_attention(each, stream);
       run_finish(launches.finish, stream);
     };
     if (!execution.plan_buffer.empty()) {
       return run(padded_microbatch(plan, execution.plan_buffer), execution.plan_buffer.data());
     }
-    for (const Microbatch& microbatch : Microbatch::divide(plan, element, false)) {
-      run(microbatch, microbatch.table().send(stream).get());
+    for (const Microbatch& micro : Microbatch::divide(plan, element, false)) {
+      run(micro, micro.table().send(stream).get());
     }
   }
 
@@ -159,8 +159,8 @@ DeviceBackend& backend() {
 
 void upload(const Plan& plan, const Execution& execution) {
   require_device();
-  const Microbatch microbatch = padded_microbatch(plan, execution.plan_buffer);
-  const std::span bytes = microbatch.table().bytes();
+  const Microbatch micro = padded_microbatch(plan, execution.plan_buffer);
+  const std::span bytes = micro.table().bytes();
   send_words(bytes.data(), std::ssize(bytes), execution.plan_buffer.data(), execution.stream);
 }
 

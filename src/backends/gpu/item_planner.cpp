@@ -23,12 +23,11 @@ Query describe(const Plan& plan, const Request& request, int64_t query, int64_t 
 
 }  // namespace
 
-std::vector<int64_t> rotary_positions(const Plan& plan, const Microbatch& microbatch) {
+std::vector<int64_t> rotary_positions(const Plan& plan, const Microbatch& micro) {
   std::vector<int64_t> positions;
   const int64_t batch_queries = plan.passes.back().requests[0].queries;
-  for (int64_t batch = microbatch.batch.begin; plan.rotary && batch < microbatch.batch.end;
-       ++batch) {
-    for (int64_t query = microbatch.queries.begin; query < microbatch.queries.end; ++query) {
+  for (int64_t batch = micro.batch.begin; plan.rotary && batch < micro.batch.end; ++batch) {
+    for (int64_t query = micro.queries.begin; query < micro.queries.end; ++query) {
       const int64_t token = batch * batch_queries + query;
       positions.push_back(plan.positions[token] + plan.rotary.query_shifts[token]);
     }
@@ -67,13 +66,13 @@ ItemPlanner::Division ItemPlanner::divide(const Request& request) const {
 }
 
 template <class Visit>
-void ItemPlanner::for_each_request(const Microbatch& microbatch, const Visit& visit) const {
+void ItemPlanner::for_each_request(const Microbatch& micro, const Visit& visit) const {
   for (size_t pass = 0; pass < plan_.passes.size(); ++pass) {
     for (size_t index = 0; index < divisions_[pass].size(); ++index) {
       const Request& request = plan_.passes[pass].requests[index];
       const Range queries =
-          microbatch.queries.shift(-request.first_query).intersect({0, request.queries});
-      if (microbatch.batch.contains(request.batch) && !queries.empty()) {
+          micro.queries.shift(-request.first_query).intersect({0, request.queries});
+      if (micro.batch.contains(request.batch) && !queries.empty()) {
         visit(pass, request, divisions_[pass][index], queries);
       }
     }
@@ -89,33 +88,31 @@ Microbatch ItemPlanner::all_tokens() const {
   return all;
 }
 
-int64_t ItemPlanner::count_states(const Microbatch& microbatch) const {
+int64_t ItemPlanner::count_states(const Microbatch& micro) const {
   int64_t states = 0;
-  for_each_request(microbatch,
-                   [&](size_t, const Request&, const Division& division, Range queries) {
-                     states += queries.size() * division.states();
-                   });
+  for_each_request(micro, [&](size_t, const Request&, const Division& division, Range queries) {
+    states += queries.size() * division.states();
+  });
   return states;
 }
 
-int64_t ItemPlanner::count_scores(const Microbatch& microbatch) const {
+int64_t ItemPlanner::count_scores(const Microbatch& micro) const {
   int64_t scores = 0;
-  for_each_request(
-      microbatch, [&](size_t, const Request&, const Division& division, Range queries) {
-        scores += queries.size() * std::min(division.keys.size(), plan_.left + plan_.right + 1);
-      });
+  for_each_request(micro, [&](size_t, const Request&, const Division& division, Range queries) {
+    scores += queries.size() * std::min(division.keys.size(), plan_.left + plan_.right + 1);
+  });
   return scores;
 }
 
-MicrobatchItems ItemPlanner::list(const Microbatch& microbatch) const {
-  MicrobatchItems items{std::vector<Query>(plan_.passes.size() * microbatch.tokens())};
+MicrobatchItems ItemPlanner::list(const Microbatch& micro) const {
+  MicrobatchItems items{std::vector<Query>(plan_.passes.size() * micro.tokens())};
   int64_t states = 0;
   const auto add = [&](size_t pass, const Request& request, const Division& division,
                        Range queries) {
-    const int64_t batch = request.batch - microbatch.batch.begin;
-    const int64_t first_query = request.first_query + queries.begin - microbatch.queries.begin;
-    const int64_t first_token = batch * microbatch.queries.size() + first_query;
-    const std::span own(&items.queries[pass * microbatch.tokens() + first_token], queries.size());
+    const int64_t batch = request.batch - micro.batch.begin;
+    const int64_t first_query = request.first_query + queries.begin - micro.queries.begin;
+    const int64_t first_token = batch * micro.queries.size() + first_query;
+    const std::span own(&items.queries[pass * micro.tokens() + first_token], queries.size());
     for (int64_t query = queries.begin; Query& each : own) {
       each = describe(plan_, request, query++, states, division.states());
       states += division.states();
@@ -127,7 +124,7 @@ MicrobatchItems ItemPlanner::list(const Microbatch& microbatch) const {
                       .first_query = word(first_query)};
     add_items(pass, request, division, own, common, items);
   };
-  for_each_request(microbatch, add);
+  for_each_request(micro, add);
   return items;
 }
 

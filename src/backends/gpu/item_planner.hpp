@@ -66,11 +66,11 @@ class ItemPlanner {
   }
 
   /// That each head of the microbatch has, over all its tokens.
-  int64_t count_states(const Microbatch& microbatch) const;
+  int64_t count_states(const Microbatch& micro) const;
   /// Likewise, and at most.
-  int64_t count_scores(const Microbatch& microbatch) const;
+  int64_t count_scores(const Microbatch& micro) const;
   /// The plan's pages begin the table.
-  MicrobatchItems list(const Microbatch& microbatch) const;
+  MicrobatchItems list(const Microbatch& micro) const;
 
  private:
   /// Depends on the request alone.
@@ -86,7 +86,7 @@ class ItemPlanner {
   Division divide(const Request& request) const;
   /// Calls visit(pass, request, division, its queries in the microbatch).
   template <class Visit>
-  void for_each_request(const Microbatch& microbatch, const Visit& visit) const;
+  void for_each_request(const Microbatch& micro, const Visit& visit) const;
   /// For each split, block of rows and KV head. `item` has what they all share.
   void add_items(size_t pass, const Request& request, const Division& division,
                  std::span<const Query> queries, Item item, MicrobatchItems& items) const;
@@ -101,7 +101,7 @@ class ItemPlanner {
 };
 
 /// Of each token's query, if the plan rotates them.
-std::vector<int64_t> rotary_positions(const Plan& plan, const Microbatch& microbatch);
+std::vector<int64_t> rotary_positions(const Plan& plan, const Microbatch& micro);
 
 /// Floats in a row's state: its sums in whole quads, then its top score and the sum of its weights.
 inline int64_t state_size(int64_t value_size) { return round_up(value_size, 4) + 4; }

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "backends/cpu/dispatch.hpp"
 #include "backends/cpu/gemm/kernels.hpp"
 #include "backends/cpu/ops/kernels.hpp"
 #include "backends/cpu/parallel.hpp"
@@ -98,15 +99,6 @@ std::array<uint32_t, 4> levels_of(Format format) {
     words[code / 4] |= static_cast<uint32_t>(table[code] + 128) << 8 * (code % 4);
   }
   return words;
-}
-
-std::span<const std::byte> bytes_as(DType dtype, const Tensor& host, std::vector<std::byte>& room) {
-  const int64_t count = count_elements(host);
-  const auto size = static_cast<size_t>(count * size_of(dtype));
-  if (host.dtype == dtype) return {static_cast<const std::byte*>(host.data), size};
-  room.resize(size);
-  cpu::token_kernels().convert(row_of(host, 0), count, {room.data(), dtype, size_of(dtype)});
-  return room;
 }
 
 std::vector<uint32_t> lay_out(const Projection& projection, int64_t first_output,

@@ -1,7 +1,7 @@
 // How a GPU holds a band of a matrix's outputs, in vectors of four words. A strip is four
 // outputs, one in each lane of a vector.
 //
-//   codes     [strip][unit of 32 inputs][bits]   as the CPU's planes (matmul/block_layout.hpp), or
+//   codes     [strip][unit of 32 inputs][bits]   as the CPU's planes (gemm/block_layout.hpp), or
 //                                                for a plain format the words of each row, in
 //                                                lanes or else one whole row after another
 //   biases    [strip]                            float32
@@ -34,9 +34,6 @@ WeightsSummary summarize(std::span<const Projection> parts, Gate gate);
 
 /// What the 16 codes of a format with a table stand for, plus 128, a byte each.
 std::array<uint32_t, 4> levels_of(Format format);
-
-/// The bytes of a contiguous host tensor in some type: its own, or a copy in `room`.
-std::span<const std::byte> bytes_as(DType dtype, const Tensor& host, std::vector<std::byte>& room);
 
 /// `projection`, from `first_output` on, quantized if it asks for that.
 std::vector<uint32_t> lay_out(const Projection& projection, int64_t first_output,

@@ -1,4 +1,4 @@
-#include "backends/mpi/cluster.hpp"
+#include "backends/backends.hpp"
 
 #include <mpi.h>
 

@@ -32,9 +32,9 @@ int64_t append_frequencies(const RotaryTable& rotary, std::vector<uint32_t>& tab
 }
 
 /// Of an array [batch, heads, queries, size].
-Tensor part_of(const Rows& rows, int64_t heads, const Microbatch& microbatch) {
-  const Tensor whole = tensor_of(rows, microbatch.batch.end, heads, microbatch.queries.end);
-  return rows ? slice(slice(whole, 0, microbatch.batch), 2, microbatch.queries) : whole;
+Tensor part_of(const Rows& rows, int64_t heads, const Microbatch& micro) {
+  const Tensor whole = tensor_of(rows, micro.batch.end, heads, micro.queries.end);
+  return rows ? slice(slice(whole, 0, micro.batch), 2, micro.queries) : whole;
 }
 
 /// If `deterministic`, a row's bits depend on no other row.
@@ -59,12 +59,11 @@ class Attention {
         planner_(plan, shapes_for(plan, deterministic), cut_cache()) {}
 
   void run(const LoadQueries& load_queries) {
-    planner_.for_each_microbatch(
-        [&](const Microbatch& microbatch) { return too_large(microbatch); },
-        [&](const Microbatch& microbatch) {
-          run_microbatch(microbatch, load_queries);
-          queue_.submit_unless_held();
-        });
+    planner_.for_each_microbatch([&](const Microbatch& micro) { return too_large(micro); },
+                                 [&](const Microbatch& micro) {
+                                   run_microbatch(micro, load_queries);
+                                   queue_.submit_unless_held();
+                                 });
   }
 
  private:
@@ -103,18 +102,18 @@ class Attention {
   int64_t heads() const { return plan_.heads.query_heads; }
   int64_t rope_column() const { return round_up(plan_.heads.head_size, 4); }
   int64_t query_size() const { return rope_column() + round_up(plan_.heads.rope_size, 4); }
-  Tensor mask_of(const Microbatch& microbatch) const {
-    return without_repeats(part_of(problem_.mask, heads(), microbatch));
+  Tensor mask_of(const Microbatch& micro) const {
+    return without_repeats(part_of(problem_.mask, heads(), micro));
   }
 
-  bool too_large(const Microbatch& microbatch) const {
+  bool too_large(const Microbatch& micro) const {
     const int64_t floats =
-        std::max((microbatch.tokens() + 1) * query_size(),
-                 planner_.count_states(microbatch) * state_size(plan_.heads.value_size));
-    const Tensor mask = mask_of(microbatch);
+        std::max((micro.tokens() + 1) * query_size(),
+                 planner_.count_states(micro) * state_size(plan_.heads.value_size));
+    const Tensor mask = mask_of(micro);
     const int64_t mask_bytes = fits(mask) ? 0 : gpu::bytes_of(mask);
     const auto multiplies = static_cast<double>(heads() * (query_size() + plan_.heads.value_size)) *
-                            static_cast<double>(planner_.count_scores(microbatch));
+                            static_cast<double>(planner_.count_scores(micro));
     return std::max(4 * heads() * floats, mask_bytes) > Queue::scratch_bytes() ||
            multiplies > kMostMultiplies;
   }
@@ -125,20 +124,20 @@ class Attention {
     Tensor tiles;
   };
 
-  MicrobatchArrays prepare(const Microbatch& microbatch) const {
+  MicrobatchArrays prepare(const Microbatch& micro) const {
     MicrobatchArrays arrays{
-        queue_.scratch(DType::kFloat32, {1, microbatch.tokens() + 1, heads(), query_size()}),
-        queue_.scratch(DType::kFloat32, {1, planner_.count_states(microbatch), heads(),
+        queue_.scratch(DType::kFloat32, {1, micro.tokens() + 1, heads(), query_size()}),
+        queue_.scratch(DType::kFloat32, {1, planner_.count_states(micro), heads(),
                                          state_size(plan_.heads.value_size)}),
-        {mask_of(microbatch)},
+        {mask_of(micro)},
         part_of(problem_.mask_tiles, heads(),
-                {microbatch.batch,
-                 {microbatch.queries.begin / kMaskTileQueries,
-                  ceil_div(microbatch.queries.end, kMaskTileQueries)}})};
+                {micro.batch,
+                 {micro.queries.begin / kMaskTileQueries,
+                  ceil_div(micro.queries.end, kMaskTileQueries)}})};
     if (query_size() != plan_.key_size()) queue_.clear(arrays.queries);
     if (problem_.alibi_slopes) {
-      Tensor slopes = slice(
-          slice(arrays.queries, 1, {microbatch.tokens(), microbatch.tokens() + 1}), 3, {0, 1});
+      Tensor slopes =
+          slice(slice(arrays.queries, 1, {micro.tokens(), micro.tokens() + 1}), 3, {0, 1});
       slopes.shape = {1, heads(), 1, 1};
       slopes.strides = {0, 1, 0, 0};
       convert(tensor_of(problem_.alibi_slopes, 1, heads(), 1), slopes);
@@ -151,9 +150,9 @@ class Attention {
     return arrays;
   }
 
-  void run_microbatch(const Microbatch& microbatch, const LoadQueries& load_queries) const {
-    const MicrobatchItems items = planner_.list(microbatch);
-    const MicrobatchArrays arrays = prepare(microbatch);
+  void run_microbatch(const Microbatch& micro, const LoadQueries& load_queries) const {
+    const MicrobatchItems items = planner_.list(micro);
+    const MicrobatchArrays arrays = prepare(micro);
 
     std::vector<uint32_t> table(plan_.pages.begin(), plan_.pages.end());
     const int64_t frequencies = append_frequencies(plan_.rotary, table);
@@ -162,21 +161,21 @@ class Attention {
     for (const auto& [dispatch, list] : items.dispatches) append_words(std::span(list), table);
     const Binding constants = queue_.constants(table);
 
-    const Tensor packed = slice(arrays.queries, 1, {0, microbatch.tokens()});
+    const Tensor packed = slice(arrays.queries, 1, {0, micro.tokens()});
     for (size_t loaded = SIZE_MAX; const auto& [dispatch, list] : items.dispatches) {
       if (std::exchange(loaded, dispatch.pass) != dispatch.pass) {
-        load_queries(microbatch, plan_.passes[dispatch.pass],
+        load_queries(micro, plan_.passes[dispatch.pass],
                      slice(packed, 3, {0, plan_.heads.head_size}),
                      slice(packed, 3, Range{0, plan_.heads.rope_size}.shift(rope_column())));
       }
-      const int64_t earlier_queries = static_cast<int64_t>(dispatch.pass) * microbatch.tokens();
+      const int64_t earlier_queries = static_cast<int64_t>(dispatch.pass) * micro.tokens();
       loop_for(dispatch, arrays)
           .table(constants)
           .given("frequencies", frequencies)
           .given("queries", queries + earlier_queries * kWords<Query>)
           .given("items", first_item)
-          .given("microbatch_query", microbatch.queries.begin)
-          .given("slopes", microbatch.tokens() * arrays.queries.strides[1])
+          .given("microbatch_query", micro.queries.begin)
+          .given("slopes", micro.tokens() * arrays.queries.strides[1])
           .run(std::ssize(list));
       first_item += std::ssize(list) * kWords<Item>;
     }
@@ -186,7 +185,7 @@ class Attention {
             .queries = items.queries,
             .sinks = sinks,
             .scale = problem_.v_scale},
-           part_of(problem_.out, heads(), microbatch), part_of(problem_.lse, heads(), microbatch));
+           part_of(problem_.out, heads(), micro), part_of(problem_.lse, heads(), micro));
   }
 
   Launch loop_for(const Dispatch& dispatch, const MicrobatchArrays& arrays) const {
@@ -241,21 +240,19 @@ class Attention {
 };
 
 /// Packed queries [1, tokens, heads, size] as [batch, heads, queries, size].
-Tensor heads_first(Tensor packed, const Microbatch& microbatch) {
-  packed.shape = {microbatch.batch.size(), packed.shape[2], microbatch.queries.size(),
-                  packed.shape[3]};
-  packed.strides = {microbatch.queries.size() * packed.strides[1], packed.strides[2],
-                    packed.strides[1], 1};
+Tensor heads_first(Tensor packed, const Microbatch& micro) {
+  packed.shape = {micro.batch.size(), packed.shape[2], micro.queries.size(), packed.shape[3]};
+  packed.strides = {micro.queries.size() * packed.strides[1], packed.strides[2], packed.strides[1],
+                    1};
   return packed;
 }
 
-void load_rotated(const Plan& plan, const Rows& rows, const Microbatch& microbatch,
+void load_rotated(const Plan& plan, const Rows& rows, const Microbatch& micro,
                   const Tensor& packed) {
   const Array unrotated = Queue::get().scratch(DType::kFloat32, shape_of(packed).sizes);
-  convert(part_of(rows, plan.heads.query_heads, microbatch), heads_first(unrotated, microbatch));
+  convert(part_of(rows, plan.heads.query_heads, micro), heads_first(unrotated, micro));
   std::vector<uint32_t> table;
-  for (const int64_t position : gpu::rotary_positions(plan, microbatch))
-    append_wide(position, table);
+  for (const int64_t position : gpu::rotary_positions(plan, micro)) append_wide(position, table);
   const int64_t frequencies = append_frequencies(plan.rotary, table);
   Launch("pairs angles rotate")
       .flag("INTERLEAVED", plan.rotary.interleaved)
@@ -274,11 +271,11 @@ void attend(const Plan& plan, const Problem& problem, const LoadQueries& load_qu
 }
 
 void attend(const Plan& plan, const Problem& problem) {
-  const auto load = [&](const Microbatch& microbatch, const Pass&, const Tensor& plain,
+  const auto load = [&](const Microbatch& micro, const Pass&, const Tensor& plain,
                         const Tensor& rope) {
     const auto load_part = [&](const Rows& rows, const Tensor& packed, bool rotated) {
-      if (rotated) return load_rotated(plan, rows, microbatch, packed);
-      convert(part_of(rows, plan.heads.query_heads, microbatch), heads_first(packed, microbatch));
+      if (rotated) return load_rotated(plan, rows, micro, packed);
+      convert(part_of(rows, plan.heads.query_heads, micro), heads_first(packed, micro));
     };
     load_part(problem.q, plain, plan.rotary && !problem.q_rope);
     if (problem.q_rope) load_part(problem.q_rope, rope, bool{plan.rotary});

@@ -6,7 +6,7 @@
 
 #include "backends/gpu/item_planner.hpp"
 #include "backends/webgpu/regions.hpp"
-#include "foveal/ops.hpp"
+#include "core/attention_backend.hpp"
 
 namespace foveal::webgpu {
 
@@ -14,7 +14,7 @@ using gpu::Microbatch;
 
 /// Fills the plain and the rotary features, [1, tokens, heads, size], of a microbatch's queries in
 /// a pass.
-using LoadQueries = std::function<void(const Microbatch& microbatch, const Pass& pass,
+using LoadQueries = std::function<void(const Microbatch& micro, const Pass& pass,
                                        const Tensor& plain, const Tensor& rope)>;
 
 /// Reads no query from the problem. If `deterministic`, a row's bits depend on no other row.
@@ -23,5 +23,8 @@ FOVEAL_INTERNAL void attend(const Plan& plan, const Problem& problem,
 
 /// With the problem's own queries.
 void attend(const Plan& plan, const Problem& problem);
+
+/// Linear attention.
+FOVEAL_INTERNAL void apply_delta_rule(const DeltaProblem& problem);
 
 }  // namespace foveal::webgpu

@@ -1,10 +1,9 @@
-#include "backends/webgpu/backend.hpp"
+#include "backends/backends.hpp"
 
 #include <atomic>
 
 #include "backends/webgpu/attention.hpp"
 #include "backends/webgpu/copy.hpp"
-#include "backends/webgpu/delta.hpp"
 #include "backends/webgpu/launch.hpp"
 #include "backends/webgpu/states.hpp"
 

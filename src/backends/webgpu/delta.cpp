@@ -1,4 +1,4 @@
-#include "backends/webgpu/delta.hpp"
+#include "backends/webgpu/attention.hpp"
 
 #include "backends/gpu/delta_rounds.hpp"
 #include "backends/webgpu/copy.hpp"

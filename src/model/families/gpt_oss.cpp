@@ -13,10 +13,11 @@ void load_fused_experts(Builder& builder, int64_t layer, int64_t inner, Gate gat
     const auto load = [&](std::string_view module, int64_t outputs, int64_t inputs, int64_t part,
                           int64_t parts) {
       const std::string name = Builder::name(layer, "mlp.experts.").append(module);
+      const bool packed = loader.has(name + "_blocks");
+      if (!packed) loader.row(name, {count, inputs, parts * outputs});  // refuses all but floats
       const StoredMatrix all =
-          loader.has(name + "_blocks")
-              ? loader.mxfp4_matrix(name, {count, parts * outputs, inputs}, expert)
-              : transposed(loader.plain_matrix(name, {count, inputs, parts * outputs}, expert));
+          packed ? loader.mxfp4_matrix(name, {count, parts * outputs, inputs}, expert)
+                 : transposed(loader.matrix(name, {count, inputs, parts * outputs}, expert));
       Row bias = loader.row(name + "_bias", {count, parts * outputs}, expert).from(part);
       bias.stride *= parts;
       return loader.projection(all.part(part, outputs, parts), bias);

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, TypeAlias
 
 import torch
@@ -96,6 +96,12 @@ class Variant:
     sm_scale: float | None
     rope_scale: float | None
     rope_theta: float | None
+
+    @classmethod
+    def among(cls, arguments: dict[str, Any]) -> "Variant":
+        """FlashInfer's calls all have these names. Its decode calls lack `causal`, and are so."""
+        given: dict[str, Any] = {"causal": True} | arguments
+        return cls(*(given[field.name] for field in fields(cls)))
 
     def options(self, masked: bool) -> PlanOptions:
         """A custom mask replaces `causal`."""

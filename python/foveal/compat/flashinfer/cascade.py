@@ -80,15 +80,7 @@ class MultiLevelCascadeAttentionWrapper(Wrapper):
             innermost,
             own,
             (num_qo_heads, num_kv_heads, head_dim, None),
-            Variant(
-                causal,
-                pos_encoding_mode,
-                window_left,
-                logits_soft_cap,
-                sm_scale,
-                rope_scale,
-                rope_theta,
-            ),
+            Variant.among(locals()),
             None,
             prefixes=[
                 foveal.SharedPrefix(_as_requests(rows.cpu(), innermost.cpu()), table)

@@ -38,9 +38,7 @@ def single_decode_with_kv_cache(
 ) -> Result:
     if q.ndim != 2:
         raise ValueError(f"q has shape {list(q.shape)}, but needs 2 axes: [heads, size]")
-    variant = Variant(
-        True, pos_encoding_mode, window_left, logits_soft_cap, sm_scale, rope_scale, rope_theta
-    )
+    variant = Variant.among(locals())
     out, lse = _single.attend(
         q[None],
         k,
@@ -99,15 +97,7 @@ class BatchDecodeWithPagedKVCacheWrapper(Wrapper):
             torch.arange(len(indptr)) * q_len_per_req,
             page_table(indptr, indices, last_page_len, page_size),
             (num_qo_heads, num_kv_heads, head_dim, None),
-            Variant(
-                True,
-                pos_encoding_mode,
-                window_left,
-                logits_soft_cap,
-                sm_scale,
-                rope_scale,
-                rope_theta,
-            ),
+            Variant.among(locals()),
             o_data_type,
         )
 
@@ -138,9 +128,7 @@ class BatchDecodeWithPagedKVCacheWrapper(Wrapper):
         *,
         return_lse: bool = False,
     ) -> Result:
-        variant = Variant(
-            True, pos_encoding_mode, window_left, logits_soft_cap, sm_scale, rope_scale, rope_theta
-        )
+        variant = Variant.among(locals())
         return self._run_paged(
             q,
             paged_kv_cache,

@@ -49,9 +49,7 @@ def single_prefill_with_kv_cache(
     check_rest(kv_cache_sf=kv_cache_sf)
     keys = k.shape[0 if kv_layout == "NHD" else 1]
     mask = dense_mask(custom_mask, packed_custom_mask, torch.tensor([len(q)]), torch.tensor([keys]))
-    variant = Variant(
-        causal, pos_encoding_mode, window_left, logits_soft_cap, sm_scale, rope_scale, rope_theta
-    )
+    variant = Variant.among(locals())
     attend = partial(
         _single.attend,
         kv_layout=kv_layout,
@@ -130,15 +128,7 @@ class BatchPrefillWithPagedKVCacheWrapper(Wrapper):
             qo_indptr,
             page_table(paged_kv_indptr, paged_kv_indices, paged_kv_last_page_len, page_size),
             (num_qo_heads, num_kv_heads, head_dim_qk, head_dim_vo),
-            Variant(
-                causal,
-                pos_encoding_mode,
-                window_left,
-                logits_soft_cap,
-                sm_scale,
-                rope_scale,
-                rope_theta,
-            ),
+            Variant.among(locals()),
             o_data_type,
             (custom_mask, packed_custom_mask),
         )
@@ -164,15 +154,7 @@ class BatchPrefillWithPagedKVCacheWrapper(Wrapper):
         *,
         return_lse: bool = False,
     ) -> Result:
-        variant = Variant(
-            causal,
-            pos_encoding_mode,
-            window_left,
-            logits_soft_cap,
-            sm_scale,
-            rope_scale,
-            rope_theta,
-        )
+        variant = Variant.among(locals())
         return self._run_paged(
             q, paged_kv_cache, variant, k_scale=k_scale, v_scale=v_scale, return_lse=return_lse
         )
@@ -227,15 +209,7 @@ class BatchPrefillWithRaggedKVCacheWrapper(Wrapper):
             qo_indptr,
             foveal.RaggedKeys(kv_indptr.clone()),
             (num_qo_heads, num_kv_heads, head_dim_qk, head_dim_vo),
-            Variant(
-                causal,
-                pos_encoding_mode,
-                window_left,
-                logits_soft_cap,
-                sm_scale,
-                rope_scale,
-                rope_theta,
-            ),
+            Variant.among(locals()),
             o_data_type,
             (custom_mask, packed_custom_mask),
         )
@@ -260,15 +234,7 @@ class BatchPrefillWithRaggedKVCacheWrapper(Wrapper):
         *,
         return_lse: bool = False,
     ) -> Result:
-        variant = Variant(
-            causal,
-            pos_encoding_mode,
-            window_left,
-            logits_soft_cap,
-            sm_scale,
-            rope_scale,
-            rope_theta,
-        )
+        variant = Variant.among(locals())
         return self._run(q, k, v, variant, return_lse=return_lse)
 
     begin_forward = plan

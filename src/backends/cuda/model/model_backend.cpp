@@ -1,19 +1,16 @@
-#include "backends/cuda/model/model_backend.hpp"
+#include "backends/backends.hpp"
 
 #include "backends/cuda/microbatch.hpp"
 #include "backends/cuda/model/gemm.hpp"
 #include "backends/cuda/model/moves.hpp"
-#include "backends/gpu/cache_views.hpp"
-#include "backends/gpu/weight_layout.hpp"
+#include "backends/gpu/model_backend.hpp"
 
 namespace foveal::cuda {
 namespace {
 
-using gpu::CacheViews;
-
 constexpr int64_t kScratchReserve = int64_t{1} << 30;
 
-class Backend final : public ModelBackend {
+class Backend final : public gpu::Backend {
  public:
   explicit Backend(bool deterministic) : deterministic_(deterministic) {}
 
@@ -33,8 +30,7 @@ class Backend final : public ModelBackend {
   }
 
   void write(const Tensor& host, const Tensor& out) override {
-    std::vector<std::byte> widened;
-    const std::span bytes = gpu::bytes_as(out.dtype, host, widened);
+    const std::span bytes = gpu::bytes_in(host);
     if (!in_step_) return queue_.upload(bytes, out.data);
     queue_.add<run_copy>(CopyArguments{static_cast<const uint32_t*>(queue_.send(bytes)),
                                        static_cast<uint32_t*>(out.data), std::ssize(bytes) / 4});
@@ -49,10 +45,6 @@ class Backend final : public ModelBackend {
     sent_plans_.clear();
   }
 
-  WeightsSummary summarize(std::span<const Projection> parts, Gate gate) const override {
-    return gpu::summarize(parts, gate);
-  }
-
   std::unique_ptr<Weights> pack(std::span<const Projection> parts, Gate gate,
                                 Residence /*residence*/) override {
     return std::make_unique<DeviceWeights>(queue_, parts, gate);
@@ -62,10 +54,6 @@ class Backend final : public ModelBackend {
     queue_.add<run_embed>(EmbedArguments{on_device(table).parts[0],
                                          static_cast<const int64_t*>(tokens.data), token_view(out),
                                          static_cast<int>(out.shape[0]), scale});
-  }
-
-  void norm_gate_add(const NormGateAdd& how, const Tensor& out) override {
-    move_rows(queue_, gpu::move_for(how, out));
   }
 
   void project(const Tensor& x, const RmsNorm& norm, const Weights& weights, const Tensor& out,
@@ -85,28 +73,10 @@ class Backend final : public ModelBackend {
     gemm_.add_experts(x, logits, experts, out);
   }
 
-  int64_t page_bytes(const KvCacheShape& shape) const override {
-    return CacheViews::page_bytes(shape);
-  }
-  Tiling tiling(const KvCacheShape& /*shape*/) const override { return gpu::kUncut; }
-
-  void store(const HeadParts& keys, const Tensor& values, const Tensor& slots,
-             const KvCache& cache) override {
-    const CacheViews views(cache);
-    move_rows(queue_, {.from = keys[0], .to = views.keys(), .scatter = &slots});
-    move_rows(queue_, {.from = keys[1], .to = views.rope(), .scatter = &slots});
-    if (!cache.latent)
-      move_rows(queue_, {.from = {values}, .to = views.values(), .scatter = &slots});
-  }
-
-  void load_keys(const KvCache& cache, const Tensor& slots, const Tensor& out) override {
-    move_rows(queue_, {.from = {CacheViews(cache).whole_keys()}, .to = out, .gather = &slots});
-  }
-
   void attend(const Plan& plan, const Problem& given, const HeadParts& queries,
               const KvCache& cache) override {
     queue_.begin_op();
-    std::vector problems(plan.passes.size(), CacheViews(cache).complete(given));
+    std::vector problems(plan.passes.size(), gpu::CacheViews(cache).complete(given));
     for (size_t pass = 0; pass < problems.size(); ++pass) {
       const Request& last = plan.passes[pass].requests.back();
       problems[pass].q = load_queries(queries[0], last, cache.dtype);
@@ -147,6 +117,8 @@ class Backend final : public ModelBackend {
   }
 
  private:
+  void move(const gpu::Move& move) override { move_rows(queue_, move); }
+
   struct SentPlan {
     std::vector<Microbatch> microbatches;
     std::vector<const void*> tables;
@@ -159,9 +131,9 @@ class Backend final : public ModelBackend {
     SentPlan& sent = found->second;
     if (!is_new) return sent;
     sent.microbatches = Microbatch::divide(plan, element, deterministic_);
-    for (const Microbatch& microbatch : sent.microbatches) {
-      sent.tables.push_back(queue_.send(microbatch.table().bytes()));
-      sent.state_bytes = std::max(sent.state_bytes, microbatch.state_bytes());
+    for (const Microbatch& micro : sent.microbatches) {
+      sent.tables.push_back(queue_.send(micro.table().bytes()));
+      sent.state_bytes = std::max(sent.state_bytes, micro.state_bytes());
     }
     return sent;
   }

@@ -34,6 +34,10 @@ constexpr int64_t job_rows(bool tiled) { return tiled ? 32 : 1; }
 
 void multiply(const GemmCall& call);
 
+/// Routes on the device, so that a step needs no word from it. See ModelBackend::add_experts.
+void add_experts(const Tensor& x, const Tensor& logits, const Experts& experts, const Tensor& out,
+                 bool deterministic);
+
 /// `tokens` is int32 [count, 1].
 void embed(const Weights& table, const Tensor& tokens, float scale, const Tensor& out);
 

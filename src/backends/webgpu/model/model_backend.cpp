@@ -1,17 +1,12 @@
-#include "backends/webgpu/model/model_backend.hpp"
+#include "backends/backends.hpp"
 
-#include "backends/gpu/cache_views.hpp"
-#include "backends/gpu/move.hpp"
+#include "backends/gpu/model_backend.hpp"
 #include "backends/webgpu/attention.hpp"
-#include "backends/webgpu/delta.hpp"
 #include "backends/webgpu/model/gemm.hpp"
-#include "backends/webgpu/model/moe.hpp"
 #include "core/os/machine.hpp"
 
 namespace foveal::webgpu {
 namespace {
-
-using gpu::CacheViews;
 
 /// The low words of int64 indices, as [count, 1].
 Tensor low_words(const Tensor& indices) {
@@ -68,7 +63,7 @@ void move_rows(const gpu::Move& move) {
   });
 }
 
-class Backend final : public ModelBackend {
+class Backend final : public gpu::Backend {
  public:
   explicit Backend(bool deterministic) : deterministic_(deterministic) {}
 
@@ -86,8 +81,7 @@ class Backend final : public ModelBackend {
   }
 
   void write(const Tensor& host, const Tensor& out) override {
-    std::vector<std::byte> widened;
-    const std::span bytes = gpu::bytes_as(out.dtype, host, widened);
+    const std::span bytes = gpu::bytes_in(host);
     queue_.begin();
     const ScopeExit ending([&] { queue_.end(); });
     queue_.write(bytes, buffer_of(out), out.buffer_offset);
@@ -105,10 +99,6 @@ class Backend final : public ModelBackend {
   void begin_step() override { queue_.begin(); }
   void end_step() noexcept override { queue_.end(); }
 
-  WeightsSummary summarize(std::span<const Projection> parts, Gate gate) const override {
-    return gpu::summarize(parts, gate);
-  }
-
   std::unique_ptr<Weights> pack(std::span<const Projection> parts, Gate gate,
                                 Residence residence) override {
     // What would be mapped is for one use, and takes no room among the weights that stay.
@@ -118,10 +108,6 @@ class Backend final : public ModelBackend {
 
   void embed(const Weights& table, const Tensor& tokens, float scale, const Tensor& out) override {
     Queue::run([&] { webgpu::embed(table, low_words(tokens), scale, out); });
-  }
-
-  void norm_gate_add(const NormGateAdd& how, const Tensor& out) override {
-    Queue::run([&] { move_rows(gpu::move_for(how, out)); });
   }
 
   void project(const Tensor& x, const RmsNorm& norm, const Weights& weights, const Tensor& out,
@@ -149,41 +135,19 @@ class Backend final : public ModelBackend {
     Queue::run([&] { webgpu::add_experts(x, logits, experts, out, deterministic_); });
   }
 
-  int64_t page_bytes(const KvCacheShape& shape) const override {
-    return CacheViews::page_bytes(shape);
-  }
-  Tiling tiling(const KvCacheShape& /*shape*/) const override { return gpu::kUncut; }
-
-  void store(const HeadParts& keys, const Tensor& values, const Tensor& slots,
-             const KvCache& cache) override {
-    const CacheViews views(cache);
-    Queue::run([&] {
-      move_rows({.from = keys[0], .to = views.keys(), .scatter = &slots});
-      move_rows({.from = keys[1], .to = views.rope(), .scatter = &slots});
-      if (!cache.latent) move_rows({.from = {values}, .to = views.values(), .scatter = &slots});
-    });
-  }
-
-  void load_keys(const KvCache& cache, const Tensor& slots, const Tensor& out) override {
-    Queue::run([&] {
-      move_rows(
-          {.from = {CacheViews(cache).whole_keys()}, .to = insert_axis(out, 1), .gather = &slots});
-    });
-  }
-
   void attend(const Plan& plan, const Problem& given, const HeadParts& queries,
               const KvCache& cache) override {
-    const Problem problem = CacheViews(cache).complete(given);
-    const auto load = [&](const Microbatch& microbatch, const Pass& pass, const Tensor& plain,
+    const Problem problem = gpu::CacheViews(cache).complete(given);
+    const auto load = [&](const Microbatch& micro, const Pass& pass, const Tensor& plain,
                           const Tensor& rope) {
       const Request& request = pass.requests[0];
       for (auto [part, packed] : {std::pair{queries[0], plain}, {queries[1], rope}}) {
         if (part.x.rank == 0) continue;
-        part.x = slice(part.x, 0, microbatch.queries);
-        move_rows({.from = part,
-                   .to = without_first_axis(packed),
-                   .first_rotation =
-                       microbatch.queries.begin + request.first_token - request.first_query});
+        part.x = slice(part.x, 0, micro.queries);
+        move_rows(
+            {.from = part,
+             .to = without_first_axis(packed),
+             .first_rotation = micro.queries.begin + request.first_token - request.first_query});
       }
     };
     Queue::run([&] { webgpu::attend(plan, problem, load, deterministic_); });
@@ -207,6 +171,10 @@ class Backend final : public ModelBackend {
   }
 
  private:
+  void move(const gpu::Move& move) override {
+    Queue::run([&] { move_rows(move); });
+  }
+
   bool tiles(const Tensor& x) const { return deterministic_ || x.shape[0] > kMostDirectRows; }
 
   Queue& queue_ = Queue::get();

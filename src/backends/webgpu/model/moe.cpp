@@ -1,6 +1,5 @@
-#include "backends/webgpu/model/moe.hpp"
-
 #include "backends/webgpu/model/gemm.hpp"
+
 #include "backends/webgpu/regions.hpp"
 #include "core/error.hpp"
 

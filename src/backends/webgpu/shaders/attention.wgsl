@@ -2,7 +2,7 @@
 // and leaves their states. A thread holds four rows: their scores for OWN_KEYS keys, and their sums
 // for one quad in each strip of 64 value features. Its team of 16 holds the whole of those rows.
 //
-// tiled_attention.wgsl or direct_attention.wgsl supplies the two products.
+// tiled_attention.wgsl or direct_attention.wgsl supplies the two GEMMs.
 
 const TILE = 64u;
 
@@ -150,7 +150,7 @@ fn run(group: u32) {
   let first_tile = item.begin / TILE;
   let end_tile = (item.end + TILE - 1u) / TILE;
   if MASKED && thread < 64u { surveys[thread] = survey(item, first_tile + thread); }
-  start_products(item, rows);
+  start_gemms(item, rows);
 
   for (var tile = first_tile; tile < end_tile; tile++) {
     var surveyed = vec2u();

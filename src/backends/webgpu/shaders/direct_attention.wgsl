@@ -1,4 +1,4 @@
-// The products for a few rows, which read keys and values where they lie. Each team takes 16 keys
+// The GEMMs for a few rows, which read keys and values where they lie. Each team takes 16 keys
 // of every tile for the same four rows, and leaves a state of its own.
 
 const ROWS = 4u;
@@ -13,7 +13,7 @@ fn own_key(own: u32) -> u32 { return thread; }
 fn own_state() -> u32 { return thread / TEAM; }
 fn weight_place(own: u32) -> u32 { return thread; }
 
-fn start_products(item: Item, rows: Rows) { query_starts = query_rows(item, rows); }
+fn start_gemms(item: Item, rows: Rows) { query_starts = query_rows(item, rows); }
 
 /// Four threads read four keys side by side, and then each sums the parts of one.
 fn score(origin: u32) -> mat4x4f {

@@ -1,4 +1,4 @@
-// The products for many rows. Queries, keys and values pass through workgroup memory SLICE quads at
+// The GEMMs for many rows. Queries, keys and values pass through workgroup memory SLICE quads at
 // a time, so a head of any size fits, and each number that is loaded serves four rows or four keys.
 
 const ROWS = 32u;
@@ -16,7 +16,7 @@ fn own_key(own: u32) -> u32 { return own * TEAM + thread % TEAM; }
 fn own_state() -> u32 { return 0u; }
 fn weight_place(own: u32) -> u32 { return thread / TEAM * TILE + own_key(own); }
 
-fn start_products(item: Item, rows: Rows) {
+fn start_gemms(item: Item, rows: Rows) {
   if thread < ROWS { query_starts[thread] = query_rows(item, rows_at(item, vec4u(thread))).x; }
 }
 

@@ -1,10 +1,17 @@
-// The first rank schedules, and the others run each batch that it sends them.
+// What the ranks of a cluster say to each other, beside the collectives of a forward pass.
 #pragma once
 
-#include "runtime/executor.hpp"
+#include "engine/loading.hpp"
 
 namespace foveal::engine {
 
+/// Throws on each rank that differs from the first, and says in what.
+void check_agreement(Cluster& cluster, const Checkpoint& checkpoint, const EngineOptions& options,
+                     const Footprint& footprint);
+/// Page numbers are common to all ranks, so all get what the poorest has room for.
+void settle_memory(Cluster& cluster, MemoryPlan& plan);
+
+/// The first rank schedules, and the others run each batch that it sends them.
 class Relay {
  public:
   explicit Relay(Cluster& cluster) : cluster_(cluster) {}
