@@ -2,7 +2,10 @@ cmake_minimum_required(VERSION 3.24)
 project(foveal VERSION 0.1.0 LANGUAGES CXX)
 
 option(FOVEAL_ENGINE "Build the inference engine, which needs nlohmann-json" ON)
-option(FOVEAL_WEBGPU "Build the WebGPU backend, which needs wgpu-native" ${SKBUILD})
+if(SKBUILD)
+  set(for_python ON)
+endif()
+option(FOVEAL_WEBGPU "Build the WebGPU backend, which needs wgpu-native" ${for_python})
 if(DEFINED ENV{FOVEAL_MPI})  # which is what pip passes on
   set(FOVEAL_MPI $ENV{FOVEAL_MPI})
 endif()

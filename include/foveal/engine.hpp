@@ -149,7 +149,7 @@ class FOVEAL_API Engine {
   /// cancels by returning false. The progress of other generations waits for the next step().
   Finish generate(Generation generation, const std::function<bool(const Progress&)>& callback);
 
-  /// The logits after each of `tokens`: [tokens, vocabulary]. It goes ahead of the generations.
+  /// The logits after each of `tokens`: [tokens, vocabulary]. No generation advances meanwhile.
   std::vector<float> logits(std::span<const int64_t> tokens);
 
   // For foveal's own commands. Their types are not public, and any release may change them.

@@ -39,6 +39,7 @@ class LLM:
         draft: Annotated[str | None, "For speculative decoding: auto, ngram or none."] = "auto",
         progress: OnProgress | None = None,
     ) -> None:
+        deterministic, lock = bool(deterministic), bool(lock)
         arguments = locals()
         options = engine_options({each.name: arguments[each.name] for each in ENGINE_OPTIONS})
         self._model = Model(model, options, progress)

@@ -62,21 +62,20 @@ class SpeedTest:
 
     def prefill(self, tokens: int, batch: int = 1) -> Speed:
         footprint = self._engine.footprint
-        read = footprint.weight_bytes_read(batch * tokens) + batch * footprint.cache_bytes_read(
-            tokens
-        )
-        return self._measure(
-            "prefill", tokens, 0, batch, read, lambda: self._prefill(tokens, batch)
-        )
+        cache = batch * footprint.cache_bytes_read(tokens)
+        read = footprint.weight_bytes_read(batch * tokens) + cache
+        run = functools.partial(self._prefill, tokens, batch)
+        return self._measure("prefill", tokens, 0, batch, read, run)
 
     def decode(self, tokens: int, depth: int, batch: int = 1) -> Speed:
-        if depth + tokens > self._engine.info.context:
+        room = self._engine.info.context - depth - 1  # the last step's token needs a place too
+        if tokens > room + 1 or room < 1:
             raise ValueError(f"depth {depth} and {tokens} more tokens do not fit the context")
+        tokens = min(tokens, room)
         lengths = range(depth + 1, depth + tokens + 1)
         read = sum(step_bytes(self._engine.footprint, length, batch) for length in lengths)
-        return self._measure(
-            "decode", tokens, depth, batch, read, self._decoder(tokens, depth, batch)
-        )
+        run = self._decoder(tokens, depth, batch)
+        return self._measure("decode", tokens, depth, batch, read, run)
 
     def _measure(
         self, test: str, tokens: int, depth: int, batch: int, read: float, run: Callable[[], _Run]

@@ -17,22 +17,23 @@ constexpr int64_t kMostScores = 1024;
 
 /// The KV caches of all engines draw on it. Each new engine sets it by the memory that is then
 /// free, in which the pages that others have touched are already counted.
-MemoryBudget* shared_budget(const MemoryPlan& memory) {
-  static MemoryBudget budget;
-  if (!memory.shared_cache_bytes) return nullptr;
-  budget = *memory.shared_cache_bytes;
-  return &budget;
-}
+MemoryBudget shared_budget;
 
 }  // namespace
 
 struct Engine::State {
   State(const std::filesystem::path& path, const EngineOptions& options, Cluster* cluster)
       : model(open_model(path), options, cluster),
-        kv_cache(model.footprint.pools, model.memory.context, shared_budget(model.memory)),
+        kv_cache(model.footprint.pools, model.memory.context,
+                 model.memory.shared_cache_bytes ? &shared_budget : nullptr),
         scheduler(kv_cache, model.footprint, model.memory.context,
                   options.draft == "auto" || options.draft == "ngram") {
     if (cluster) relay.emplace(*cluster);
+    if (model.memory.shared_cache_bytes) shared_budget = *model.memory.shared_cache_bytes;
+  }
+  ~State() {
+    const bool held = model.memory.shared_cache_bytes && !model.memory.experts_mapped;
+    if (held) shared_budget += model.footprint.weight_bytes / 4 * 3;
   }
 
   std::span<float> forward(const engine::Batch& batch) {

@@ -36,7 +36,7 @@ struct Parser {
     if (stop != end || error != std::errc()) refuse(ErrorCode::kUnsupportedType, "an integer");
   }
   void operator()(bool& value) const {
-    constexpr std::string_view kWords[] = {"false", "true", "0", "1", ""};
+    constexpr std::string_view kWords[] = {"false", "true", "0", "1"};
     value = index_in(kWords, "true or false") % 2 == 1;
   }
   void operator()(Quantization& value) const {

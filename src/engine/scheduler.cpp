@@ -53,7 +53,7 @@ Scheduler::Budget Scheduler::plan_budget() {
   const Request* shortest = nullptr;
   Budget budget;
   for (int64_t seen = 0; auto& [id, request] : requests_) {
-    if (seen++ == Batch::kMaxOutputs) break;
+    if (seen++ == admitted()) break;
     suspect_ = id;
     if (!request.is_decoding()) {
       kv_cache_.match_prefix(request.kv,
@@ -72,7 +72,7 @@ Scheduler::Budget Scheduler::plan_budget() {
     budget.drafts = speculates_ ? kFreeTokens / std::max<int64_t>(decoding, 1) - 1 : 0;
     return budget;
   }
-  budget.outputs = std::max<int64_t>(Batch::kMaxOutputs - std::ssize(requests_), 0);
+  budget.outputs = Batch::kMaxOutputs - admitted();
   budget.prompts =
       std::min(chunks_.tokens(first->kv.length, decoding), Batch::kMaxTokens - decoding);
   if (shortest != nullptr) {
@@ -112,7 +112,7 @@ const Batch& Scheduler::schedule() {
   scheduled_.clear();
   Budget budget = plan_budget();
   for (int64_t seen = 0; auto& [id, request] : requests_) {
-    if (seen++ == Batch::kMaxOutputs) break;
+    if (seen++ == admitted()) break;
     suspect_ = id;
     const bool full = request.length() == request.limit && !request.is_reporting();
     const int64_t tokens = full                    ? 0

@@ -12,7 +12,7 @@ class Scheduler {
   Scheduler(KvCacheManager& kv_cache, const Footprint& footprint, int64_t context, bool speculates)
       : kv_cache_(kv_cache), chunks_(footprint), context_(context), speculates_(speculates) {}
 
-  /// An urgent request goes before all others, as if it were the oldest.
+  /// An urgent request counts as the oldest, and has each step to itself until it ends.
   int64_t submit(Generation&& generation, bool urgent = false);
   void cancel(int64_t id);
 
@@ -40,6 +40,11 @@ class Scheduler {
     int64_t overtaker_tokens = 0;
   };
 
+  /// The oldest so many requests may run.
+  int64_t admitted() const {
+    const bool urgent = !requests_.empty() && requests_.begin()->first < 0;
+    return urgent ? 1 : std::min(std::ssize(requests_), Batch::kMaxOutputs);
+  }
   Budget plan_budget();
   int64_t plan_decode(int64_t id, Request& request, int64_t drafts);
   int64_t plan_prefill(int64_t id, Request& request, Budget& budget);

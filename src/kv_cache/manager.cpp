@@ -20,7 +20,8 @@ KvCacheManager::KvCacheManager(std::span<const Footprint::Pool> shapes, int64_t 
                                MemoryBudget* budget)
     : root_(std::make_shared<Prefix>(shapes.size())) {
   for (const Footprint::Pool& shape : shapes) {
-    pools_.emplace_back(pools_.size(), shape, shape.pages(context), budget);
+    pools_.emplace_back(pools_.size(), shape, std::max(shape.pages(context), shape.size / 8),
+                        budget);
   }
 }
 

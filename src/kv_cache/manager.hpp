@@ -19,7 +19,7 @@ struct Allocation {
 /// page numbers, but neither what pages hold nor what tokens mean.
 class KvCacheManager {
  public:
-  /// Each pool can always hold a `context`. With a `budget`, it grows past that only as allowed.
+  /// With a `budget`, a pool is assured of only one `context`, or an eighth of its size if more.
   KvCacheManager(std::span<const Footprint::Pool> shapes, int64_t context,
                  MemoryBudget* budget = nullptr);
 

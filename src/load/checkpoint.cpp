@@ -6,7 +6,14 @@ Checkpoint Checkpoint::open(const std::filesystem::path& path) {
   std::error_code ignored;
   const bool is_gguf = is_regular_file(path, ignored) ||
                        (path.extension() == ".gguf" && !is_directory(path, ignored));
-  return is_gguf ? open_gguf(path) : open_safetensors(path);
+  Checkpoint checkpoint = is_gguf ? open_gguf(path) : open_safetensors(path);
+  // Otherwise a small file could ask for any amount of memory.
+  int64_t unused = 0;
+  for (const os::Mapping& file : checkpoint.files) unused += std::ssize(file.bytes());
+  for (const auto& [name, tensor] : checkpoint.tensors) {
+    if ((unused -= std::ssize(tensor.bytes)) < 0) tensor.refuse("is among tensors that overlap");
+  }
+  return checkpoint;
 }
 
 os::Mapping map_weights(const std::filesystem::path& path) {

@@ -45,6 +45,18 @@ TEST_F(TinyModel, DecodingAgreesWithPrefill) {
   }
 }
 
+TEST_F(TinyModel, LogitsFromACallbackAdvanceNoGeneration) {
+  Engine engine(folder);
+  const std::vector<int64_t> wanted = reply_of(engine, {1, 2, 3});
+  std::vector<int64_t> reply;
+  engine.generate({.prompt = {1, 2, 3}, .sampling = {.temperature = 0}, .max_tokens = 30},
+                  [&](const Progress& progress) {
+                    reply.push_back(progress.token.value_or(-1));
+                    return engine.logits(reply).size() == reply.size() * kVocabulary;
+                  });
+  EXPECT_EQ(reply, wanted);
+}
+
 TEST_F(TinyModel, ForcedTokensAreDecodedWithTheLogitsOfAPrompt) {
   Engine engine(folder);
   std::vector<float> logits;

@@ -56,7 +56,9 @@ TEST(KvCacheManager, TwoOfThemShareOneBudget) {
     }
     EXPECT_EQ(std::pair(touched(first), touched(second)), std::pair(int64_t{15}, int64_t{15}));
     KvCacheManager late(std::array{kFull}, 4 * kPageSize, &budget);
-    EXPECT_EQ(late.pools()[0].available(), 4);  // one context is assured
+    EXPECT_EQ(late.pools()[0].available(), kFull.size / 8);
+    KvCacheManager wide(std::array{kFull}, 20 * kPageSize, &budget);
+    EXPECT_EQ(wide.pools()[0].available(), 20);  // one context
   }
   EXPECT_EQ(first.pools()[0].available(), 30);
 }

@@ -31,6 +31,7 @@ def _needs_an_adapter(request, device):
             try:
                 foveal.synchronize(name)
             except RuntimeError as error:
+                assert device != "webgpu" or "this build" not in str(error)  # every wheel has it
                 pytest.skip(str(error))
 
 

@@ -82,6 +82,12 @@ def test_bench(tiny_model):
     assert all(row["tokens_per_second"] > 0 and row["share_of_limit"] > 0 for row in rows)
 
 
+def test_bench_counts_the_steps_that_fit_the_context(tiny_model):
+    flags = ("--context", 100, "--prompt", 0, "--depth", 90, "--generate", 10, "--json")
+    (row,) = json.loads(foveal("bench", tiny_model, *flags).stdout)
+    assert (row["tokens"], row["depth"]) == (9, 90)
+
+
 def test_bench_profile_names_the_ops(tiny_model):
     result = foveal("bench", tiny_model, "--prompt", 8, "--generate", 2, "--repeat", 1, "--profile")
     assert all(

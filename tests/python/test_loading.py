@@ -1,5 +1,7 @@
 """Models that are damaged, unsupported, or saved a little differently."""
 
+import json
+
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -54,6 +56,19 @@ def test_damaged_file_is_named(file, damage, cause, folder):
     (folder / file).write_bytes(damage((folder / file).read_bytes()))
     with pytest.raises(ValueError, match=f"{file}.*{cause}"):
         foveal.LLM(folder)
+
+
+def test_overlapping_tensors_are_refused(folder):
+    tensor = {"dtype": "F32", "shape": [1000], "data_offsets": [0, 4000]}
+    header = json.dumps(dict.fromkeys("abc", tensor)).encode()
+    data = len(header).to_bytes(8, "little") + header + bytes(4000)
+    (folder / "model.safetensors").write_bytes(data)
+    with pytest.raises(ValueError, match="b: is among tensors that overlap"):
+        foveal.LLM(folder)
+
+
+def test_flags_take_any_truth_value(tiny_model):
+    assert foveal.LLM(tiny_model, deterministic="yes", lock=None).context == 1024
 
 
 def test_missing_or_foreign_shard_is_named(tmp_path):

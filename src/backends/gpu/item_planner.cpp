@@ -39,41 +39,41 @@ ItemPlanner::ItemPlanner(const Plan& plan, const ItemShapes& shapes,
                          std::span<const Region> segments)
     : plan_(plan), segments_(segments), shapes_(shapes) {
   for (const Pass& pass : plan.passes) {
-    std::vector<Division>& divisions = divisions_.emplace_back();
+    std::vector<KeySplit>& divisions = key_splits_.emplace_back();
     for (const Request& request : pass.requests) divisions.push_back(divide(request));
   }
 }
 
-ItemPlanner::Division ItemPlanner::divide(const Request& request) const {
+ItemPlanner::KeySplit ItemPlanner::divide(const Request& request) const {
   require(request.keys.end < INT32_MAX, "a request has ", request.keys.end,
           " keys, but on a GPU may have at most ", INT32_MAX - 1);
   const int64_t rows = request.queries * plan_.group_size();
   const bool direct = rows <= shapes_.most_direct_rows;
-  Division division{.direct = direct,
-                    .rows = direct ? shapes_.direct_rows : shapes_.tiled_rows,
-                    .states_per_split = direct ? shapes_.direct_states : 1};
+  KeySplit key_split{.direct = direct,
+                     .rows = direct ? shapes_.direct_rows : shapes_.tiled_rows,
+                     .states_per_split = direct ? shapes_.direct_states : 1};
   for (int64_t query = 0; query < request.queries; ++query) {
-    division.keys = division.keys.hull(plan_.visible_keys(request, query));
+    key_split.keys = key_split.keys.hull(plan_.visible_keys(request, query));
   }
-  if (division.keys.empty()) return division;
-  const int64_t groups = ceil_div(rows, division.rows) * plan_.heads.kv_heads;
+  if (key_split.keys.empty()) return key_split;
+  const int64_t groups = ceil_div(rows, key_split.rows) * plan_.heads.kv_heads;
   const int64_t split_bytes =
-      4 * division.states_per_split * plan_.heads.query_heads * state_size(plan_.heads.value_size);
+      4 * key_split.states_per_split * plan_.heads.query_heads * state_size(plan_.heads.value_size);
   const int64_t room = shapes_.scratch_bytes / split_bytes / std::ssize(plan_.passes);
-  division.splits = std::clamp<int64_t>(std::min(shapes_.items_wanted / groups, room), 1,
-                                        request.chunks(division.keys).size());
-  return division;
+  key_split.splits = std::clamp<int64_t>(std::min(shapes_.items_wanted / groups, room), 1,
+                                         request.chunks(key_split.keys).size());
+  return key_split;
 }
 
 template <class Visit>
 void ItemPlanner::for_each_request(const Microbatch& micro, const Visit& visit) const {
   for (size_t pass = 0; pass < plan_.passes.size(); ++pass) {
-    for (size_t index = 0; index < divisions_[pass].size(); ++index) {
+    for (size_t index = 0; index < key_splits_[pass].size(); ++index) {
       const Request& request = plan_.passes[pass].requests[index];
       const Range queries =
           micro.queries.shift(-request.first_query).intersect({0, request.queries});
       if (micro.batch.contains(request.batch) && !queries.empty()) {
-        visit(pass, request, divisions_[pass][index], queries);
+        visit(pass, request, key_splits_[pass][index], queries);
       }
     }
   }
@@ -90,16 +90,16 @@ Microbatch ItemPlanner::all_tokens() const {
 
 int64_t ItemPlanner::count_states(const Microbatch& micro) const {
   int64_t states = 0;
-  for_each_request(micro, [&](size_t, const Request&, const Division& division, Range queries) {
-    states += queries.size() * division.states();
+  for_each_request(micro, [&](size_t, const Request&, const KeySplit& key_split, Range queries) {
+    states += queries.size() * key_split.states();
   });
   return states;
 }
 
 int64_t ItemPlanner::count_scores(const Microbatch& micro) const {
   int64_t scores = 0;
-  for_each_request(micro, [&](size_t, const Request&, const Division& division, Range queries) {
-    scores += queries.size() * std::min(division.keys.size(), plan_.left + plan_.right + 1);
+  for_each_request(micro, [&](size_t, const Request&, const KeySplit& key_split, Range queries) {
+    scores += queries.size() * std::min(key_split.keys.size(), plan_.left + plan_.right + 1);
   });
   return scores;
 }
@@ -107,39 +107,39 @@ int64_t ItemPlanner::count_scores(const Microbatch& micro) const {
 MicrobatchItems ItemPlanner::list(const Microbatch& micro) const {
   MicrobatchItems items{std::vector<Query>(plan_.passes.size() * micro.tokens())};
   int64_t states = 0;
-  const auto add = [&](size_t pass, const Request& request, const Division& division,
+  const auto add = [&](size_t pass, const Request& request, const KeySplit& key_split,
                        Range queries) {
     const int64_t batch = request.batch - micro.batch.begin;
     const int64_t first_query = request.first_query + queries.begin - micro.queries.begin;
     const int64_t first_token = batch * micro.queries.size() + first_query;
     const std::span own(&items.queries[pass * micro.tokens() + first_token], queries.size());
     for (int64_t query = queries.begin; Query& each : own) {
-      each = describe(plan_, request, query++, states, division.states());
-      states += division.states();
+      each = describe(plan_, request, query++, states, key_split.states());
+      states += key_split.states();
     }
     const Item common{.first_page = word(request.first_page),
                       .slot_shift = word(request.first_slot - request.keys.begin),
                       .first_token = word(first_token),
                       .batch = word(batch),
                       .first_query = word(first_query)};
-    add_items(pass, request, division, own, common, items);
+    add_items(pass, request, key_split, own, common, items);
   };
   for_each_request(micro, add);
   return items;
 }
 
-void ItemPlanner::add_items(size_t pass, const Request& request, const Division& division,
+void ItemPlanner::add_items(size_t pass, const Request& request, const KeySplit& key_split,
                             std::span<const Query> queries, Item item,
                             MicrobatchItems& items) const {
   const int64_t group = plan_.group_size();
   const int64_t rows = std::ssize(queries) * group;
-  for (int64_t split = 0; split < division.splits; ++split) {
-    const Range chunks = request.chunks(division.keys).part(split, division.splits);
+  for (int64_t split = 0; split < key_split.splits; ++split) {
+    const Range chunks = request.chunks(key_split.keys).part(split, key_split.splits);
     const Range own{chunks.begin * request.chunk_size, chunks.end * request.chunk_size};
-    item.first_state = word(split * division.states_per_split);
+    item.first_state = word(split * key_split.states_per_split);
     // The last rows go first: under a causal mask they have the most keys.
-    for (int64_t row = round_down(rows - 1, division.rows); row >= 0; row -= division.rows) {
-      const int64_t end = std::min(rows, row + division.rows);
+    for (int64_t row = round_down(rows - 1, key_split.rows); row >= 0; row -= key_split.rows) {
+      const int64_t end = std::min(rows, row + key_split.rows);
       Range any;
       Range all = own;
       for (int64_t query = row / group; query < ceil_div(end, group); ++query) {
@@ -152,7 +152,7 @@ void ItemPlanner::add_items(size_t pass, const Request& request, const Division&
       item.first_row = word(row);
       item.rows = word(end - row);
       for (item.kv_head = 0; item.kv_head < plan_.heads.kv_heads; ++item.kv_head) {
-        add_stretches({.pass = pass, .direct = division.direct}, request, item, any.intersect(own),
+        add_stretches({.pass = pass, .direct = key_split.direct}, request, item, any.intersect(own),
                       items);
       }
     }

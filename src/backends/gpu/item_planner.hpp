@@ -74,7 +74,7 @@ class ItemPlanner {
 
  private:
   /// Depends on the request alone.
-  struct Division {
+  struct KeySplit {
     bool direct;
     Range keys;
     int64_t rows, states_per_split, splits;
@@ -83,12 +83,12 @@ class ItemPlanner {
   };
 
   Microbatch all_tokens() const;
-  Division divide(const Request& request) const;
-  /// Calls visit(pass, request, division, its queries in the microbatch).
+  KeySplit divide(const Request& request) const;
+  /// Calls visit(pass, request, key_split, its queries in the microbatch).
   template <class Visit>
   void for_each_request(const Microbatch& micro, const Visit& visit) const;
   /// For each split, block of rows and KV head. `item` has what they all share.
-  void add_items(size_t pass, const Request& request, const Division& division,
+  void add_items(size_t pass, const Request& request, const KeySplit& key_split,
                  std::span<const Query> queries, Item item, MicrobatchItems& items) const;
   void add_stretches(Dispatch dispatch, const Request& request, Item item, Range keys,
                      MicrobatchItems& items) const;
@@ -97,7 +97,7 @@ class ItemPlanner {
   const Plan& plan_;
   std::span<const Region> segments_;
   ItemShapes shapes_;
-  std::vector<std::vector<Division>> divisions_;  // [pass][request]
+  std::vector<std::vector<KeySplit>> key_splits_;  // [pass][request]
 };
 
 /// Of each token's query, if the plan rotates them.
