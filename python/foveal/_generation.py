@@ -24,6 +24,10 @@ class GenerationOptions(TypedDict, total=False):
     end_tokens: Sequence[int] | None
     template_arguments: Mapping[str, Any] | None
     """For the chat template, such as {"enable_thinking": False}."""
+    tools: Sequence[Mapping[str, Any]] | None
+    """Functions that the model may call in a chat, as OpenAI's interface describes them."""
+    json_schema: Mapping[str, Any] | None
+    """Holds the text to JSON that fits it."""
 
 
 def checked_tokens(values: Any) -> list[int]:

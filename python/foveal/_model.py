@@ -1,5 +1,6 @@
 """A model's tokenizer beside its engine: what LLM, the commands and the server all work on."""
 
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -13,14 +14,17 @@ from foveal._generation import GenerationOptions, checked_tokens, sampling_of, s
 from foveal._hub import find_model
 from foveal._request import Request
 from foveal._scalars import optional_integer
-from foveal._text.detokenizer import TextStream
+from foveal._text.messages import Json, read_messages, read_tools
 
+# Attention alone needs none of these, and a reply with no grammar does not need llguidance.
 if TYPE_CHECKING:
+    from foveal._text.constraint import GrammarCompiler
+    from foveal._text.dialects import Dialect
+    from foveal._text.grammar import Grammar
+    from foveal._text.parser import Syntax
     from foveal._text.tokenizer import Tokenizer
 
 Prompt: TypeAlias = str | Sequence[int] | NDArray[np.integer[Any]] | Sequence[Mapping[str, Any]]
-
-_LONGEST_TOKEN = 1024  # characters; lets a huge prompt be refused before it is tokenized
 
 
 class Model:
@@ -30,7 +34,7 @@ class Model:
         options: _native.EngineOptions,
         progress: OnProgress | None = None,
     ) -> None:
-        from foveal._text.tokenizer import load_tokenizer  # attention alone needs none of it
+        from foveal._text.tokenizer import load_tokenizer
 
         self.path = find_model(name)
         self.tokenizer = load_tokenizer(self.path)
@@ -41,46 +45,90 @@ class Model:
         if self.tokenizer is not None:
             self.end_tokens += self.tokenizer.end_tokens
 
+    @functools.cached_property
+    def dialect(self) -> "Dialect":
+        from foveal._text.dialects import Dialect
+
+        return Dialect(self.require_tokenizer("chat messages"))
+
+    @functools.cached_property
+    def compiler(self) -> "GrammarCompiler":
+        from foveal._text.constraint import GrammarCompiler
+
+        tokenizer = self.require_tokenizer("json_schema")
+        ends = self.end_tokens + self.dialect.end_tokens
+        return GrammarCompiler(tokenizer, self.info.vocabulary, ends)
+
     def start(self, prompt: Prompt, options: GenerationOptions) -> Request:
+        from foveal._text.parser import Parser
+
         if unknown := options.keys() - GenerationOptions.__annotations__:
             known = ", ".join(GenerationOptions.__annotations__)
             raise TypeError(f"{min(unknown)!r} is not an option; the options are {known}")
         stop = stop_strings(options.get("stop"))
         if stop:
             self.require_tokenizer("stop strings")
+        if not isinstance(schema := options.get("json_schema"), Mapping | None):
+            raise TypeError(f"json_schema is a {type(schema).__name__}, but must be a mapping")
         is_chat = (
             isinstance(prompt, list | tuple) and bool(prompt) and isinstance(prompt[0], Mapping)
         )
-        token_ids = self._encode(prompt, is_chat, options.get("template_arguments"))
-        end_tokens = options.get("end_tokens")
+        prepare = self._prepare_chat if is_chat else self._prepare_text
+        token_ids, syntax, grammar = prepare(
+            prompt, options, None if schema is None else {**schema}
+        )
+        own_ends = self.end_tokens + (self.dialect.end_tokens if is_chat or grammar else [])
+        ends = own_ends if (given := options.get("end_tokens")) is None else checked_tokens(given)
         generation = _native.Generation(
             token_ids,
             sampling_of(self.info.sampling, options),
             optional_integer("max_tokens", options.get("max_tokens")),
-            self.end_tokens if end_tokens is None else checked_tokens(end_tokens),
+            ends + own_ends if grammar else ends,
         )
+        constraint = None
+        if grammar:
+            from foveal._text.constraint import Constraint
+
+            constraint = Constraint(self.info.vocabulary, self.compiler.compile(grammar))
+            generation.constrain(constraint)
+        parser = Parser(self.tokenizer, syntax, stop) if self.tokenizer else None
         ticket = self.engine.submit(generation)
-        before = [] if is_chat else token_ids[-4:]
-        text = TextStream(self.tokenizer.decode, before, stop) if self.tokenizer else None
-        return Request(self.engine, ticket, len(token_ids), text)
+        return Request(self.engine, ticket, len(token_ids), parser, constraint)
 
-    def _encode(self, prompt: Any, is_chat: bool, arguments: Mapping[str, Any] | None) -> list[int]:
-        if is_chat:
-            tokenizer = self.require_tokenizer("chat messages")
-            self.check_characters(sum(len(str(message)) for message in prompt))
-            return tokenizer.encode_chat(prompt, arguments or {})
-        if arguments:
-            raise ValueError("template_arguments needs a prompt of chat messages")
+    def _prepare_chat(
+        self, prompt: Any, options: GenerationOptions, schema: Json | None
+    ) -> "tuple[list[int], Syntax, Grammar | None]":
+        from foveal._text.conversation import Chat, Conversation
+
+        chat = Chat(
+            read_messages(prompt),
+            read_tools(options.get("tools") or []),
+            answer=schema,
+            variables=dict(options.get("template_arguments") or {}),
+        )
+        tokenizer = self.require_tokenizer("chat messages")
+        conversation = Conversation(tokenizer, self.dialect, chat, self.context)
+        return conversation.prompt, conversation.syntax, conversation.grammar()
+
+    def _prepare_text(
+        self, prompt: Any, options: GenerationOptions, schema: Json | None
+    ) -> "tuple[list[int], Syntax, Grammar | None]":
+        from foveal._text.grammar import grammar_of
+        from foveal._text.parser import Syntax, continuing
+
+        for name in ("template_arguments", "tools"):
+            if options.get(name):
+                raise ValueError(f"{name} needs a prompt of chat messages")
         if not isinstance(prompt, str):
-            return checked_tokens(prompt)
-        self.check_characters(len(prompt))
-        return self.require_tokenizer("text").encode(prompt) if prompt else []
-
-    def check_characters(self, count: int) -> None:
-        if count > _LONGEST_TOKEN * self.context:
-            raise ValueError(
-                f"the prompt has {count} characters, but the context holds {self.context} tokens"
+            token_ids = checked_tokens(prompt)
+        else:
+            token_ids = (
+                self.require_tokenizer("text").encode(prompt, self.context) if prompt else []
             )
+        syntax = continuing(self.tokenizer, token_ids) if self.tokenizer else Syntax()
+        if schema is None:
+            return token_ids, syntax, None
+        return token_ids, syntax, grammar_of(self.require_tokenizer("json_schema"), schema)
 
     def require_tokenizer(self, feature: str) -> "Tokenizer":
         if self.tokenizer is None:

@@ -1,18 +1,21 @@
 """What a generation gives."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal, Self
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
 
 
 @dataclass(frozen=True)
 class Completion:
     text: str
-    """Without special tokens or a stop string. Empty if the model has no tokenizer."""
+    """Without reasoning, special tokens or a stop string. Empty if the model has no tokenizer."""
     token_ids: list[int]
     """The new tokens, with the end token if there was one."""
     finish_reason: Literal["stop", "length"]
     prompt_tokens: int
+    reasoning: str = ""
+    tool_calls: list[dict[str, Any]] = field(default_factory=list)
+    """As a message holds them. Arguments that are cut short or malformed stay a string."""
 
 
 class Piece(str):

@@ -2,21 +2,33 @@
 
 import weakref
 from collections.abc import Generator
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from foveal._engine import SharedEngine, checked
 from foveal._native import Finish
 from foveal._reply import Completion, Piece
-from foveal._text.detokenizer import TextStream
+from foveal._text.messages import read_arguments
+
+if TYPE_CHECKING:
+    from foveal._text.constraint import Constraint
+    from foveal._text.parser import Parser
+    from foveal._text.parts import Part
 
 
 class Request:
     def __init__(
-        self, engine: SharedEngine, ticket: int, prompt_tokens: int, text: TextStream | None
+        self,
+        engine: SharedEngine,
+        ticket: int,
+        prompt_tokens: int,
+        parser: "Parser | None",
+        constraint: "Constraint | None" = None,
     ) -> None:
         self._engine = engine
         self._ticket = ticket
-        self._text = text
+        self._parser = parser
+        self._constraint = constraint
+        self._calls: dict[str, list[Part]] = {}
         self._pieces: list[Piece] = []
         self._unsent = 0  # where the tokens that are in no piece yet begin
         self.close = weakref.finalize(self, engine.close, ticket)
@@ -24,14 +36,17 @@ class Request:
         self.prefilled = 0
         self.steps = 0  # which give several tokens when draft tokens are accepted
         self.token_ids: list[int] = []
+        self.reasoning: list[str] = []
         self.finish_reason: Literal["stop", "length"] | None = None
 
     def advance(self, wait: bool = True) -> list[Piece]:
         """Takes in what the engine has done, running it first if need be. Returns new pieces."""
         known = len(self._pieces)
         self.steps += wait
-        for progress in map(checked, self._engine.receive(self._ticket, wait)):
-            self.prefilled = progress.prefilled
+        for progress in self._engine.receive(self._ticket, wait):
+            if progress.finish == Finish.NOT_FINITE and self._constraint:
+                self._constraint.check()
+            self.prefilled = checked(progress).prefilled
             self._take(progress.token, progress.finish)
             if self.finish_reason:
                 self.close()
@@ -51,21 +66,34 @@ class Request:
     def complete(self) -> Completion:
         while not self.finish_reason:
             self.advance()
-        return Completion(self.text(), self.token_ids, self.finish_reason, self.prompt_tokens)
+        reasoning, calls = "".join(self.reasoning), list(map(_tool_call, self._calls.values()))
+        return Completion(
+            self.text(), self.token_ids, self.finish_reason, self.prompt_tokens, reasoning, calls
+        )
 
     def _take(self, token: int | None, finish: Finish) -> None:
-        text = ""
+        parser, text = self._parser, ""
         if token is not None:
             self.token_ids.append(token)
-            if self._text and finish != Finish.STOP:
-                text = self._text.push(token)
-        if finish == Finish.STOP or (self._text and self._text.stopped):
+        for part in parser.take(token, finish) if parser else ():
+            if part.kind == "text":
+                text += part.text
+            elif part.kind == "reasoning":
+                self.reasoning.append(part.text)
+            else:
+                self._calls.setdefault(part.call_id, []).append(part)
+        if finish == Finish.STOP or (parser and parser.stopped):
             self.finish_reason = "stop"
         elif finish == Finish.LENGTH:
             self.finish_reason = "length"
-        if self.finish_reason and self._text:
-            text += self._text.finish()
-        unsent = self.token_ids[self._unsent :]
-        if text or (unsent and (self.finish_reason or not self._text)):
-            self._pieces.append(Piece(text, unsent))
+        has_unsent = self._unsent < len(self.token_ids)
+        if text or (has_unsent and (self.finish_reason or not parser)):
+            self._pieces.append(Piece(text, self.token_ids[self._unsent :]))
             self._unsent = len(self.token_ids)
+
+
+def _tool_call(parts: "list[Part]") -> dict[str, Any]:
+    text = "".join(part.text for part in parts)
+    arguments = read_arguments(text)
+    function = {"name": parts[0].name, "arguments": text if arguments is None else arguments}
+    return {"id": parts[0].call_id, "type": "function", "function": function}

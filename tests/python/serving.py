@@ -25,8 +25,8 @@ def until(condition):
 
 
 class Server:
-    def __init__(self, process, port):
-        self.process, self.port = process, port
+    def __init__(self, process, port, log):
+        self.process, self.port, self.log = process, port, log
         self.url = f"http://127.0.0.1:{port}"
         settings = {"api_key": "secret", "max_retries": 0, "_strict_response_validation": True}
         self.openai = openai.OpenAI(base_url=f"{self.url}/v1", **settings)
@@ -63,7 +63,7 @@ def serve(model, *flags, launcher=(), fails=False):
             until(lambda: "listening" in log.read_text() or process.poll() is not None)
             address = re.search(r"listening on http://127.0.0.1:(\d+)", log.read_text())
             assert address, log.read_text()
-            yield Server(process, int(address[1]))
+            yield Server(process, int(address[1]), log)
             assert fails or "Traceback" not in log.read_text(), log.read_text()
         finally:
             # A launcher has to live long enough to kill its ranks.

@@ -12,7 +12,9 @@ from hypothesis import strategies as st
 
 import foveal
 from checkpoints import random_model
+from foveal._text.parser import Syntax, continuing
 from gguf_files import write_gguf
+from texts import chat_tokens, parse
 
 SAMPLES = [
     "Grüße aus Köln! Привет, мир. 你好，世界。こんにちは 🙂👩‍🔬 नमस्ते مرحبا",  # noqa: RUF001
@@ -54,7 +56,7 @@ def test_byte_level_with_its_chat_template(default_model, tmp_path):
         assert llm._model.tokenizer.decode(folder.encode(text)) == text
     chat = [{"role": "user", "content": "Hi there"}]
     wanted = original.apply_chat_template(chat, add_generation_prompt=True).input_ids
-    assert llm._model.tokenizer.encode_chat(chat, {}) == wanted
+    assert chat_tokens(llm._model.tokenizer, chat) == wanted
     assert original.eos_token_id in llm._model.end_tokens
 
 
@@ -88,6 +90,10 @@ def test_sentence_piece(prefix, tmp_path):
     def check(text):
         assert ours.encode(text) == [1, *original.encode(text)]
         assert ours.decode(ours.encode(text)) == text
+        assert parse(ours, Syntax(), text) == [("text", text)]
+        # After byte tokens, a word keeps the space that the first of a text would lose.
+        after = parse(ours, continuing(ours, ours.encode("世世")), text)
+        assert after == [("text", " " * prefix + text)]
 
     for text in SAMPLES:
         check(text)

@@ -11,16 +11,16 @@ import typer
 
 from foveal._cli import bench, info, passkey, perplexity, ranks, serve, talk
 from foveal._cli.loading import Loading
-from foveal._cli.replying import Replying
+from foveal._cli.replying import Generating, Replying
 
 
 def expand_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Shows Typer one flag for each argument of the command's Loading and Replying."""
+    """Shows Typer one flag for each argument of the command's groups, such as Loading."""
     own = inspect.signature(command).parameters
     groups = {
         name: inspect.signature(each.annotation).parameters
         for name, each in own.items()
-        if each.annotation in (Loading, Replying)
+        if each.annotation in (Loading, Generating, Replying)
     }
     parameters = [each for name, each in own.items() if name not in groups]
     parameters += [each for group in groups.values() for each in group.values()]

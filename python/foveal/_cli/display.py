@@ -1,4 +1,4 @@
-"""Text goes to standard output; progress and speed go to standard error."""
+"""The answer goes to standard output; reasoning, progress and speed go to standard error."""
 
 import contextlib
 import sys
@@ -10,6 +10,7 @@ from rich.console import Console
 import foveal
 from foveal._engine import SharedEngine
 from foveal._native import ENDLESS, ModelInfo
+from foveal._reply import Piece
 from foveal._request import Request
 from foveal._speed import step_bytes
 
@@ -53,10 +54,9 @@ def show(reply: Request, engine: SharedEngine) -> None:
     prefill_steps = reply.steps
     prefilled = time.perf_counter()
     try:
-        _write("".join(pieces))
-        for piece in reply.pieces():
-            _write(piece)
+        _stream(reply, pieces)
     finally:
+        reply.close()
         _write("\n")
 
     speeds = [
@@ -72,6 +72,21 @@ def show(reply: Request, engine: SharedEngine) -> None:
     note("; ".join(speeds))
     if reply.finish_reason == "length" and reply.prompt_tokens + tokens == engine.info.context:
         note(f"the context of {engine.info.context} tokens is full")
+
+
+def _stream(reply: Request, pieces: list[Piece]) -> None:
+    shown, is_reasoning = 0, False
+    while True:
+        if thought := "".join(reply.reasoning[shown:]):
+            _console.print(thought, style="dim", end="")
+            shown, is_reasoning = len(reply.reasoning), True
+        if is_reasoning and pieces:
+            note("\n")
+            is_reasoning = False
+        _write("".join(pieces))
+        if reply.finish_reason:
+            return
+        pieces = reply.advance()
 
 
 def _write(text: str) -> None:

@@ -1,22 +1,28 @@
 """The flags that shape a reply."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, cast
 
 from typer import Option
 
+from foveal._cli.loading import Loading
+from foveal._files import read_text
 from foveal._generation import GenerationOptions
+from foveal._model import Model
 
 _OWN = "Default: the model's."
 _Setting = Annotated[float | None, Option(help=_OWN)]
 
 
 @dataclass(frozen=True)
-class Replying:
-    """The options of a generation, and the system prompt."""
+class Generating:
+    """What a server takes as its defaults."""
 
-    system: Annotated[str | None, Option(help="The system prompt.")] = None
+    chat_template: Annotated[
+        Path | None, Option(help="A Jinja file, in place of the model's own template.")
+    ] = None
     template_arguments: Annotated[
         list[str] | None,
         Option("--template-arg", metavar="NAME=VALUE", help="Such as enable_thinking=false."),
@@ -31,18 +37,45 @@ class Replying:
     repetition_penalty: _Setting = None
     presence_penalty: _Setting = None
     frequency_penalty: _Setting = None
+
+    def options(self) -> GenerationOptions:
+        settings = {k: v for k, v in vars(self).items() if k in GenerationOptions.__annotations__}
+        settings["template_arguments"] = dict(
+            map(_template_argument, self.template_arguments or [])
+        )
+        return cast(GenerationOptions, settings)
+
+    def load(self, name: str, loading: Loading) -> Model:
+        """Reads the template first, since loading may take minutes."""
+        source = None if self.chat_template is None else _read_template(self.chat_template)
+        model = loading.load(name)
+        if source is not None:
+            model.require_tokenizer("chat template").use_template(source)
+        return model
+
+
+@dataclass(frozen=True)
+class Replying(Generating):
+    """With what belongs to one conversation."""
+
+    system: Annotated[str | None, Option(help="The system prompt.")] = None
     seed: Annotated[int | None, Option(help="Makes sampling repeatable.")] = None
     stop: Annotated[
         list[str] | None, Option(help="Ends the reply before this text. Repeatable.")
     ] = None
 
-    def options(self) -> GenerationOptions:
-        settings = asdict(self)
-        del settings["system"]
-        settings["template_arguments"] = dict(
-            map(_template_argument, self.template_arguments or [])
-        )
-        return cast(GenerationOptions, settings)
+
+def _read_template(path: Path) -> str:
+    from foveal._text.template import compile_template
+
+    source = read_text(path)
+    if path.suffix == ".json" or "messages" not in source:
+        raise ValueError(f"{path} is no chat template, which is Jinja text that reads `messages`")
+    try:
+        compile_template(source)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+    return source
 
 
 def _template_argument(text: str) -> tuple[str, Any]:

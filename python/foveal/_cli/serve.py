@@ -1,6 +1,6 @@
 """`foveal serve`."""
 
-import signal
+import logging
 import socket
 import sys
 from typing import Annotated
@@ -10,6 +10,7 @@ from typer import Option
 from foveal._cli import options, ranks
 from foveal._cli.display import describe, note
 from foveal._cli.loading import Loading
+from foveal._cli.replying import Generating
 
 
 def serve(
@@ -25,38 +26,35 @@ def serve(
     max_requests: Annotated[int, Option(min=1, help="Replies, running or waiting.")] = 256,
     max_body_bytes: Annotated[int, Option(min=1, help="Of one request.")] = 16 << 20,
     *,
+    generating: Generating,
     loading: Loading,
 ) -> None:
-    """Answer clients of OpenAI's and Anthropic's interfaces."""
-    import uvicorn  # the other commands start sooner without these
-
-    from foveal._server.app import Settings, make_app
+    """Answer clients of OpenAI's and Anthropic's interfaces. Flags of sampling set its defaults."""
+    from foveal._server.app import Settings, make_app  # the other commands start sooner without
+    from foveal._server.listener import Listener
+    from foveal._server.log import logger
+    from foveal._server.model import ServedModel
     from foveal._server.worker import Worker
 
     if api_key is not None and not api_key.strip():
         raise ValueError("--api-key is empty")
-    settings = Settings(model, api_key, cors_origin or [], max_requests, max_body_bytes)
+    origins = [origin.rstrip("/") for origin in cors_origin or []]
+    settings = Settings(api_key, origins, max_requests, max_body_bytes)
+    defaults = generating.options()
     with _bind(host, port) as listener:  # first, since loading may take minutes
-        llm = loading.load(model)
+        llm = generating.load(model, loading)
         worker = Worker(llm.engine)
 
         def is_broken() -> bool:
             """A step that fails leaves the ranks out of step for good."""
             return ranks.launched() and worker.failure is not None
 
-        async def watch() -> None:
-            server.should_exit |= is_broken()
-
-        app = make_app(llm, worker, settings)
-        server = uvicorn.Server(
-            uvicorn.Config(app, log_level="warning", callback_notify=watch, timeout_notify=0)
-        )
+        server = Listener(make_app(ServedModel(llm, model, defaults), worker, settings), is_broken)
+        logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
+        logger.setLevel(logging.INFO)
         describe(model, llm.info)
         listener.listen()
         name = f"[{host}]" if ":" in host else host
-        # uvicorn takes these over while it runs, and raises them again once it has drained.
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, server.handle_exit)
         sys.setswitchinterval(0.001)  # for which the engine may wait between steps
         note(f"listening on http://{name}:{listener.getsockname()[1]}")
         server.run([listener])

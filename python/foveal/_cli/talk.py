@@ -34,9 +34,11 @@ def run(
     text = _prompt_text(prompt, file)
     if not (text if raw else text.strip()):
         raise ValueError("the prompt is empty")
-    if raw and (system is not None or replying.template_arguments):
-        raise ValueError("--raw uses no chat template, so it takes no --system or --template-arg")
-    llm = loading.load(model)
+    if raw and (system is not None or replying.template_arguments or replying.chat_template):
+        raise ValueError(
+            "--raw uses no chat template, so takes no --system, --template-arg or --chat-template"
+        )
+    llm = replying.load(model, loading)
     untemplated = not raw and llm.tokenizer is not None and llm.tokenizer.template is None
     if raw or (untemplated and system is None):
         reply = llm.start(text, settings)
@@ -56,7 +58,7 @@ def chat(
 ) -> None:
     """Hold a conversation, one line for each turn."""
     settings, system = replying.options(), replying.system
-    llm = loading.load(model)
+    llm = replying.load(model, loading)
     messages = _opening(system)
     llm.start([*messages, {"role": "user", "content": "?"}], settings).close()  # fail early
     describe(model, llm.info)

@@ -2,38 +2,36 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from fastapi import APIRouter, Depends, FastAPI, Request
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from pydantic import BaseModel, ValidationError
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from foveal._model import Model
-from foveal._server.errors import Json, Refusal, refusal_of
-from foveal._server.exchange import Exchange
-from foveal._server.gate import Places, check_key, read_body
+from foveal._server.errors import Refusal
+from foveal._server.exchange import Exchange, Shares
+from foveal._server.gate import Places, check_key, check_origin
+from foveal._server.intake import Intake, Upload
+from foveal._server.log import AccessLog, Record
 from foveal._server.metrics import Metrics
 from foveal._server.model import ServedModel
 from foveal._server.protocols import chat, completions, messages, responses
 from foveal._server.protocols.writer import Writer
 from foveal._server.requests import Body
 from foveal._server.worker import Worker
+from foveal._text.messages import Json
 
-BodyT = TypeVar("BodyT", bound=BaseModel)
-ResultT = TypeVar("ResultT")
+Start = Callable[[ServedModel, Any], Writer]
 
 
 @dataclass(frozen=True)
 class Settings:
-    name: str
     api_key: str | None
     cors_origins: Sequence[str]
     max_requests: int
@@ -41,11 +39,13 @@ class Settings:
 
 
 class Server:
-    def __init__(self, llm: Model, worker: Worker, settings: Settings) -> None:
+    def __init__(self, model: ServedModel, worker: Worker, settings: Settings) -> None:
         self._settings = settings
-        self._model = ServedModel(llm, settings.name)
+        self._model = model
         self._worker = worker
+        self._intake = Intake(settings.max_body_bytes)
         self._places = Places(settings.max_requests)
+        self._shares = Shares()
         self._metrics = Metrics()
         self._started = int(time.time())
 
@@ -55,16 +55,20 @@ class Server:
         yield
         self._worker.stop()
 
+    async def check_origin(self, request: Request) -> None:
+        check_origin(request, self._settings.cors_origins)
+
     async def check_key(self, request: Request) -> None:
         check_key(request, self._settings.api_key)
 
     async def refuse(self, request: Request, error: Exception) -> Response:
         if isinstance(error, HTTPException):
             route = f"{request.method} {request.url.path}"
-            error = Refusal(error.status_code, f"{error.detail}: {route}")
+            error = Refusal(error.status_code, f"{error.detail}: {route}", cause=error.detail)
         assert isinstance(error, Refusal)
         self._metrics.refusals.labels(error.status).inc()
-        return error.response()
+        request.scope["record"].cause = error.cause
+        return error.with_traceback(None).response()
 
     async def health(self) -> Json:
         if self._worker.failure:
@@ -81,38 +85,40 @@ class Server:
         return own | {"max_model_len": self._model.context}
 
     async def models(self) -> Json:
-        return {"object": "list", "data": [await self.model(self._settings.name)]}
+        return {"object": "list", "data": [await self.model(self._model.name)]}
 
     async def count_tokens(self, request: Request) -> Json:
-        with self._places.hold(1):
-            body = await self._read(request, messages.Request)
-            return {"input_tokens": await _checked(messages.count_tokens, self._model, body)}
-
-    def replying(self, kind: type[Body], start: Callable[[ServedModel, Any], Writer]) -> Any:
-        async def endpoint(request: Request) -> Response:
-            arrival = time.perf_counter()
+        async with self._intake.upload(request) as upload:
             with self._places.hold(1):
-                body = await self._read(request, kind)
-            return _Deferred(partial(self._reply, body, start, arrival))
+                body = await upload.parsed(messages.Request)
+                return {"input_tokens": await upload.run(messages.count_tokens, self._model, body)}
+
+    def replying(self, kind: type[Body], start: Start) -> Callable[[Request], Awaitable[Response]]:
+        async def reply(scope: Scope, receive: Receive, send: Send) -> None:
+            async with self._intake.upload(Request(scope, receive)) as upload:
+                work = self._reply(upload, kind, start, scope["record"], send)
+                await _while_client_stays(work, receive)
+
+        async def endpoint(request: Request) -> Response:
+            return _Deferred(reply)
 
         return endpoint
 
     async def _reply(
-        self, body: Body, start: Callable[[ServedModel, Any], Writer], arrival: float, *call: Any
+        self, upload: Upload, kind: type[Body], start: Start, record: Record, send: Send
     ) -> None:
+        with self._places.hold(1):
+            body = await upload.parsed(kind)
         with self._places.hold(body.replies()):
-            writer = await _checked(start, self._model, body)
-            await Exchange(writer, self._worker, self._metrics, arrival)(*call)
-
-    async def _read(self, request: Request, kind: type[BodyT]) -> BodyT:
-        text = await read_body(request, self._settings.max_body_bytes)
-        return await _checked(kind.model_validate_json, text)
+            writer = await upload.run(start, self._model, body)
+            upload.body.clear()
+            await Exchange(writer, self._worker, self._shares, self._metrics, record).run(send)
 
 
 class _Deferred(Response):
     """Lets one `with` span the preparing of a reply and the sending of it."""
 
-    def __init__(self, run: Callable[[Scope, Receive, Send], Any]) -> None:
+    def __init__(self, run: ASGIApp) -> None:
         super().__init__()
         self._run = run
 
@@ -120,19 +126,24 @@ class _Deferred(Response):
         await self._run(scope, receive, send)
 
 
-async def _checked(work: Callable[..., ResultT], *arguments: Any) -> ResultT:
-    """In a thread, since a long prompt takes a while. What goes wrong is the request's fault."""
+async def _while_client_stays(work: Coroutine[Any, Any, None], receive: Receive) -> None:
+    """With the body read, the only message left is that the client has gone."""
+    working, leaving = asyncio.create_task(work), asyncio.ensure_future(receive())
+    leaving.add_done_callback(lambda _: working.cancel())
     try:
-        return await asyncio.to_thread(work, *arguments)
-    except ValidationError as error:
-        raise refusal_of(error) from None
-    except (ValueError, TypeError, RecursionError) as error:
-        raise Refusal(400, str(error)) from None
+        await working
+    except asyncio.CancelledError:
+        if not leaving.done():
+            raise
+    finally:
+        leaving.cancel()
 
 
-def make_app(llm: Model, worker: Worker, settings: Settings) -> FastAPI:
-    server = Server(llm, worker, settings)
-    app = FastAPI(lifespan=server.lifespan, openapi_url=None)
+def make_app(model: ServedModel, worker: Worker, settings: Settings) -> ASGIApp:
+    server = Server(model, worker, settings)
+    app = FastAPI(
+        lifespan=server.lifespan, openapi_url=None, dependencies=[Depends(server.check_origin)]
+    )
     app.get("/health")(server.health)
     routes = APIRouter(dependencies=[Depends(server.check_key)])
     routes.get("/metrics")(server.metrics)
@@ -146,9 +157,8 @@ def make_app(llm: Model, worker: Worker, settings: Settings) -> FastAPI:
     app.include_router(routes)
     for kind in (Refusal, HTTPException):
         app.add_exception_handler(kind, server.refuse)
-    if settings.cors_origins:
-        origins = [origin.rstrip("/") for origin in settings.cors_origins]
+    if origins := settings.cors_origins:
         app.add_middleware(
             CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"]
         )
-    return app
+    return AccessLog(app)

@@ -1,13 +1,16 @@
 """One reply of a request, from the engine's tokens to what a protocol sends."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from foveal._native import Finish, Generation, Progress, Score
-from foveal._server.errors import Refusal
-from foveal._server.grammar import Constraint
-from foveal._server.parser import Parser, Part
-from foveal._text.detokenizer import TextStream
+from foveal._server.errors import Refusal, refusal_of
+from foveal._text.constraint import Constraint
+from foveal._text.parser import Parser
+from foveal._text.parts import Part
+
+Reason: TypeAlias = Literal["stop", "length", "tool_calls"]
 
 
 @dataclass
@@ -15,46 +18,67 @@ class Delta:
     choice: "Choice"
     parts: list[Part] = field(default_factory=list)
     scores: list[tuple[int, Score]] = field(default_factory=list)
-
-
-@dataclass(eq=False)
-class Choice:
-    index: int
-    prompt: list[int]
-    generation: Generation
-    stream: TextStream
-    parser: Parser
-    constraint: Constraint | None = None
-
-    parts: list[Part] = field(default_factory=list)
-    scores: list[tuple[int, Score]] = field(default_factory=list)
-    tokens: int = 0
-    reasoning_tokens: int = 0
-    cached_tokens: int = 0
-    finish: Literal["stop", "length", "tool_calls"] | None = None
+    finish: Reason | None = None
     has_end_token: bool = False
+
+    def extend(self, later: "Delta") -> None:
+        self.parts += later.parts
+        self.scores += later.scores
+        self.finish, self.has_end_token = later.finish, later.has_end_token
+
+
+class Choice:
+    def __init__(
+        self,
+        index: int,
+        prompt: list[int],
+        begin: Callable[[list[int]], tuple[Generation, Constraint | None]],
+        parser: Parser,
+    ) -> None:
+        self.index = index
+        self.prompt = prompt
+        self.parser = parser
+        self.token_ids: list[int] = []
+        self.reasoning_tokens = 0
+        self.cached_tokens = 0
+        self.finish: Reason | None = None
+        self._begin = begin
+        self._constraint: Constraint | None = None
+        self._scored = 1  # tokens of the prompt, whose first has no score
+        self._replaying = 0
+
+    def generation(self) -> Generation:
+        """One that was held back is first forced through its tokens so far.
+
+        Putting those in the prompt would be quicker, but would reset its seed and its penalties.
+        """
+        self._replaying = len(self.token_ids)
+        generation, self._constraint = self._begin(self.token_ids.copy())
+        return generation
 
     def take(self, news: list[Progress]) -> Delta:
         delta = Delta(self)
         for progress in news:
-            self._check(progress.finish)
-            self.cached_tokens = progress.cached
+            token, finish = progress.token, progress.finish
+            self._check(finish)
+            if self._replaying:
+                self._replaying -= token is not None
+                continue
+            if not self.token_ids:
+                self.cached_tokens = progress.cached
             self._take_scores(progress, delta)
-            text = ""
-            self.has_end_token = progress.finish == Finish.STOP
-            if progress.token is not None:
-                self.tokens += 1
+            if token is not None:
+                self.token_ids.append(token)
                 self.reasoning_tokens += self.parser.is_reasoning
-                text = "" if self.has_end_token else self.stream.push(progress.token)
-            parts = list(self.parser.push(text, last=progress.finish != Finish.NONE))
-            self.parts += parts
-            delta.parts += parts
-            if self.parser.stopped or self.has_end_token:
-                self.finish = "tool_calls" if any(part.call for part in self.parts) else "stop"
-            elif progress.finish == Finish.LENGTH:
+            delta.parts += self.parser.take(token, finish)
+            delta.has_end_token = finish == Finish.STOP
+            if self.parser.stopped or delta.has_end_token:
+                self.finish = "tool_calls" if self.parser.has_calls else "stop"
+            elif finish == Finish.LENGTH:
                 self.finish = "length"
             if self.finish:
                 break
+        delta.finish = self.finish
         return delta
 
     def _check(self, finish: Finish) -> None:
@@ -62,16 +86,16 @@ class Choice:
             raise Refusal(503, "memory ran out during this reply")
         if finish != Finish.NOT_FINITE:
             return
-        if self.constraint and (cause := self.constraint.error()):
-            raise Refusal(400, f"the schema cannot be followed: {cause}")
-        raise Refusal(500, "the model's logits are not finite")
+        try:
+            if self._constraint:
+                self._constraint.check()
+        except ValueError as error:
+            raise refusal_of(error) from None
+        raise Refusal(500, "the model's logits are not finite, or every token is forbidden")
 
     def _take_scores(self, progress: Progress, delta: Delta) -> None:
         if not (scores := progress.scores):
             return
-        first = 1 + len(self.scores)
         new = [] if progress.token is None else [progress.token]
-        tokens = self.prompt[first : first + len(scores) - len(new)] + new
-        pairs = list(zip(tokens, scores, strict=True))
-        self.scores += pairs
-        delta.scores += pairs
+        first, self._scored = self._scored, self._scored + len(scores) - len(new)
+        delta.scores += zip(self.prompt[first : self._scored] + new, scores, strict=True)

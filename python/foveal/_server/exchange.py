@@ -1,21 +1,31 @@
-"""Runs a request's replies for as long as its client stays."""
+"""Runs a request's replies, in its share of the engine and no faster than its client reads."""
 
 import asyncio
 import json
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Iterable
+from dataclasses import dataclass
 from functools import partial
 
-from starlette.responses import JSONResponse, Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import Send
 
 from foveal._server.choice import Choice, Delta
-from foveal._server.errors import Json, Refusal
+from foveal._server.errors import Refusal
+from foveal._server.log import Record
 from foveal._server.metrics import Metrics
 from foveal._server.protocols.writer import Writer
 from foveal._server.worker import News, Order, Worker
+from foveal._text.messages import Json
 
 KEEP_ALIVE_SECONDS = 2.0
+MOST_UNSENT_TOKENS = 4096
+MOST_UNSTREAMED_LOGPROBS = 1 << 20
+
+_SHARED_SEQUENCES = 64  # half of a step, so the other half is there for each request's first choice
+_NEWS_AT_ONCE = 32  # after which other requests get a turn of the event loop
+# ASCII, since some clients also end a line at characters such as U+2028.
+_ENCODER = json.JSONEncoder(separators=(",", ":"))
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-cache"),
@@ -23,80 +33,134 @@ _STREAM_HEADERS = [
 ]
 
 
-class Exchange(Response):
-    def __init__(self, writer: Writer, worker: Worker, metrics: Metrics, arrival: float) -> None:
-        super().__init__()
+@dataclass
+class Shares:
+    """The engine serves its oldest sequences first, so a request may not give it all its own."""
+
+    requests: int = 0
+    sequences: int = 0
+
+    def allow_another(self, own: int) -> bool:
+        has_room = self.sequences < _SHARED_SEQUENCES
+        return own == 0 or (has_room and own < _SHARED_SEQUENCES // self.requests)
+
+
+class Exchange:
+    def __init__(
+        self, writer: Writer, worker: Worker, shares: Shares, metrics: Metrics, record: Record
+    ) -> None:
         self._writer = writer
         self._worker = worker
+        self._shares = shares
         self._metrics = metrics
-        self._latest = dict.fromkeys(writer.choices, arrival)  # of the choices that still run
+        self._record = record
+        record.choices = writer.choices
+        self._latest = dict.fromkeys(writer.choices, record.arrival)  # of those not yet ended
+        self._waiting = deque(writer.choices)
         self._orders: dict[Choice, Order] = {}
-        self._news: asyncio.Queue[tuple[Choice, News]] = asyncio.Queue()
+        self._news: deque[tuple[Choice, News]] = deque()
+        self._has_news = asyncio.Event()
+        self._taken = self._unsent = 0  # reports of progress
+        self._is_held = False
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        for choice in self._writer.choices:
-            self._orders[choice] = Order(choice.generation, partial(self._deliver, choice))
-            self._worker.submit(self._orders[choice])
-        replying = self._stream(send) if self._writer.streams else self._whole(scope, receive, send)
-        # With the body read, the only message left is that the client has gone.
-        tasks = asyncio.ensure_future(replying), asyncio.ensure_future(receive())
+    async def run(self, send: Send) -> None:
+        self._shares.requests += 1
         try:
-            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            if tasks[0].done():
-                tasks[0].result()
+            await (self._stream(send) if self._writer.streams else self._whole(send))
         finally:
-            for task in tasks:
-                task.cancel()
-            for choice in list(self._orders):
+            self._shares.requests -= 1
+            for choice in list(self._latest):
                 self._end(choice, "cancelled")
 
-    def _deliver(self, choice: Choice, news: News) -> None:
-        self._news.put_nowait((choice, news))
+    def _submit_waiting(self) -> None:
+        self._is_held &= bool(self._news)
+        while self._waiting and not self._is_held and self._shares.allow_another(len(self._orders)):
+            choice = self._waiting.popleft()
+            if not choice.finish:
+                self._orders[choice] = Order(choice.generation, partial(self._deliver, choice))
+                self._shares.sequences += 1
+                self._worker.submit(self._orders[choice])
+
+    def _withdraw(self, choice: Choice) -> None:
+        if order := self._orders.pop(choice, None):
+            self._shares.sequences -= 1
+            self._worker.cancel(order)
 
     def _end(self, choice: Choice, reason: str) -> None:
-        self._worker.cancel(self._orders.pop(choice))
+        self._withdraw(choice)
+        del self._latest[choice]
         self._metrics.replies.labels(reason).inc()
 
-    async def _deltas(self) -> AsyncIterator[Delta | None]:
-        """Gives None now and then, when nothing has happened."""
-        while self._orders:
-            try:
-                async with asyncio.timeout(KEEP_ALIVE_SECONDS / 2):
-                    choice, news = await self._news.get()
-            except TimeoutError:
-                yield None
-                continue
-            if isinstance(news, Exception):
-                raise Refusal(500, f"the engine failed: {news}")
-            if choice not in self._orders:
-                continue
-            before = choice.tokens
-            delta = choice.take(news)
-            self._measure(choice, before)
-            if choice.finish:
-                self._end(choice, choice.finish)
-            yield delta
+    def _deliver(self, choice: Choice, news: News) -> None:
+        self._news.append((choice, news))
+        self._has_news.set()
+        if isinstance(news, Exception):
+            return
+        self._unsent += len(news)
+        # Going on means replaying, so the allowance grows with the reply to keep that linear.
+        if self._unsent > max(MOST_UNSENT_TOKENS, self._taken) and news[-1].token is not None:
+            self._withdraw(choice)
+            self._waiting.appendleft(choice)
+            self._is_held = True
+
+    async def _deltas(self) -> AsyncIterator[list[Delta]]:
+        """Gives an empty list now and then, when nothing has happened."""
+        loop = asyncio.get_running_loop()
+        while self._latest:
+            self._submit_waiting()
+            if self._news:
+                await asyncio.sleep(0)
+            else:
+                self._has_news.clear()
+                timer = loop.call_later(KEEP_ALIVE_SECONDS / 2, self._has_news.set)
+                try:
+                    await self._has_news.wait()
+                finally:
+                    timer.cancel()
+            batch = (self._news.popleft() for _ in range(min(len(self._news), _NEWS_AT_ONCE)))
+            yield [delta for each in batch if (delta := self._take(*each))]
+
+    def _take(self, choice: Choice, news: News) -> Delta | None:
+        if isinstance(news, Exception):
+            raise Refusal(500, f"the engine failed: {news}")
+        self._unsent -= len(news)
+        if choice.finish:
+            return None
+        before = len(choice.token_ids)
+        delta = choice.take(news)
+        self._taken += len(choice.token_ids) - before
+        self._measure(choice, before)
+        if choice.finish:
+            self._end(choice, choice.finish)
+        return delta
 
     def _measure(self, choice: Choice, before: int) -> None:
-        metrics, now = self._metrics, time.perf_counter()
-        metrics.generated_tokens.inc(choice.tokens - before)
-        for token in range(before, choice.tokens):
+        metrics, now, tokens = self._metrics, time.perf_counter(), len(choice.token_ids)
+        metrics.generated_tokens.inc(tokens - before)
+        for token in range(before, tokens):
             latency = metrics.between_tokens if token else metrics.first_token
             latency.observe(now - self._latest[choice])
             self._latest[choice] = now
-        if before == 0 < choice.tokens:
+        if before == 0 < tokens:
+            self._record.first_token = self._record.first_token or now
             metrics.prompt_tokens.inc(len(choice.prompt))
             metrics.cached_tokens.inc(choice.cached_tokens)
 
-    async def _whole(self, scope: Scope, receive: Receive, send: Send) -> None:
-        try:
-            async for _ in self._deltas():
-                pass
-            response = JSONResponse(await asyncio.to_thread(self._writer.result))
-        except Refusal as refusal:
-            self._metrics.refusals.labels(refusal.status).inc()
-            response = refusal.response()
-        await response(scope, receive, send)
+    async def _whole(self, send: Send) -> None:
+        wholes, logprobs = [Delta(choice) for choice in self._writer.choices], 0
+        async for deltas in self._deltas():
+            for delta in deltas:
+                wholes[delta.choice.index].extend(delta)
+                logprobs += sum(1 + len(score.likeliest) for _, score in delta.scores)
+            if logprobs > MOST_UNSTREAMED_LOGPROBS:
+                raise Refusal(400, f"over {MOST_UNSTREAMED_LOGPROBS} logprobs need a stream")
+        if logprobs:  # which can take seconds to write out
+            body = await asyncio.to_thread(_encode_slowly, self._writer, wholes)
+        else:
+            body = _ENCODER.encode(self._writer.result(wholes)).encode()
+        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        await send({"type": "http.response.body", "body": body})
 
     async def _stream(self, send: Send) -> None:
         async def write(text: str, more: bool = True) -> float:
@@ -106,16 +170,22 @@ class Exchange(Response):
         await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
         written = await write(_encode(self._writer.opening()))
         try:
-            async for delta in self._deltas():
-                if delta and (text := _encode(self._writer.events(delta))):
+            async for deltas in self._deltas():
+                if text := "".join(_encode(self._writer.events(delta)) for delta in deltas):
                     written = await write(text)
                 elif time.perf_counter() - written > KEEP_ALIVE_SECONDS / 2:
                     written = await write(": keep-alive\n\n")
             closing = self._writer.closing()
         except Refusal as refusal:
             self._metrics.refusals.labels(refusal.status).inc()
+            self._record.cause = refusal.cause
             closing = self._writer.failure(refusal)
         await write(_encode(closing), more=False)
+
+
+def _encode_slowly(writer: Writer, wholes: list[Delta]) -> bytes:
+    """In Python, since the encoder in C would keep every other thread waiting."""
+    return "".join(_ENCODER.iterencode(writer.result(wholes))).encode()
 
 
 def _encode(events: Iterable[Json | str]) -> str:
@@ -123,7 +193,6 @@ def _encode(events: Iterable[Json | str]) -> str:
     for event in events:
         if isinstance(event, dict) and "type" in event:
             lines.append(f"event: {event['type']}\n")
-        # ASCII, since some clients also end a line at characters such as U+2028.
-        data = event if isinstance(event, str) else json.dumps(event, separators=(",", ":"))
+        data = event if isinstance(event, str) else _ENCODER.encode(event)
         lines.append(f"data: {data}\n\n")
     return "".join(lines)

@@ -1,11 +1,12 @@
-"""What a request must pass before any work is done for it."""
+"""Who may make requests, and how many."""
 
-import codecs
+import contextlib
 import hmac
-from collections.abc import Iterator
-from contextlib import contextmanager
+import ipaddress
+from collections.abc import Collection, Iterator
+from urllib.parse import urlsplit
 
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 
 from foveal._server.errors import Refusal
 
@@ -20,19 +21,19 @@ def check_key(request: Request, key: str | None) -> None:
         raise Refusal(401, "the API key is missing or wrong", code="invalid_api_key")
 
 
-async def read_body(request: Request, most: int) -> bytes:
-    too_large = Refusal(413, f"a request's body may have at most {most} bytes")
-    if int(request.headers.get("content-length", 0)) > most:
-        raise too_large
-    body = bytearray()
-    try:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > most:
-                raise too_large
-    except ClientDisconnect:
-        raise Refusal(400, "the body was cut short") from None
-    return bytes(body).removeprefix(codecs.BOM_UTF8)
+def check_origin(request: Request, allowed: Collection[str]) -> None:
+    """CORS only keeps a page from reading the reply. The work would still be done."""
+    origin = request.headers.get("origin")
+    if origin is None or origin in allowed or "*" in allowed or _is_loopback(origin):
+        return
+    raise Refusal(403, f"pages of {origin[:256]!r} may not call this server; see --cors-origin")
+
+
+def _is_loopback(origin: str) -> bool:
+    with contextlib.suppress(ValueError):
+        host = urlsplit(origin).hostname or ""
+        return f".{host}".endswith(".localhost") or ipaddress.ip_address(host).is_loopback
+    return False
 
 
 class Places:
@@ -42,7 +43,7 @@ class Places:
         self.most = most
         self.taken = 0
 
-    @contextmanager
+    @contextlib.contextmanager
     def hold(self, count: int) -> Iterator[None]:
         if count > self.most:
             raise Refusal(400, f"this asks for {count} replies, but the limit is {self.most}", "n")

@@ -1,79 +1,111 @@
 """The model, as requests use it."""
 
-import functools
-from collections.abc import Callable, Sequence, Set
+import math
+from functools import partial
 
 from llguidance import LLMatcher
 
-from foveal._generation import sampling_of
+from foveal._generation import GenerationOptions, sampling_of
 from foveal._model import Model
-from foveal._native import Generation
+from foveal._native import ENDLESS, Generation
 from foveal._server.choice import Choice
-from foveal._server.dialects import Dialect
-from foveal._server.errors import Refusal
-from foveal._server.grammar import Constraint
-from foveal._server.parser import Parser
-from foveal._server.requests import Sampled
-from foveal._server.vocabulary import Vocabulary
-from foveal._text.detokenizer import TextStream
+from foveal._server.requests import ChatBody, Sampled
+from foveal._server.store import Store
+from foveal._text.constraint import Constraint
+from foveal._text.conversation import Conversation
+from foveal._text.grammar import Grammar
+from foveal._text.parser import Parser, Syntax
+from foveal._text.tokenizer import PromptTooLong
+
+MOST_TOKENS_OF_TEXT = 1 << 20  # where the context sets no limit
+MOST_PROMPT_TOKENS = 1 << 25  # of all the choices of one prompt, each of which has a copy
 
 
 class ServedModel:
-    def __init__(self, llm: Model, name: str) -> None:
+    def __init__(self, llm: Model, name: str, defaults: GenerationOptions) -> None:
         self.name = name
         self.context = llm.context
-        self.engine = llm.engine
-        self.check_characters = llm.check_characters
+        self.text_context = MOST_TOKENS_OF_TEXT if llm.context == ENDLESS else llm.context
         self.tokenizer = llm.require_tokenizer("requests to a server")
-        self.dialect = Dialect(self.tokenizer.template_source or "")
-        added = self.tokenizer.added_tokens
-        self._end_tokens = llm.end_tokens + [added[e] for e in self.dialect.ends if e in added]
-        self._info = llm.info
-        self.vocabulary = Vocabulary(self.tokenizer, self._info.vocabulary, self._end_tokens)
+        self.store = Store()
+        self._engine = llm.engine
+        self._size = llm.info.vocabulary
+        self._dialect = llm.dialect
+        self._end_tokens = llm.end_tokens + llm.dialect.end_tokens
+        self._compiler = llm.compiler  # now, since building it holds up every thread
+        self._sampling = sampling_of(llm.info.sampling, defaults)
+        self._max_tokens = defaults.get("max_tokens")
+        self._variables = dict(defaults.get("template_arguments") or {})
+        self._engine.check(Generation([0], self._sampling, self._max_tokens, []))
+
+    def conversation(self, request: ChatBody, counting: bool = False) -> Conversation:
+        """Clients count in order to learn how far over the context they are."""
+        chat = request.chat(self._variables)
+        most = max(self.text_context, MOST_TOKENS_OF_TEXT) if counting else self.text_context
+        return Conversation(self.tokenizer, self._dialect, chat, most)
+
+    def chat_choices(self, request: ChatBody) -> list[Choice]:
+        conversation = self.conversation(request)
+        self._check_length(conversation.prompt)
+        matcher = self.compile(conversation.grammar())
+        scores = request.top_logprobs if request.logprobs or request.top_logprobs else None
+        return self.choices(request, conversation.prompt, conversation.syntax, matcher, scores)
+
+    def compile(self, grammar: Grammar | None) -> LLMatcher | None:
+        return None if grammar is None else self._compiler.compile(grammar)
 
     def choices(
         self,
         request: Sampled,
         prompt: list[int],
-        parser: Callable[[], Parser],
+        syntax: Syntax,
+        matcher: LLMatcher | None,
+        scores: int | None,
         *,
         first_index: int = 0,
-        continues: bool = False,
-        shown: Set[int] = frozenset(),
-        scores: int | None = None,
         echo: bool = False,
-        matcher: LLMatcher | None = None,
     ) -> list[Choice]:
-        """`shown` are the special tokens that the parser reads."""
-        if len(prompt) > self.context:
-            message = f"the prompt has {len(prompt)} tokens, but the context holds {self.context}"
-            raise Refusal(400, message, code="context_length_exceeded")
-        decode = functools.partial(self.tokenizer.decode, shown=shown)
-        before: Sequence[int] = prompt[-4:] if continues else []
-        choices = []
-        for index in range(request.n):
-            generation = self._generation(request, prompt, index, matcher is not None)
-            generation.scores, generation.score_prompt = scores, echo
-            self.engine.check(generation)
-            constraint = None if matcher is None else Constraint(matcher)
-            if constraint:
-                generation.constrain(constraint)
-            stream = TextStream(decode, before, [])
-            choices.append(
-                Choice(first_index + index, prompt, generation, stream, parser(), constraint)
-            )
-        return choices
+        self._check_length(prompt)
+        if request.n * len(prompt) > MOST_PROMPT_TOKENS:
+            raise ValueError(f"n times the prompt's tokens may be at most {MOST_PROMPT_TOKENS}")
+        if max(request.stop_token_ids, default=0) >= self._size:
+            raise ValueError("stop_token_ids has a token that is outside the vocabulary")
+        ends = request.stop_token_ids + self._end_tokens * (bool(matcher) or not request.ignore_eos)
+        limit = self._max_tokens if request.max_tokens is None else request.max_tokens
 
-    def _generation(
-        self, request: Sampled, prompt: list[int], index: int, ends: bool
-    ) -> Generation:
-        # -1 asks llama-server for a random seed.
-        seed = None if request.seed in (None, -1) else ((request.seed or 0) + index) % 2**64
-        generation = Generation(
-            prompt,
-            sampling_of(self._info.sampling, vars(request) | {"seed": seed}),
-            None if request.max_tokens == -1 else request.max_tokens,
-            self._end_tokens if ends or not request.ignore_eos else [],
-        )
-        generation.logit_bias = request.logit_bias
-        return generation
+        def begin(index: int, replayed: list[int]) -> tuple[Generation, Constraint | None]:
+            # -1 asks llama-server for a random seed.
+            seed = None if request.seed in (None, -1) else ((request.seed or 0) + index) % 2**64
+            sampling = sampling_of(self._sampling, vars(request) | {"seed": seed})
+            generation = Generation(prompt, sampling, None if limit == -1 else limit, ends)
+            generation.logit_bias = request.logit_bias
+            generation.scores, generation.score_prompt = scores, echo and not replayed
+            if not (matcher or request.min_tokens or replayed):
+                return generation, None
+            constraint = Constraint(self._size, matcher, request.min_tokens, ends, replayed)
+            generation.constrain(constraint)
+            return generation, constraint
+
+        self._engine.check(begin(0, [])[0])
+        parser = partial(Parser, self.tokenizer, syntax, request.stop, request.min_tokens)
+        return [
+            Choice(first_index + index, prompt, partial(begin, index), parser())
+            for index in range(request.n)
+        ]
+
+    def spell(self, token: int) -> str:
+        """Part of a character is spelled as OpenAI spells it."""
+        own = self.tokenizer.bytes_of(token)
+        try:
+            return own.decode()
+        except UnicodeDecodeError:
+            return "bytes:" + "".join(f"\\x{byte:02x}" for byte in own)
+
+    def _check_length(self, prompt: list[int]) -> None:
+        if len(prompt) > self.context:
+            raise PromptTooLong(len(prompt), self.context)
+
+
+def finite(logprob: float) -> float:
+    """JSON has no infinity."""
+    return logprob if math.isfinite(logprob) else -9999.0

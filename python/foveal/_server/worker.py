@@ -1,7 +1,6 @@
 """The thread that steps the engine, so that the event loop never waits for a step."""
 
 import asyncio
-import logging
 import queue
 import threading
 from collections.abc import Callable
@@ -11,16 +10,19 @@ from typing import TypeAlias
 
 from foveal._engine import SharedEngine
 from foveal._native import Finish, Generation, Progress
+from foveal._server.log import logger
 
 News: TypeAlias = list[Progress] | Exception
 
 
 @dataclass(eq=False)
 class Order:
-    generation: Generation
+    generation: Callable[[], Generation]
+    """Called in the engine's thread, since it copies the prompt."""
     deliver: Callable[[News], None]
     """Called in the event loop, after each step that has news."""
     ticket: int | None = None
+    is_cancelled: bool = False
 
 
 class Worker:
@@ -45,6 +47,8 @@ class Worker:
         self._commands.put(partial(self._submit, order))
 
     def cancel(self, order: Order) -> None:
+        """Nothing more is delivered, even from a step that has already run."""
+        order.is_cancelled = True
         self._commands.put(partial(self._forget, order))
 
     def _run(self) -> None:
@@ -53,7 +57,8 @@ class Worker:
                 if (command := self._commands.get()) is None:
                     return
                 command()
-                self.load = self._engine.load()
+                if self._commands.empty():
+                    self.load = self._engine.load()
             news = self._step()
             self.load = self._engine.load()
             self._loop.call_soon_threadsafe(_deliver, news)
@@ -64,7 +69,7 @@ class Worker:
             self._engine.step()
             self.failure = None
         except Exception as error:  # as when a device is lost
-            logging.getLogger("foveal").exception("a step failed")
+            logger.exception("a step failed")
             self.failure = error
         for ticket, order in list(self._orders.items()):
             inbox = self._engine.receive(ticket, wait=False)
@@ -76,9 +81,10 @@ class Worker:
 
     def _submit(self, order: Order) -> None:
         try:
-            order.ticket = ticket = self._engine.submit(order.generation)
+            order.ticket = ticket = self._engine.submit(order.generation())
         except MemoryError as error:
-            self._loop.call_soon_threadsafe(order.deliver, error)
+            news: list[tuple[Order, News]] = [(order, error)]
+            self._loop.call_soon_threadsafe(_deliver, news)
             return
         self._orders[ticket] = order
 
@@ -90,4 +96,5 @@ class Worker:
 
 def _deliver(news: list[tuple[Order, News]]) -> None:
     for order, own in news:
-        order.deliver(own)
+        if not order.is_cancelled:
+            order.deliver(own)

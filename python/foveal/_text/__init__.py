@@ -1,1 +1,1 @@
-"""Between text and token ids: tokenizers and chat templates."""
+"""Between text and token ids: tokenizers, chat templates, grammars, and the parser of replies."""

@@ -1,56 +1,54 @@
 """Turning a reply's tokens into text as they arrive."""
 
-from collections.abc import Callable, Sequence
+import codecs
+from collections.abc import Iterable
 
-_INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
+from foveal._text.tokenizer import Tokenizer, any_of
+
+_SURROGATES = range(0xD800, 0xE000)
 
 
-def split_at(text: str, marks: Sequence[str]) -> tuple[str, str | None, str]:
-    """What is before the first mark, that mark, and what is after it.
+class Markers:
+    """The tokens that give a reply its structure.
 
-    With no mark, the last is the end of the text that more text might make into one.
+    While a reply is parsed, each is folded into a lone surrogate. No decoded text holds one, so
+    text that only spells a marker is never taken for it.
     """
-    if found := [mark for mark in marks if mark in text]:
-        return text.partition(min(found, key=text.index))
-    first = max(len(text) - max(map(len, marks), default=0), 0)
-    for start in range(first, len(text)):
-        if any(mark.startswith(text[start:]) for mark in marks):
-            return text[:start], None, text[start:]
-    return text, None, ""
+
+    def __init__(self, tokenizer: Tokenizer, texts: Iterable[str], only_special: bool) -> None:
+        """Of the tokens that occur in `texts`."""
+        pattern = tokenizer.special_pattern if only_special else tokenizer.marker_pattern
+        found = dict.fromkeys(token for text in texts for token in pattern.findall(text))
+        self._folds = dict(zip(found, map(chr, _SURROGATES), strict=False))
+        self._pattern = any_of(self._folds)
+        self.of_token = {tokenizer.added_tokens[text]: fold for text, fold in self._folds.items()}
+        self.spelled = {ord(fold): text for text, fold in self._folds.items()}
+        """For str.translate, as is `shown`."""
+        self.shown = {
+            fold: "" if tokenizer.added_tokens[text] in tokenizer.special_ids else text
+            for fold, text in self.spelled.items()
+        }
+
+    def fold(self, text: str) -> str:
+        return self._pattern.sub(lambda found: self._folds[found[0]], text)
 
 
-class TextStream:
-    """Holds back what may be part of a character, or of a stop string."""
+class Detokenizer:
+    """Gives whole characters. Half of one at the end of a reply is dropped."""
 
-    def __init__(
-        self, decode: Callable[[Sequence[int]], str], before: Sequence[int], stop: Sequence[str]
-    ) -> None:
-        self._decode = decode
-        self._stop = stop
-        # A token's text can depend on the one before it, as a word's leading space does.
-        self._window = list(before) if not decode(before).endswith(_INCOMPLETE) else []
-        self._settled = len(self._window)  # tokens of the window whose text is all given out
-        self._given = len(decode(self._window))  # characters of the window's text
-        self._held = ""
-        self.stopped = False
+    def __init__(self, tokenizer: Tokenizer, markers: Markers, follows_text: bool) -> None:
+        self._tokenizer = tokenizer
+        self._markers = markers.of_token
+        self._follows_text = follows_text
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
     def push(self, token: int) -> str:
-        self._window.append(token)
-        text = self._decode(self._window)
-        fresh = text.rstrip(_INCOMPLETE)[self._given :]
-        self._given += len(fresh)
-        if fresh and not text.endswith(_INCOMPLETE):
-            del self._window[: self._settled]
-            self._settled = len(self._window)
-            self._given = len(self._decode(self._window))
-        return self._release(self._held + fresh)
-
-    def finish(self) -> str:
-        """What was held for a stop string that never came. Half a character is dropped."""
-        return self._held
-
-    def _release(self, text: str) -> str:
-        released, stop, rest = split_at(text, self._stop)
-        self.stopped = stop is not None
-        self._held = "" if self.stopped else rest
-        return released
+        if token in self._markers:
+            return self._markers[token]
+        if token in self._tokenizer.special_ids:
+            return ""
+        text = self._decoder.decode(self._tokenizer.bytes_of(token))
+        if not self._follows_text and text.startswith(" "):
+            text = self._tokenizer.decode([token])  # SentencePiece drops a text's first space
+        self._follows_text = True
+        return text

@@ -45,11 +45,6 @@ def compile_template(source: str) -> jinja2.Template:
 def render(
     template: jinja2.Template, messages: Sequence[Mapping[str, Any]], variables: Mapping[str, Any]
 ) -> str:
-    for index, message in enumerate(messages):
-        if not isinstance(message, Mapping) or not isinstance(message.get("role"), str):
-            raise TypeError(f"message {index} must be a mapping with a 'role' and a 'content'")
-        if "content" not in message and "tool_calls" not in message:
-            raise TypeError(f"message {index} has no 'content'")
     defaults = {"add_generation_prompt": True, "tools": None, "documents": None}
     try:
         return template.render({**defaults, **variables, "messages": messages})

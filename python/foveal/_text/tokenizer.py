@@ -1,12 +1,14 @@
-"""Between text or chat messages and token ids."""
+"""Between text and token ids."""
 
+import dataclasses
 import functools
+import itertools
 import json
 import re
 import uuid
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import jinja2
 import tokenizers
@@ -16,8 +18,21 @@ from foveal._files import read_json, read_text
 from foveal._text import gguf_tokenizer
 from foveal._text.template import compile_template, render
 
+T = TypeVar("T")
+
 _LONG_TEXT = 20_000
+_SLICE = 1 << 16  # characters of a long text that are counted at a time
+_TOKENS_PER_CUT = 16  # more than cutting a text in two adds
+_BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 _NAMED_TOKENS = ("bos_token", "eos_token", "pad_token", "unk_token")
+
+
+class PromptTooLong(ValueError):
+    def __init__(self, tokens: int, context: int, characters: int | None = None) -> None:
+        """With `characters`, the tokens are only as many as were counted."""
+        size = f"{characters} characters and over {context}" if characters else tokens
+        super().__init__(f"the prompt has {size} tokens, but the context holds only {context}")
+        self.tokens, self.context, self.characters = tokens, context, characters
 
 
 def load_tokenizer(model: Path) -> "Tokenizer | None":
@@ -65,40 +80,75 @@ class Tokenizer:
         self.size: int = self._tokenizer.get_vocab_size()
         end = self._tokenizer.token_to_id(self._named.get("eos_token", ""))
         self.end_tokens: list[int] = [] if end is None else [end]
+        added = self._tokenizer.get_added_tokens_decoder()
+        self.added_tokens: dict[str, int] = {token.content: i for i, token in added.items()}
+        self.special_ids = {index for index, token in added.items() if token.special}
+        self._bytes: dict[int, bytes] = {}
 
-    def encode(self, text: str) -> list[int]:
+    def encode(self, text: str, context: int | None = None) -> list[int]:
         """Raw text, in which special tokens count as such, with one BOS if the model has any."""
+        self.check_length(text, context)
         has_bos = "bos_token" in self._named and text.startswith(self._named["bos_token"])
         return _encode(self._tokenizer, text, add_special_tokens=not has_bos)
 
-    def decode(self, token_ids: Sequence[int], shown: Set[int] = frozenset()) -> str:
-        """Without the special tokens, except those that are `shown`."""
-        if shown:
-            token_ids = [t for t in token_ids if t in shown or t not in self._special_ids]
-        return str(self._tokenizer.decode(token_ids, skip_special_tokens=not shown))
+    def check_length(self, text: str, context: int | None) -> None:
+        """Refuses a long text that cannot fit, having tokenized little more than does.
 
-    def encode_chat(
-        self, messages: Sequence[Mapping[str, Any]], arguments: Mapping[str, Any]
-    ) -> list[int]:
-        """Only the template can write special tokens: in a message, they stay text."""
-        return self.encode_rendered(self.render_chat(messages, arguments))
+        One of up to four characters for each token of the context is cheap enough to take whole.
+        """
+        if context is None or len(text) <= min(max(_SLICE, 4 * context), 16 * _SLICE):
+            return
+        tokens = 0
+        for start in range(0, len(text), _SLICE):
+            tokens += len(_encode(self._tokenizer, text[start : start + _SLICE])) - _TOKENS_PER_CUT
+            if tokens > context:
+                raise PromptTooLong(tokens, context, len(text))
 
-    def render_chat(
-        self, messages: Sequence[Mapping[str, Any]], arguments: Mapping[str, Any]
-    ) -> str:
+    def decode(self, token_ids: Sequence[int]) -> str:
+        """Without the special tokens."""
+        return str(self._tokenizer.decode(token_ids))
+
+    def bytes_of(self, token: int) -> bytes:
+        """As it stands within a text."""
+        if token not in self._bytes:
+            self._bytes[token] = self._spell(token)
+        return self._bytes[token]
+
+    def _spell(self, token: int) -> bytes:
+        piece: str = self._tokenizer.id_to_token(token) or ""
+        if token in self.special_ids:
+            return piece.encode()
+        if "ByteLevel" in self._decoders and set(piece) <= _byte_level().keys():
+            return bytes(map(_byte_level().__getitem__, piece))
+        if "ByteFallback" in self._decoders and (byte := _BYTE_TOKEN.fullmatch(piece)):
+            return bytes.fromhex(byte[1])
+        # The second of two, since the first of a text may lose its space.
+        return self.decode([token, token])[len(self.decode([token])) :].encode()
+
+    @functools.cached_property
+    def _decoders(self) -> str:
+        decoder = self._tokenizer.decoder
+        return "" if decoder is None else str(decoder.__getstate__())
+
+    def render(self, messages: Sequence[Mapping[str, Any]], variables: Mapping[str, Any]) -> str:
         if self.template is None:
             raise ValueError(f"{self._source} has no chat template, so it takes only raw prompts")
-        return render(self.template, self.defuse(messages), self._named | self.defuse(arguments))
+        return render(self.template, messages, {**self._named, **variables})
 
-    def encode_rendered(self, text: str) -> list[int]:
+    def encode_rendered(self, text: str, context: int | None = None) -> list[int]:
+        """Special tokens that were defused stay text."""
         mark = self._mark
+        self.check_length(text.replace(mark, ""), context)
         if mark not in text:
             return _encode(self._tokenizer, text)
         token_ids = []
-        for index, part in enumerate(self._special.split(text)):
+        for index, part in enumerate(self.special_pattern.split(text)):
             tokenizer = self._tokenizer if index % 2 else self._literal_tokenizer
             token_ids += _encode(tokenizer, part.replace(mark, ""))
         return token_ids
+
+    def use_template(self, source: str) -> None:
+        self.template_source, self.template = source, compile_template(source)
 
     @functools.cached_property
     def template_source(self) -> str | None:
@@ -113,18 +163,17 @@ class Tokenizer:
         return None if self.template_source is None else compile_template(self.template_source)
 
     @functools.cached_property
-    def added_tokens(self) -> dict[str, int]:
-        added = self._tokenizer.get_added_tokens_decoder()
-        return {token.content: index for index, token in added.items()}
+    def special_pattern(self) -> re.Pattern[str]:
+        return any_of(text for text, t in self.added_tokens.items() if t in self.special_ids)
 
     @functools.cached_property
-    def _special_ids(self) -> set[int]:
-        added = self._tokenizer.get_added_tokens_decoder()
-        return {index for index, token in added.items() if token.special}
-
-    @functools.cached_property
-    def _special(self) -> re.Pattern[str]:
-        return any_of(text for text, t in self.added_tokens.items() if t in self._special_ids)
+    def marker_pattern(self) -> re.Pattern[str]:
+        """Also added tokens such as <think>, which no text in a grammar stands for."""
+        return any_of(
+            text
+            for text, token in self.added_tokens.items()
+            if token in self.special_ids or (text.startswith("<") and text.endswith(">"))
+        )
 
     @functools.cached_property
     def _literal_tokenizer(self) -> tokenizers.Tokenizer:
@@ -141,21 +190,42 @@ class Tokenizer:
         tokenizer.no_padding()
         return tokenizer
 
-    def defuse(self, value: Any) -> Any:
+    def defuse(self, value: T) -> T:
         """Breaks each special token in `value` with a mark, which encoding takes out again."""
+        return cast(T, self._defuse(value))
+
+    def _defuse(self, value: Any) -> Any:
         if isinstance(value, str):
-            return self._special.sub(lambda found: found[0][0] + self._mark + found[0][1:], value)
+            return self.special_pattern.sub(lambda it: it[0][0] + self._mark + it[0][1:], value)
         if isinstance(value, Mapping):
-            return {self.defuse(key): self.defuse(item) for key, item in value.items()}
+            return {self._defuse(key): self._defuse(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [self.defuse(item) for item in value]
+            return [self._defuse(item) for item in value]
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            return dataclasses.replace(value, **self._defuse(vars(value)))
         return value
 
 
 def any_of(texts: Iterable[str]) -> re.Pattern[str]:
-    """Matches the longest, as one group."""
-    choices = "|".join(map(re.escape, sorted(texts, key=len, reverse=True)))
-    return re.compile(f"({choices or '(?!)'})")
+    """Matches the longest, as one group. It is a trie, so that many texts cost as much as few."""
+
+    def branches(tails: list[str]) -> str:
+        if len(tails) == 1:
+            return re.escape(tails[0])
+        groups = itertools.groupby(filter(None, tails), lambda tail: tail[0])
+        ways = [re.escape(head) + branches([each[1:] for each in own]) for head, own in groups]
+        return f"(?:{'|'.join(ways)}){'?' * ('' in tails)}"
+
+    ordered = sorted(set(filter(None, texts)))
+    return re.compile(f"({branches(ordered) if ordered else '(?!)'})")
+
+
+@functools.cache
+def _byte_level() -> dict[str, int]:
+    """GPT-2's spelling: a printable byte is itself, and the others follow from U+0100 on."""
+    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    printable = [ord(letter) for letter in alphabet if ord(letter) < 256]
+    return dict(zip(alphabet, printable + sorted({*range(256)} - {*printable}), strict=True))
 
 
 def _encode(

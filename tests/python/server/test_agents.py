@@ -9,6 +9,7 @@ import pytest
 import tokenizers
 
 from checkpoints import edit_json
+from foveal._server import store
 from serving import serve
 
 TEMPLATE = """\
@@ -89,8 +90,22 @@ def test_parallel_calls_are_streamed_with_their_indices(server, parallel):
         reasoning_effort="none", logit_bias={257: -100}, max_tokens=200, stream=True,
     )  # fmt: skip
     calls = [call for chunk in chunks for call in chunk.choices[0].delta.tool_calls or []]
-    assert [call.index for call in calls] == ([0, 1, 2] if parallel else [0])
-    assert len({call.id for call in calls}) == len(calls)
+    firsts = [call for call in calls if call.id]
+    assert [call.index for call in firsts] == ([0, 1, 2, 3] if parallel else [0])
+    assert len({call.id for call in firsts}) == len(firsts) < len(calls)
+    arguments = "".join(call.function.arguments for call in calls if call.index == 0)
+    assert json.loads(arguments)["city"] in ("Oslo", "Łódź")
+
+
+def test_allowed_tools_restrict_calls_but_not_the_prompt(server):
+    create = server.openai.chat.completions.create
+    clock = {"type": "function", "function": {"name": "clock"}}
+    options = {"model": "", "messages": ASK, "tools": [*TOOLS, clock], "reasoning_effort": "none"}
+    allowed = {"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools": [clock]}}
+    reply = create(tool_choice=allowed, parallel_tool_calls=False, **options)
+    (call,) = reply.choices[0].message.tool_calls
+    assert (call.function.name, call.function.arguments) == ("clock", "{}")
+    assert reply.usage.prompt_tokens == create(max_tokens=1, **options).usage.prompt_tokens
 
 
 def test_responses(server):
@@ -131,6 +146,38 @@ def test_responses(server):
         responses.create(model="", input="x", previous_response_id="resp_1")
 
 
+def test_a_response_goes_on_from_a_stored_one(server):
+    create = server.openai.responses.create
+    options = {
+        "model": "",
+        "tools": [{"type": "function", **FUNCTION}],
+        "reasoning": {"effort": "none"},
+    }
+    calling = {"input": ASK, "tool_choice": {"type": "function", "name": "weather"}} | options
+    first = create(instructions="Only once.", **calling)
+    (call,) = first.output
+    result = {"type": "function_call_output", "call_id": call.call_id, "output": "rain"}
+    reference = {"type": "item_reference", "id": call.id}
+    for given in (
+        {"previous_response_id": first.id, "input": [result, SHOW]},
+        {"input": [*ASK, reference, result, SHOW]},
+    ):
+        with pytest.raises(openai.BadRequestError) as caught:
+            create(**given, **options)
+        assert history_in(caught)[:-3] == ASK
+    with pytest.raises(openai.BadRequestError, match="not stored"):
+        create(previous_response_id=create(store=False, **calling).id, input="x", **options)
+
+
+def test_the_store_forgets_what_was_used_longest_ago():
+    own, half = store.Store(), bytes(store.MOST_BYTES // 2)
+    own.put("a", half), own.put("b", half), own.get("a"), own.put("c", b"c")
+    assert [key for key in "abc" if own.get(key)] == ["a", "c"]
+    for number in range(store.MOST_ENTRIES):
+        own.put(str(number), b"n")
+    assert (own.get("c"), own.get("0")) == (None, b"n")
+
+
 def test_messages(server):
     messages = server.anthropic.messages
     tools = [{"name": "weather", "input_schema": PARAMETERS}]
@@ -142,7 +189,8 @@ def test_messages(server):
     (call,) = joined.content
     assert (joined.stop_reason, call.input) == ("tool_use", whole.content[0].input)
     counted = messages.count_tokens(model="", messages=ASK, tools=tools, system="Be brief.")
-    assert joined.usage.cache_read_input_tokens > 0
+    start = next(iter(messages.create(stream=True, **calling))).message
+    assert start.usage.cache_read_input_tokens == joined.usage.cache_read_input_tokens > 0
     assert counted.input_tokens == joined.usage.input_tokens + joined.usage.cache_read_input_tokens
     result = {
         "type": "tool_result",

@@ -9,6 +9,7 @@ import transformers
 from lm_eval.api.instance import Instance
 from lm_eval.models.openai_completions import LocalCompletionsAPI
 
+import command
 from checkpoints import logits_of, random_model, random_tokens
 from serving import serve
 
@@ -71,6 +72,59 @@ def test_bias_and_penalties(server):
         assert reply.choices[0].text == "ab"
 
 
+def test_settings_that_change_nothing_are_taken(server):
+    neutral = {"mirostat": 0, "mirostat_tau": 5, "tfs_z": 1, "top_n_sigma": -1, "repeat_last_n": 64}
+    others = {"add_generation_prompt": True, "logit_bias": [], "grammar": "", "new_field": [1]}
+    assert chat(server, extra_body=neutral | others).choices == chat(server).choices
+
+
+def test_what_llama_server_and_vllm_add(server):
+    def text(**fields):
+        return complete(server, "x", max_tokens=4, extra_body=fields).choices[0].text
+
+    bias = [[257, 100], [64, 80], [65, 60]]  # the end, a and b
+    assert text(logit_bias=bias) == ""
+    assert text(logit_bias=bias, min_tokens=2) == "aa"
+    assert text(logit_bias=[*bias[1:], [64, False]], n_predict=3) == "bbb"
+    assert text(logit_bias=bias[1:], stop_token_ids=[64], min_tokens=1) == "b"
+    assert text(grammar='root ::= "no" "!"') == "no!"
+    assert text(json_schema={"const": 12}) == "12"
+
+
+def test_other_routes_take_those_fields_or_refuse_them(server):
+    create = server.openai.responses.create
+    fields = {"logit_bias": {"64": 100}, "n": 1}
+    assert create(model="", input="x", max_output_tokens=2, extra_body=fields).output_text == "aa"
+    for name, value in (("n", 2), ("include", ["message.output_text.logprobs"])):
+        with pytest.raises(openai.BadRequestError, match=f"{name}( is set|: logprobs)"):
+            create(model="", input="x", extra_body={name: value})
+
+
+def test_a_billing_line_that_changes_does_not_defeat_the_cache(server):
+    for checksum in ("1b1b1", "2c2c2"):
+        texts = f"x-anthropic-billing-header: cch={checksum};", "Be brief. " * 20
+        system = [{"type": "text", "text": text} for text in texts]
+        reply = server.anthropic.messages.create(
+            model="", system=system, messages=HELLO, max_tokens=1
+        )
+    assert reply.usage.cache_read_input_tokens >= 192
+
+
+def test_flags_set_the_template_and_defaults(tiny_model, llm, tmp_path):
+    path = tmp_path / "template.jinja"
+    path.write_text("{{ word }}\n{{ messages[0].content }}\n", "utf-8-sig", newline="\r\n")
+    flags = "--chat-template", path, "--template-arg", "word=Oh", "-n", 9, "--temperature", 2
+    with serve(tiny_model, *flags) as server:
+        own, given = (chat(server, max_tokens=None, seed=1, temperature=t) for t in (None, 0))
+    prompt = llm._model.tokenizer.encode("Oh\nhello")[1:]
+    for reply, temperature in ((own, 2), (given, 0)):
+        wanted = llm.generate(prompt, max_tokens=9, seed=1, temperature=temperature)
+        assert reply.choices[0].message.content == wanted.text
+    path.write_text("{% for m in messages %}")
+    result = command.foveal("run", "absent/model", "--chat-template", path)
+    command.assert_refused(result, "template.jinja", "line 1")
+
+
 def test_usage_counts_cached_tokens(server):
     prompt = random_tokens(200, seed=7)
     before = server.metric("foveal_cached_tokens_total")
@@ -113,7 +167,10 @@ def test_special_tokens_in_a_message_stay_text(server):
 def test_a_full_context_ends_the_reply_and_a_longer_prompt_is_refused(server):
     reply = complete(server, random_tokens(1020), max_tokens=99, extra_body={"ignore_eos": True})
     assert (reply.choices[0].finish_reason, reply.usage.total_tokens) == ("length", 1024)
-    with pytest.raises(openai.BadRequestError, match=r"1025 tokens.*1024") as caught:
+    with pytest.raises(
+        openai.BadRequestError,
+        match=r"prompt is too long: 1025 tokens > 1024.*maximum context length is 1024",
+    ) as caught:
         complete(server, random_tokens(1025), stream=True)
     assert caught.value.code == "context_length_exceeded"
 
@@ -129,6 +186,11 @@ def test_a_full_context_ends_the_reply_and_a_longer_prompt_is_refused(server):
         ({"n": 1000}, "limit is 256"),
         ({"modalities": ["audio"]}, "modalities is set"),
         ({"extra_body": {"mirostat": 2}}, "mirostat is set"),
+        ({"extra_body": {"repeat_penalty": 1.1, "repeat_last_n": 64}}, "repeat_last_n is set"),
+        ({"extra_body": {"skip_special_tokens": False}}, "skip_special_tokens"),
+        ({"extra_body": {"stop_token_ids": [301]}}, "stop_token_ids"),
+        ({"extra_body": {"grammar": "root ::= x"}}, "not valid GBNF"),
+        ({"logit_bias": {"a": 1}}, "logit_bias"),
         ({"extra_body": {"top_k": 2**70}}, "top_k"),
         ({"tool_choice": "required"}, "no tools"),
         ({"response_format": {"type": "json_object", "schema": {"type": "pear"}}}, "pear"),

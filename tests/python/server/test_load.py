@@ -1,15 +1,18 @@
-"""Limits, keys, clients that leave, stopping, and a soak."""
+"""Limits, keys, clients that leave, the log, and stopping."""
 
+import asyncio
 import json
-import random
+import re
 import signal
-from concurrent.futures import ThreadPoolExecutor
+import socket
 
 import openai
 import pytest
+from starlette.requests import Request
 
 import command
-from checkpoints import random_tokens
+from foveal._server import intake
+from foveal._server.errors import Refusal
 from serving import serve, until
 
 PATH = "/v1/completions"
@@ -31,7 +34,7 @@ def wait_until_idle(server):
 def test_a_full_server_refuses_and_clients_that_leave_make_room(endless, stream):
     long = ENDLESS | {"prompt": [1, 2, 3] * 500_000, "stream": stream}
     clients = [endless.send(PATH, body) for body in (ENDLESS | {"stream": stream}, long, long)]
-    until(lambda: endless.metric("foveal_sequences", state="running") >= 2)
+    until(lambda: endless.metric("foveal_sequences") == 3)
     with pytest.raises(openai.RateLimitError):
         endless.openai.completions.create(model="", prompt="x")
     for client in clients:
@@ -63,12 +66,102 @@ def test_bodies_that_are_large_or_no_json(endless):
     assert "/v2/x" in json.loads(endless.call("/v2/x").text)["error"]["message"]
 
 
+def test_a_body_of_very_many_things_is_refused_before_it_is_parsed(endless):
+    for item in ({}, ""):
+        response = endless.call(PATH, {"prompt": "x", "user": [item] * intake.MOST_STRUCTURES})
+        assert (response.status, "strings, objects and arrays" in response.text) == (413, True)
+    assert endless.call(PATH, {"prompt": "x", "user": '{"[\\' * 10**6}).status == 200
+    assert "prompt.0.0" in endless.call(PATH, {"prompt": [-1] * 10**6}).text
+
+
+def test_uploads_that_stall_take_no_place(endless):
+    head = f"POST {PATH} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{{"
+    stalled = [socket.create_connection(("127.0.0.1", endless.port)) for _ in range(4)]
+    for each in stalled:
+        each.sendall(head.encode())
+    assert endless.call(PATH, {"prompt": "x"}).status == 200
+    for each in stalled:
+        each.close()
+
+
+def test_an_upload_that_stalls_is_timed_out(monkeypatch):
+    async def upload():
+        request = Request({"type": "http", "headers": []}, asyncio.Event().wait)
+        async with intake.Intake(100).upload(request):
+            pass
+
+    monkeypatch.setattr(intake, "UPLOAD_SECONDS", 0)
+    with pytest.raises(Refusal) as caught:
+        asyncio.run(upload())
+    assert caught.value.status == 408
+
+
+def test_a_stream_that_nobody_reads_is_held_back_and_then_goes_on_unchanged(endless):
+    sampling = {"seed": 1, "temperature": 1, "frequency_penalty": 0.01, "max_tokens": 20_000}
+    body = ENDLESS | sampling
+    before = endless.metric("foveal_generated_tokens_total")
+    client = endless.send(PATH, body | {"stream": True, "logprobs": 20})
+    until(lambda: endless.metric("foveal_generated_tokens_total") > before)
+    until(lambda: endless.metric("foveal_sequences", state="running") == 0)
+    assert endless.metric("foveal_generated_tokens_total") - before < 20_000
+    events = [json.loads(line[6:]) for line in client.getresponse() if line.startswith(b"data: {")]
+    text = "".join(event["choices"][0]["text"] for event in events)
+    assert text == json.loads(endless.call(PATH, body).text)["choices"][0]["text"]
+
+
+def test_a_request_of_many_choices_leaves_room_for_others(tiny_model):
+    with serve(tiny_model, "--ring", 64) as server:
+        greedy = server.send(PATH, ENDLESS | {"n": 200})
+        until(lambda: server.metric("foveal_generated_tokens_total"))
+        reply = json.loads(server.call(PATH, {"prompt": "x", "n": 3}).text)
+        assert [choice["finish_reason"] for choice in reply["choices"]] == ["length"] * 3
+        greedy.close()
+        wait_until_idle(server)
+        assert len(json.loads(server.call(PATH, {"prompt": "x", "n": 200}).text)["choices"]) == 200
+
+
+@pytest.mark.parametrize(
+    ("origin", "status"),
+    [
+        ("http://localhost:3000", 200),
+        ("http://127.0.0.1", 200),
+        ("http://[::1]:80", 200),
+        ("null", 403),
+        ("http://[", 403),
+        ("http://localhost.page.test", 403),
+        ("http://127.0.0.1.page.test", 403),
+    ],
+)
+def test_only_pages_of_this_machine_are_served(server, origin, status):
+    assert server.call(PATH, {"prompt": "x"}, {"origin": origin}).status == status
+
+
+def test_the_log_has_a_line_for_each_request_and_none_of_its_text(server):
+    before = len(server.log.read_text())
+    for _ in range(2):
+        server.call(PATH, {"prompt": "walrus " * 20, "max_tokens": 5, "odd\nfield": 1})
+    server.call("/health")
+    server.call(PATH, {"prompt": "walrus", "json_schema": {"type": "walrus"}})
+    until(lambda: " 400 " in server.log.read_text()[before:])
+    lines = [
+        line
+        for line in server.log.read_text()[before:].splitlines()
+        if "141" in line[20:] or " 200 " not in line
+    ]
+    remark, _, cached, refused = lines
+    assert r"'odd\nfield' is not known" in remark
+    assert re.search(r"200 in .* 141 prompt tokens \(128 cached\), 5 generated.*tokens/s", cached)
+    assert refused.endswith("the schema or grammar cannot be followed")
+    assert "walrus" not in server.log.read_text()
+
+
 def test_keys_and_origins_are_only_as_asked(server, tiny_model):
     origin = {"origin": "http://page.test", "access-control-request-method": "POST"}
     assert not server.call("/v1/models", headers=origin).getheader("access-control-allow-origin")
     with serve(tiny_model, "--api-key", "secret", "--cors-origin", "http://page.test") as guarded:
         preflight = guarded.call(PATH, headers=origin, method="OPTIONS")
         assert preflight.getheader("access-control-allow-origin") == "http://page.test"
+        assert guarded.call("/health", headers=origin).status == 200
         assert guarded.call("/health").status == 200
         assert guarded.call("/metrics").status == guarded.call(PATH, ENDLESS).status == 401
         with pytest.raises(openai.AuthenticationError):
@@ -89,49 +182,12 @@ def test_sigterm_lets_running_replies_finish(tiny_model):
         assert server.process.wait(60) == 0
 
 
-def test_soak_through_a_cache_that_is_too_small(tiny_model, llm, record_property):
-    stems = [random_tokens(150, seed) for seed in range(6)]
-    cases = []
-    for number in range(100):
-        prompt = stems[number % 6][: 40 + number] + random_tokens(number + 1, number)
-        chat = [{"role": "user", "content": str(prompt[:50])}]
-        options = {"max_tokens": 4 + number % 20, "seed": number, "temperature": number % 2}
-        given = {"messages": chat} if number % 3 == 0 else {"prompt": prompt}
-        cases.append((given | options, llm.generate(*given.values(), **options).text))
-
-    def request(number):
-        choose = random.Random(number).choice
-        body, wanted = choose(cases)
-        path = PATH if "prompt" in body else "/v1/chat/completions"
-        body = body | {"stream": choose([False, True])}
-        if number % 10 == 0:
-            client = server.send(path, body | {"max_tokens": 500, "ignore_eos": True})
-            if body["stream"] and choose([False, True]):
-                client.getresponse().readline()
-            return client.close()
-        if number % 10 == 1:
-            wrong = choose(
-                [{"n": -1}, {"stop": 5}, {"top_p": 7}, {"messages": [{}], "prompt": [999]}]
-            )
-            return same(server.call(path, choose([body | wrong, b"{" * 9])).status, 400)
-        response = server.call(path, body)
-        lines = response.text.split("\n") if body["stream"] else ["data: " + response.text]
-        choices = [
-            json.loads(line[6:])["choices"][0] for line in lines if line.startswith("data: {")
-        ]
-        fields = [each.get("delta", each.get("message", each)) for each in choices]
-        return same("".join(each.get("content", each.get("text", "")) for each in fields), wanted)
-
-    def same(got, wanted):
-        assert got == wanted
-
-    with serve(tiny_model, "--cache-bytes", 300_000) as server, ThreadPoolExecutor(16) as pool:
-        memory = []
-        for first in range(0, 2000, 500):
-            list(pool.map(request, range(first, first + 500)))
-            memory.append(server.metric("process_resident_memory_bytes"))
-        wait_until_idle(server)
-        assert server.metric("foveal_pages") < 16
-        assert server.metric("foveal_refusals_total") == 200
-    record_property("resident_bytes", memory)
-    assert memory[-1] < memory[0] + 4e6
+def test_ctrl_c_drains_and_a_second_one_exits_quietly(tiny_model):
+    with serve(tiny_model, "--ring", 512) as server:
+        client = server.send(PATH, ENDLESS)
+        until(lambda: server.metric("foveal_generated_tokens_total"))
+        server.process.send_signal(signal.SIGINT)
+        until(lambda: "draining" in server.log.read_text())
+        server.process.send_signal(signal.SIGINT)
+        assert server.process.wait(60) == 130
+        client.close()

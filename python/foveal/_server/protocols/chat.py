@@ -1,31 +1,28 @@
 """/v1/chat/completions"""
 
 from collections import Counter
-from collections.abc import Sequence
 
-from foveal._native import Score
 from foveal._server.choice import Choice, Delta
-from foveal._server.conversation import Conversation
-from foveal._server.errors import Json
-from foveal._server.model import ServedModel
-from foveal._server.parser import Part
+from foveal._server.model import ServedModel, finite
 from foveal._server.protocols.writer import ChoiceWriter, Events, Writer
-from foveal._server.requests import Chat
-from foveal._server.vocabulary import finite
+from foveal._server.requests import ChatBody
+from foveal._text.messages import Json
+from foveal._text.parts import Part, joined, text_in
 
-Request = Chat
+Request = ChatBody
 
 
-def start(model: ServedModel, request: Chat) -> Writer:
-    return _Writer(model, request, Conversation(model, request).choices())
+def start(model: ServedModel, request: Request) -> Writer:
+    return _Writer(model, request, model.chat_choices(request))
 
 
 class _Writer(ChoiceWriter):
     prefix, kind, chunk_kind = "chatcmpl", "chat.completion", "chat.completion.chunk"
 
-    def __init__(self, model: ServedModel, request: Chat, choices: list[Choice]) -> None:
+    def __init__(self, model: ServedModel, request: Request, choices: list[Choice]) -> None:
         super().__init__(model, request, choices)
-        self._calls_sent: Counter[int] = Counter()
+        self._calls_begun: Counter[int] = Counter()
+        self._call_indices: dict[str, int] = {}
 
     def opening(self) -> Events:
         for choice in self.choices:
@@ -33,44 +30,51 @@ class _Writer(ChoiceWriter):
             yield self._chunk([{"index": choice.index, "delta": delta, "finish_reason": None}])
 
     def events(self, delta: Delta) -> Events:
-        choice, fields = delta.choice, _fields(delta.parts)
-        for call in fields.get("tool_calls", []):
-            call["index"] = self._calls_sent[choice.index]
-            self._calls_sent[choice.index] += 1
-        if fields or delta.scores or choice.finish:
-            yield self._chunk([self._ending(choice, delta.scores) | {"delta": fields}])
+        calls = [self._call_delta(delta.choice, call) for call in _calls(delta)]
+        if (fields := _fields(delta, calls)) or delta.scores or delta.finish:
+            yield self._chunk([self._ending(delta) | {"delta": fields}])
 
-    def _whole(self, choice: Choice) -> Json:
-        fields = _fields(choice.parts)
-        message = {"role": "assistant", "content": None if "tool_calls" in fields else ""} | fields
-        return self._ending(choice, choice.scores) | {"message": message}
+    def _call_delta(self, choice: Choice, part: Part) -> Json:
+        """Clients join every field that comes twice, so the id and the name come once."""
+        if part.call_id in self._call_indices:
+            return {"index": self._call_indices[part.call_id], "function": {"arguments": part.text}}
+        self._call_indices[part.call_id] = self._calls_begun[choice.index]
+        self._calls_begun[choice.index] += 1
+        return {"index": self._call_indices[part.call_id]} | _call(part)
 
-    def _ending(self, choice: Choice, scores: Sequence[tuple[int, Score]]) -> Json:
+    def _whole(self, delta: Delta) -> Json:
+        calls = list(map(_call, _calls(delta)))
+        message = {"role": "assistant", "content": None if calls else ""} | _fields(delta, calls)
+        return self._ending(delta) | {"message": message}
+
+    def _ending(self, delta: Delta) -> Json:
+        choice, scores = delta.choice, delta.scores
         content = [
             self._entry(token, score.logprob)
             | {"top_logprobs": [self._entry(*each) for each in score.likeliest]}
-            for token, score in (scores[:-1] if choice.has_end_token else scores)
+            for token, score in (scores[:-1] if delta.has_end_token else scores)
         ]
         logprobs = {"content": content} if scores else None
-        return {"index": choice.index, "logprobs": logprobs, "finish_reason": choice.finish}
+        return {"index": choice.index, "logprobs": logprobs, "finish_reason": delta.finish}
 
     def _entry(self, token: int, logprob: float) -> Json:
-        text, own = self._vocabulary.text_of(token), self._vocabulary.bytes_of(token)
+        text, own = self._model.spell(token), self._model.tokenizer.bytes_of(token)
         return {"token": text, "logprob": finite(logprob), "bytes": list(own)}
 
 
-def _fields(parts: list[Part]) -> Json:
-    def joined(kind: str) -> str:
-        return "".join(part.text for part in parts if part.kind == kind)
+def _calls(delta: Delta) -> list[Part]:
+    return joined(part for part in delta.parts if part.kind == "call")
 
-    calls = [
-        {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": part.text}}
-        for part in parts
-        if (call := part.call)
-    ]
+
+def _call(part: Part) -> Json:
+    function = {"name": part.name, "arguments": part.text}
+    return {"id": part.call_id, "type": "function", "function": function}
+
+
+def _fields(delta: Delta, calls: list[Json]) -> Json:
     fields = {
-        "content": joined("text"),
-        "reasoning_content": joined("reasoning"),
+        "content": text_in(delta.parts, "text"),
+        "reasoning_content": text_in(delta.parts, "reasoning"),
         "tool_calls": calls,
     }
     return {name: value for name, value in fields.items() if value}

@@ -1,26 +1,25 @@
 """/v1/completions"""
 
 from collections.abc import Sequence
-from functools import partial
-from typing import Annotated, Any
+from typing import Any, ClassVar
 
 from pydantic import Field, field_validator
 
 from foveal._native import Score
 from foveal._server.choice import Choice, Delta
-from foveal._server.errors import Json
-from foveal._server.model import ServedModel
-from foveal._server.parser import Parser
+from foveal._server.model import ServedModel, finite
 from foveal._server.protocols.writer import ChoiceWriter, Events, Writer
-from foveal._server.requests import MOST_LOGPROBS, Sampled
-from foveal._server.vocabulary import finite
-
-_Token = Annotated[int, Field(strict=True, ge=0, lt=2**31)]
+from foveal._server.requests import MOST_LOGPROBS, Limit, Many, Sampled, Token
+from foveal._text.grammar import grammar_of
+from foveal._text.messages import Json
+from foveal._text.parser import continuing
 
 
 class Request(Sampled):
-    prompt: list[str | list[_Token]]
-    max_tokens: int | None = Field(16, ge=-1, lt=2**63)
+    MOST_VALUES: ClassVar = 1 << 22  # for prompts of token ids
+
+    prompt: Many[str | Many[Token]]
+    max_tokens: Limit | None = 16
     echo: bool = False
     logprobs: int | None = Field(None, ge=0, le=MOST_LOGPROBS)
 
@@ -35,23 +34,23 @@ class Request(Sampled):
 
 
 def start(model: ServedModel, request: Request) -> Writer:
+    tokenizer, answer = model.tokenizer, request.answer()
+    matcher = model.compile(None if answer is None else grammar_of(tokenizer, answer))
     choices: list[Choice] = []
     echoes: list[str] = []
     for prompt in request.prompt:
-        model.check_characters(len(prompt))
-        tokens = model.tokenizer.encode(prompt) if isinstance(prompt, str) else prompt
+        tokens = tokenizer.encode(prompt, model.text_context) if isinstance(prompt, str) else prompt
         choices += model.choices(
             request,
             tokens,
-            partial(Parser, [text for text in request.stop if text]),
+            continuing(tokenizer, tokens),
+            matcher,
+            request.logprobs,
             first_index=len(choices),
-            continues=True,
-            scores=request.logprobs,
             echo=request.echo,
         )
         if request.echo:
-            text = prompt if isinstance(prompt, str) else model.tokenizer.decode(prompt)
-            echoes += [text] * request.n
+            echoes += [prompt if isinstance(prompt, str) else tokenizer.decode(prompt)] * request.n
     return _Writer(model, request, choices, echoes)
 
 
@@ -70,13 +69,10 @@ class _Writer(ChoiceWriter):
         return []
 
     def events(self, delta: Delta) -> Events:
-        if delta.parts or delta.scores or delta.choice.finish:
-            yield self._chunk([self._piece(delta)])
+        if delta.parts or delta.scores or delta.finish:
+            yield self._chunk([self._whole(delta)])
 
-    def _whole(self, choice: Choice) -> Json:
-        return self._piece(Delta(choice, choice.parts, choice.scores))
-
-    def _piece(self, delta: Delta) -> Json:
+    def _whole(self, delta: Delta) -> Json:
         choice = delta.choice
         echo = self._echoes.pop(choice.index, None)
         first = [] if echo is None else [(choice.prompt[0], None)]
@@ -84,17 +80,17 @@ class _Writer(ChoiceWriter):
             "index": choice.index,
             "text": (echo or "") + "".join(part.text for part in delta.parts),
             "logprobs": self._logprobs(choice, [*first, *delta.scores]) if self._scored else None,
-            "finish_reason": choice.finish,
+            "finish_reason": delta.finish,
         }
 
     def _logprobs(self, choice: Choice, scores: Sequence[tuple[int, Score | None]]) -> Json:
         offsets = []
         for token, _ in scores:
             offsets.append(self._offsets[choice.index])
-            own = self._vocabulary.bytes_of(token)
+            own = self._model.tokenizer.bytes_of(token)
             self._offsets[choice.index] += sum(byte & 0xC0 != 0x80 for byte in own)  # characters
         return {
-            "tokens": [self._vocabulary.text_of(token) for token, _ in scores],
+            "tokens": [self._model.spell(token) for token, _ in scores],
             "token_logprobs": [score and finite(score.logprob) for _, score in scores],
             "top_logprobs": [score and self._likeliest(token, score) for token, score in scores],
             "text_offset": offsets,
@@ -103,5 +99,5 @@ class _Writer(ChoiceWriter):
     def _likeliest(self, token: int, score: Score) -> dict[str, float]:
         found: dict[str, float] = {}
         for each, logprob in [*score.likeliest, (token, score.logprob)]:
-            found.setdefault(self._vocabulary.text_of(each), finite(logprob))
+            found.setdefault(self._model.spell(each), finite(logprob))
         return found

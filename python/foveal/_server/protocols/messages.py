@@ -1,81 +1,65 @@
 """Anthropic's /v1/messages, as a chat."""
 
-from collections.abc import Iterable
-from typing import Annotated, Any, Literal
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from foveal._server.conversation import Conversation
-from foveal._server.errors import Json
+from foveal._server.choice import Delta
+from foveal._server.log import remark_once
 from foveal._server.model import ServedModel
-from foveal._server.parser import Part
 from foveal._server.protocols.writer import BlockWriter, Events, Writer
-from foveal._server.requests import Body, Chat, Fields, text_of
-
-
-class _Text(Fields):
-    type: Literal["text"]
-    text: str
-
-
-class _Thinking(Fields):
-    type: Literal["thinking", "redacted_thinking"]
-    thinking: str = ""
-
-
-class _ToolUse(Fields):
-    type: Literal["tool_use"]
-    id: str
-    name: str
-    input: Json
-
-
-class _ToolResult(Fields):
-    type: Literal["tool_result"]
-    tool_use_id: str
-    content: str = ""
-    is_error: bool = False
-
-    _join = field_validator("content", mode="before")(text_of)
+from foveal._server.requests import (
+    MOST_MESSAGES,
+    MOST_TOOLS,
+    Body,
+    ChatBody,
+    Count,
+    Fields,
+    Many,
+    Thinking,
+)
+from foveal._text.messages import Json, read_arguments, text_of
+from foveal._text.parts import Part, joined
 
 
 class _Message(Fields):
     role: Literal["user", "assistant", "system"]
-    content: list[
-        Annotated[_Text | _Thinking | _ToolUse | _ToolResult, Field(discriminator="type")]
-    ]
+    content: Many[Json]
 
     @field_validator("content", mode="before")
     @classmethod
     def _as_blocks(cls, content: Any) -> Any:
         return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
-    def as_chat(self) -> Iterable[Json]:
-        texts, thoughts, calls, results = [], [], [], 0
+    def as_chat(self) -> Iterator[Json]:
+        parts, thoughts, calls, results = [], [], [], 0
         for block in self.content:
-            if isinstance(block, _Text):
-                texts.append(block.text)
-            elif isinstance(block, _Thinking):
-                thoughts.append(block.thinking)
-            elif isinstance(block, _ToolUse):
-                calls.append(
-                    {"id": block.id, "function": {"name": block.name, "arguments": block.input}}
-                )
-            else:
-                results += 1
-                content = "Error: " * block.is_error + block.content
-                yield {"role": "tool", "tool_call_id": block.tool_use_id, "content": content}
-        if texts or not results:
-            reasoning = "\n".join(thoughts) or None
-            own = {"role": self.role, "content": "\n".join(texts), "tool_calls": calls}
-            yield own | {"reasoning_content": reasoning}
+            match block.get("type"):
+                case "thinking" | "redacted_thinking":  # only Anthropic can read the second
+                    thoughts.append(block.get("thinking") or "")
+                case "tool_use":
+                    function = {"name": block.get("name"), "arguments": block.get("input")}
+                    calls.append({"id": block.get("id"), "function": function})
+                case "tool_result":
+                    results += 1
+                    text = "Error: " * bool(block.get("is_error")) + text_of(block.get("content"))
+                    yield {
+                        "role": "tool",
+                        "tool_call_id": block.get("tool_use_id"),
+                        "content": text,
+                    }
+                case _:
+                    parts.append(block)
+        if parts or calls or not results:
+            yield {"role": self.role, "content": parts, "reasoning": thoughts, "tool_calls": calls}
 
 
 class _Tool(Fields):
-    type: Literal["custom"] = "custom"
-    name: str
+    type: str = "custom"
+    name: str = ""
     description: str = ""
-    input_schema: Json
+    input_schema: Json = {}
     strict: bool = False
 
 
@@ -85,52 +69,55 @@ class _ToolChoice(Fields):
     disable_parallel_tool_use: bool = False
 
 
-class _ThinkingSettings(Fields):
-    type: str = "disabled"
-
-
 class _OutputSettings(Fields):
     effort: str = "medium"
     format: Json | None = None
 
 
 class Request(Body):
-    messages: list[_Message] = Field(min_length=1)
-    max_tokens: int | None = Field(None, ge=0)
-    system: str = ""
-    stop_sequences: list[str] = []
-    tools: list[_Tool] = []
+    messages: Many[_Message] = Field(min_length=1, max_length=MOST_MESSAGES)
+    max_tokens: Count | None = None
+    system: str | Many[Json] = ""
+    stop_sequences: Many[str] = []
+    tools: Many[_Tool] = Field([], max_length=MOST_TOOLS)
     tool_choice: _ToolChoice = _ToolChoice()
-    thinking: _ThinkingSettings = _ThinkingSettings()
+    thinking: Thinking = Thinking()
     output_config: _OutputSettings = _OutputSettings()
+    output_format: Json | None = None
 
-    _join = field_validator("system", mode="before")(text_of)
-
-    def as_chat(self) -> Chat:
+    def as_chat(self) -> ChatBody:
         system = [{"role": "system", "content": self.system}] if self.system else []
         choice = self.tool_choice
         choices = {"any": "required", "tool": {"function": {"name": choice.name}}}
-        thinks = self.thinking.type != "disabled"
         own = {
             "messages": system + [each for message in self.messages for each in message.as_chat()],
             "max_tokens": self.max_tokens,
-            "stop": self.stop_sequences,
-            "tools": [{"function": vars(t) | {"parameters": t.input_schema}} for t in self.tools],
+            "tools": list(self._functions()),
             "tool_choice": choices.get(choice.type, choice.type),
             "parallel_tool_calls": not choice.disable_parallel_tool_use,
-            "reasoning_effort": self.output_config.effort if thinks else "none",
-            "response_format": self.output_config.format,
+            "thinking": self.thinking,
+            "reasoning_effort": self.output_config.effort,
+            "response_format": self.output_config.format or self.output_format,
             "continue_final_message": self.messages[-1].role == "assistant",
         }
-        return Chat.model_validate(self.shared() | own)
+        return ChatBody.model_validate({"stop": self.stop_sequences} | self.shared() | own)
+
+    def _functions(self) -> Iterator[Json]:
+        for tool in self.tools:
+            if tool.type == "custom":
+                yield {"function": vars(tool) | {"parameters": tool.input_schema}}
+            else:
+                remark_once(
+                    f"tools of the type {tool.type[:64]!r} are Anthropic's own, and skipped"
+                )
 
 
 def start(model: ServedModel, request: Request) -> Writer:
-    return _Writer(model, request, Conversation(model, request.as_chat()).choices())
+    return _Writer(model, request, model.chat_choices(request.as_chat()))
 
 
 def count_tokens(model: ServedModel, request: Request) -> int:
-    return len(Conversation(model, request.as_chat()).prompt)
+    return len(model.conversation(request.as_chat(), counting=True).prompt)
 
 
 _REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use", None: None}
@@ -142,21 +129,34 @@ _DELTAS = {
 
 
 class _Writer(BlockWriter):
+    _has_started = False
+
     def opening(self) -> Events:
-        yield {"type": "message_start", "message": self.result()}
+        return []
+
+    def events(self, delta: Delta) -> Iterator[Json]:
+        # Not before the prompt is read, since its usage must tell how much the cache held.
+        if not self._has_started and (self._choice.token_ids or delta.finish):
+            self._has_started = True
+            unfinished = {"stop_reason": None, "stop_sequence": None}
+            yield {"type": "message_start", "message": self._message([]) | unfinished}
+        yield from super().events(delta)
 
     def closing(self) -> Events:
-        yield from self._close_last()
+        yield from self._close_block()
         yield {"type": "message_delta", "delta": self._ending(), "usage": self._usage()}
         yield {"type": "message_stop"}
 
-    def result(self) -> Json:
-        return self._ending() | {
+    def result(self, wholes: list[Delta]) -> Json:
+        return self._message(joined(wholes[0].parts)) | self._ending()
+
+    def _message(self, blocks: list[Part]) -> Json:
+        return {
             "id": f"msg_{self._id}",
             "type": "message",
             "role": "assistant",
-            "model": self._name,
-            "content": [_block(block) for block in self._all_blocks()],
+            "model": self._model.name,
+            "content": list(map(_block, blocks)),
             "usage": self._usage(),
         }
 
@@ -170,7 +170,7 @@ class _Writer(BlockWriter):
         return {
             "input_tokens": len(choice.prompt) - choice.cached_tokens,
             "cache_read_input_tokens": choice.cached_tokens,
-            "output_tokens": choice.tokens,
+            "output_tokens": len(choice.token_ids),
         }
 
     def _open(self, index: int, block: Part) -> Iterable[Json]:
@@ -186,9 +186,9 @@ class _Writer(BlockWriter):
 
 
 def _block(block: Part) -> Json:
-    if call := block.call:
-        arguments = call.arguments if block.text else {}
-        return {"type": "tool_use", "id": call.id, "name": call.name, "input": arguments}
+    if block.kind == "call":
+        arguments = read_arguments(block.text, partial=True) or {}
+        return {"type": "tool_use", "id": block.call_id, "name": block.name, "input": arguments}
     if block.kind == "reasoning":
         return {"type": "thinking", "thinking": block.text, "signature": ""}
     return {"type": "text", "text": block.text}

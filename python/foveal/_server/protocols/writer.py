@@ -2,13 +2,15 @@ import time
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import TypeAlias
 
 from foveal._server.choice import Choice, Delta
-from foveal._server.errors import Json, Refusal
+from foveal._server.errors import Refusal
 from foveal._server.model import ServedModel
-from foveal._server.parser import Part
 from foveal._server.requests import Body, Sampled
+from foveal._text.messages import Json
+from foveal._text.parts import Part, joined
 
 Events: TypeAlias = Iterable[Json | str]
 
@@ -19,8 +21,7 @@ class Writer(ABC):
     def __init__(self, model: ServedModel, request: Body, choices: list[Choice]) -> None:
         self.choices = choices
         self.streams = request.stream
-        self._vocabulary = model.vocabulary
-        self._name = model.name
+        self._model = model
         self._id = uuid.uuid4().hex
         self._created = int(time.time())
 
@@ -31,7 +32,7 @@ class Writer(ABC):
     @abstractmethod
     def closing(self) -> Events: ...
     @abstractmethod
-    def result(self) -> Json: ...
+    def result(self, wholes: list[Delta]) -> Json: ...
 
     def failure(self, refusal: Refusal) -> Events:
         return [refusal.body]
@@ -49,10 +50,10 @@ class ChoiceWriter(Writer):
         self._request = request
 
     @abstractmethod
-    def _whole(self, choice: Choice) -> Json: ...
+    def _whole(self, delta: Delta) -> Json: ...
 
-    def result(self) -> Json:
-        choices = [self._whole(choice) for choice in self.choices]
+    def result(self, wholes: list[Delta]) -> Json:
+        choices = list(map(self._whole, wholes))
         return self._chunk(choices) | {"object": self.kind, "usage": self._usage()}
 
     def closing(self) -> Events:
@@ -65,14 +66,14 @@ class ChoiceWriter(Writer):
             "id": f"{self.prefix}-{self._id}",
             "object": self.chunk_kind,
             "created": self._created,
-            "model": self._name,
+            "model": self._model.name,
             "choices": choices,
         }
 
     def _usage(self) -> Json:
         firsts = self.choices[:: self._request.n]
         prompt = sum(len(choice.prompt) for choice in firsts)
-        completion = sum(choice.tokens for choice in self.choices)
+        completion = sum(len(choice.token_ids) for choice in self.choices)
         reasoning = sum(choice.reasoning_tokens for choice in self.choices)
         return {
             "prompt_tokens": prompt,
@@ -89,7 +90,8 @@ class BlockWriter(Writer):
     def __init__(self, model: ServedModel, request: Body, choices: list[Choice]) -> None:
         super().__init__(model, request, choices)
         (self._choice,) = choices
-        self._blocks: list[Part] = []
+        self._blocks: list[Part] = []  # that a stream has closed
+        self._open_block: list[Part] = []
 
     @abstractmethod
     def _open(self, index: int, block: Part) -> Iterable[Json]: ...
@@ -99,18 +101,17 @@ class BlockWriter(Writer):
     def _close(self, index: int, block: Part) -> Iterable[Json]: ...
 
     def events(self, delta: Delta) -> Iterator[Json]:
-        for part in delta.parts:
-            if part.call or not self._blocks or self._blocks[-1].kind != part.kind:
-                yield from self._close_last()
-                self._blocks.append(Part(part.kind, "", part.call))
-                yield from self._open(len(self._blocks) - 1, self._blocks[-1])
-            self._blocks[-1].text += part.text
-            yield from self._extend(len(self._blocks) - 1, part)
+        for part in joined(delta.parts):
+            if self._open_block and self._open_block[0].run != part.run:
+                yield from self._close_block()
+            if not self._open_block:
+                yield from self._open(len(self._blocks), replace(part, text=""))
+            self._open_block.append(part)
+            if part.text:
+                yield from self._extend(len(self._blocks), part)
 
-    def _close_last(self) -> Iterable[Json]:
-        return self._close(len(self._blocks) - 1, self._blocks[-1]) if self._blocks else []
-
-    def _all_blocks(self) -> list[Part]:
-        if not self.streams and not self._blocks:
-            list(self.events(Delta(self._choice, self._choice.parts)))
-        return self._blocks
+    def _close_block(self) -> Iterator[Json]:
+        for block in joined(self._open_block):
+            yield from self._close(len(self._blocks), block)
+            self._blocks.append(block)
+        self._open_block = []

@@ -1,0 +1,116 @@
+"""How a model reasons and calls tools, as its chat template shows."""
+
+import hashlib
+import itertools
+import json
+from collections.abc import Sequence
+
+from foveal._text.dialects import calls, reasoning
+from foveal._text.dialects.gemma_calls import Gemma
+from foveal._text.dialects.tagged_calls import Tagged
+from foveal._text.messages import Call, Json, Message, Tool
+from foveal._text.tokenizer import Tokenizer
+
+CALL_FORMATS: Sequence[calls.CallFormat] = (
+    Tagged(),
+    calls.Qwen(),
+    Gemma(),
+    calls.Harmony(),
+    calls.FencedDeepSeek(),
+    calls.DeepSeek(),
+    calls.Mistral(),
+    calls.ListingMistral(),
+    calls.Llama(),
+)
+_PARAMETERS = {"type": "object", "properties": {"probe_key": {"type": "string", "description": ""}}}
+PROBE_TOOL = Tool("probe_tool", "Probes.", _PARAMETERS | {"required": ["probe_key"]})
+_PROBE_CALL = Call("probe_call", {"probe_key": "probe_value"}, "probe0001")
+
+
+class Dialect:
+    """Found by rendering a call. A template that writes none we know is given Qwen's way."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+        source = tokenizer.template_source or ""
+        self.reasoning = next((way for way in reasoning.FORMATS if way.sign in source), None)
+        self.calls: calls.CallFormat = calls.Qwen()
+        self._quotes_arguments = False
+        self._no_content: str | None = ""
+        self.writes_calls = "tool_calls" in source and self._find_calls()
+        if self.reasoning is reasoning.HARMONY:
+            self.calls = calls.Harmony()
+        listing = self.probe([Message("user", "?")], {"tools": listed([PROBE_TOOL])}) or ""
+        explains = self.calls.opening in listing and '"arguments"' in listing
+        self.lists_tools = PROBE_TOOL.name in listing and (self.writes_calls or explains)
+        added = tokenizer.added_tokens
+        self.end_tokens = [added[text] for text in self.calls.ends if text in added]
+
+    def _find_calls(self) -> bool:
+        """DeepSeek's templates join arguments as text, or show calls only with no content."""
+        result = Message("tool", "?", call_id=_PROBE_CALL.id)
+        sample = [Message("user", "?"), Message("assistant", calls=[_PROBE_CALL]), result]
+        for self._quotes_arguments, self._no_content in itertools.product(
+            (False, True), ("", None)
+        ):
+            text = _squeezed(self.probe(sample, {"tools": listed([PROBE_TOOL])}) or "")
+            if "'probe_value'" not in text and '\\"probe_value' not in text:
+                for way in CALL_FORMATS:
+                    if _squeezed(way.sign(_PROBE_CALL.name)) in text:
+                        self.calls = way
+                        return True
+        self._quotes_arguments, self._no_content = False, ""
+        return False
+
+    def render(self, messages: Sequence[Message], variables: Json) -> str:
+        names: dict[str, str] = {}
+        entries = []
+        for message in messages:
+            names |= {call.id: call.name for call in message.calls}
+            entries.append(self._entry(message, names))
+        return self._tokenizer.render(entries, variables)
+
+    def probe(self, messages: Sequence[Message], variables: Json) -> str | None:
+        try:
+            return self.render(messages, variables)
+        except ValueError:
+            return None
+
+    def write_calls(self, made: Sequence[Call]) -> str:
+        """As text, for a template that cannot."""
+        way = self.calls
+        if not isinstance(way, calls.JsonFormat) or isinstance(way, calls.Harmony):
+            way = calls.Qwen()
+        return way.before + way.between.join(map(way.write, made)) + way.after
+
+    def _entry(self, message: Message, names: dict[str, str]) -> Json:
+        entry = message.extra | {"role": message.role, "content": message.content}
+        if message.reasoning:
+            entry[(self.reasoning or reasoning.THINK).key] = message.reasoning
+        if message.calls:
+            entry["content"] = message.content or self._no_content
+            entry["tool_calls"] = [self._call_entry(call) for call in message.calls]
+        if message.role == "tool":
+            entry["tool_call_id"] = self._id(message.call_id)
+            if message.call_id in names:
+                entry.setdefault("name", names[message.call_id])
+        return entry
+
+    def _call_entry(self, call: Call) -> Json:
+        quoted = self._quotes_arguments and json.dumps(call.arguments, ensure_ascii=False)
+        function = {"name": call.name, "arguments": quoted or call.arguments}
+        return {"id": self._id(call.id), "type": "function", "function": function}
+
+    def _id(self, given: str) -> str:
+        length = self.calls.id_length
+        if length is None or (len(given) == length and given.isalnum()):
+            return given
+        return hashlib.sha256(given.encode()).hexdigest()[:length]
+
+
+def listed(tools: Sequence[Tool]) -> list[Json]:
+    return [{"type": "function", "function": tool.declaration()} for tool in tools]
+
+
+def _squeezed(text: str) -> str:
+    return "".join(text.split())

@@ -1,0 +1,174 @@
+"""Messages and tools, read from the shape that OpenAI and transformers give them."""
+
+import json
+import re
+import reprlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias, TypeVar
+
+Json: TypeAlias = dict[str, Any]
+T = TypeVar("T")
+
+_ROLES = {"developer": "system", "function": "tool"}
+_KEYS = {"role", "content", "reasoning_content", "reasoning", "tool_calls", "tool_call_id"}
+_TEXT_PARTS = ("text", "input_text", "output_text", "reasoning_text", "summary_text", "refusal")
+_TOOL_NAME = re.compile(r"[\w.:/-]{1,256}")
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    arguments: Json
+    id: str = ""
+
+
+@dataclass(frozen=True)
+class Message:
+    role: str
+    content: str = ""
+    reasoning: str = ""
+    calls: Sequence[Call] = ()
+    call_id: str = ""
+    """Of the call that a tool's message answers."""
+    extra: Json = field(default_factory=dict)
+    """Other keys, such as a name, which go to the template as they are."""
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    parameters: Json
+    strict: bool = False
+
+    def declaration(self) -> Json:
+        return {"name": self.name, "description": self.description, "parameters": self.parameters}
+
+
+Tools: TypeAlias = Mapping[str, Tool]
+
+
+def read_messages(given: Sequence[Any]) -> list[Message]:
+    messages = []
+    for index, each in enumerate(given):
+        if not isinstance(each, Mapping) or not isinstance(each.get("role"), str):
+            raise TypeError(f"message {index} must be a mapping with a 'role' and a 'content'")
+        if each["role"] != "assistant" and "content" not in each:
+            raise TypeError(f"message {index} has no 'content'")
+        try:
+            messages.append(_message(each, is_last=index == len(given) - 1))
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"in message {index}, {error}") from None
+    return messages
+
+
+def _message(given: Mapping[str, Any], is_last: bool) -> Message:
+    role = _ROLES.get(given["role"], given["role"])
+    calls = _field(given, "tool_calls", list, [])
+    if older := given.get("function_call"):
+        calls = [*calls, older]
+    return Message(
+        role,
+        text_of(given.get("content") or given.get("refusal"), only_text=is_last and role == "user"),
+        text_of(given.get("reasoning_content") or given.get("reasoning")),
+        [_call(each) for each in calls],
+        _field(given, "tool_call_id", str, ""),
+        {key: value for key, value in given.items() if key not in _KEYS and value is not None},
+    )
+
+
+def text_of(content: Any, only_text: bool = False) -> str:
+    """Joins content that is given as parts.
+
+    A question about an image is better refused than answered blind. But refusing one in the history
+    would end the conversation for good, so there the model is told what it cannot see.
+    """
+    if content is None or isinstance(content, str):
+        return content or ""
+    parts = content if isinstance(content, list | tuple) else [content]
+    return "\n".join(_text_of_part(part, only_text) for part in parts)
+
+
+def _text_of_part(part: Any, only_text: bool) -> str:
+    if isinstance(part, str):
+        return part
+    if not isinstance(part, Mapping):
+        raise TypeError("the content must be text, or a list of parts")
+    kind, source = _field(part, "type", str, "text"), part.get("source")
+    if kind in _TEXT_PARTS:
+        return _field(part, "refusal" if kind == "refusal" else "text", str)
+    if kind == "document" and isinstance(source, Mapping) and "media_type" not in source:
+        body = source.get("content")
+    elif kind == "document" and isinstance(source, Mapping) and source.get("type") == "text":
+        body = source.get("data")
+    else:
+        body = part.get("content") if kind == "search_result" else None
+    if body is not None:
+        about = [part.get(key) for key in ("title", "source", "context")]
+        return text_of([*(each for each in about if isinstance(each, str)), text_of(body)])
+    if not any(medium in kind for medium in ("image", "audio", "video", "file", "document")):
+        # Such as the record of a tool that another provider ran, which is all text.
+        shown = {key: value for key, value in part.items() if key != "cache_control"}
+        return json.dumps(shown, ensure_ascii=False)
+    if only_text:
+        raise ValueError(f"a part has the type {reprlib.repr(kind)}, but the model reads only text")
+    return f"[{kind} left out: this model reads only text]"
+
+
+def _call(given: Any) -> Call:
+    function = _function(given, "a tool call")
+    arguments = function.get("arguments") or {}
+    if isinstance(arguments, str):
+        # Clients send back what a model wrote, well-formed or not, and templates need a mapping.
+        parsed = read_arguments(arguments)
+        arguments = {"malformed_arguments": arguments} if parsed is None else parsed
+    elif not isinstance(arguments, Mapping):
+        arguments = {"malformed_arguments": arguments}
+    return Call(_field(function, "name", str), dict(arguments), _field(given, "id", str, ""))
+
+
+def read_arguments(text: str, partial: bool = False) -> Json | None:
+    """None unless it is an object that can be written again as JSON in UTF-8."""
+    from pydantic_core import from_json  # which, unlike json, limits depth and checks surrogates
+
+    try:
+        value = from_json(text, allow_partial=partial)
+        json.dumps(value, allow_nan=False)
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def read_tools(given: Sequence[Any]) -> Tools:
+    tools = {}
+    for each in given:
+        function = _function(each, "a tool")
+        name = _field(function, "name", str)
+        if not _TOOL_NAME.fullmatch(name):
+            raise ValueError(
+                f"a tool's name is {reprlib.repr(name)},"
+                " but must be 1 to 256 letters, digits or any of _ . : / -"
+            )
+        tools[name] = Tool(
+            name,
+            _field(function, "description", str, ""),
+            _field(function, "parameters", dict, {}) or {"type": "object", "properties": {}},
+            _field(function, "strict", bool, False),
+        )
+    return tools
+
+
+def _function(given: Any, what: str) -> Mapping[str, Any]:
+    if not isinstance(given, Mapping):
+        raise TypeError(f"{what} must be a mapping")
+    if (kind := given.get("type") or "function") != "function":
+        raise ValueError(f"{what} has the type {reprlib.repr(kind)}, but must be a function")
+    return _field(given, "function", dict, dict(given))
+
+
+def _field(given: Mapping[str, Any], key: str, kind: type[T], default: T | None = None) -> T:
+    value = default if given.get(key) is None else given[key]
+    if not isinstance(value, kind):
+        raise TypeError(f"{key!r} must be a {kind.__name__}")
+    return value

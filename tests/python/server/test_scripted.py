@@ -1,0 +1,166 @@
+"""One reply with reasoning, text and two calls, through every way of asking for it."""
+
+import json
+
+import pytest
+import torch
+
+import command
+import foveal
+from checkpoints import random_model
+from serving import serve
+from texts import END, byte_tokenizer
+
+SCRIPT = [
+    "<think>Hm.</think>",
+    "I will look.",
+    '<tool_call>{"name": "maps.route", "arguments": {"to": "Os',
+    'lo"}}</tool_call>',
+    '<tool_call>{"name": "edit", "arguments": {"input": "a\\nb"}}</tool_call>',
+]
+TEMPLATE = "{% for m in messages %}{{ m.content }}{% endfor %}{# </think> #}:"
+ASK = [{"role": "user", "content": "Go"}]
+CALLS = [("maps.route", {"to": "Oslo"}), ("edit", {"input": "a\nb"})]
+FUNCTIONS = [{"type": "function", "function": {"name": name}} for name, _ in CALLS]
+
+
+@pytest.fixture(scope="module")
+def scripted(tmp_path_factory):
+    """A model whose layers do nothing, and whose head follows each token with the script's next."""
+    folder, tokenizer = tmp_path_factory.mktemp("scripted"), byte_tokenizer(added=SCRIPT)
+    tokens = [tokenizer.added_tokens[text] for text in (*SCRIPT, END)]
+    model = random_model(spread=0, max_position_embeddings=2048)
+    with torch.no_grad():
+        places = torch.zeros(model.config.vocab_size, dtype=torch.long)
+        places[tokens] = torch.arange(1, len(tokens) + 1)
+        model.model.embed_tokens.weight[range(len(places)), places] = 1
+        model.lm_head.weight[tokens, range(len(tokens))] = 1
+    model.save_pretrained(folder)
+    (folder / "tokenizer.json").write_text(tokenizer.definition)
+    settings = {"eos_token": END, "chat_template": TEMPLATE}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def server(scripted):
+    with serve(scripted) as running:
+        yield running
+
+
+def test_generate(scripted):
+    reply = foveal.LLM(scripted).generate(ASK, tools=FUNCTIONS)
+    assert (reply.reasoning, reply.text, reply.finish_reason) == ("Hm.", "I will look.", "stop")
+    assert [tuple(call["function"].values()) for call in reply.tool_calls] == CALLS
+
+
+def test_run_keeps_reasoning_off_standard_output(scripted):
+    result = command.foveal("run", scripted, "-n", 2)
+    assert (result.stdout, "Hm.\n" in result.stderr) == ("I will look.\n", True)
+
+
+def test_chat(server):
+    chats, options = (
+        server.openai.chat.completions,
+        {"model": "", "messages": ASK, "tools": FUNCTIONS},
+    )
+    with chats.stream(**options) as stream:
+        streamed = stream.get_final_completion()
+    for (choice,) in (chats.create(**options).choices, streamed.choices):
+        made = [call.function for call in choice.message.tool_calls]
+        assert [(each.name, json.loads(each.arguments)) for each in made] == CALLS
+        assert (choice.message.content, choice.finish_reason) == ("I will look.", "tool_calls")
+    (cut,) = chats.create(max_tokens=3, **options).choices
+    assert (cut.message.tool_calls[0].function.arguments, cut.finish_reason) == (
+        '{"to": "Os',
+        "length",
+    )
+
+
+def test_messages_skip_hosted_tools(server):
+    tools = [{"name": name, "input_schema": {"type": "object"}} for name, _ in CALLS]
+    tools.append({"type": "web_search_20250305", "name": "web_search"})
+    options = {"model": "", "messages": ASK, "tools": tools, "max_tokens": 9}
+    with server.anthropic.messages.stream(**options) as stream:
+        streamed = stream.get_final_message()
+    for reply in (server.anthropic.messages.create(**options), streamed):
+        thought, text, *made = reply.content
+        assert (thought.thinking, text.text) == ("Hm.", "I will look.")
+        assert [(call.name, call.input) for call in made] == CALLS
+
+
+def test_responses_with_namespaces_and_custom_tools(server):
+    route = {"type": "function", "name": "route", "parameters": {}, "strict": False}
+    tools = [
+        {"type": "namespace", "name": "maps", "description": "Maps.", "tools": [route]},
+        {"type": "custom", "name": "edit"},
+        {"type": "web_search"},
+    ]
+    responses, options = server.openai.responses, {"model": "", "tools": tools}
+    events = list(responses.create(input=ASK, stream=True, **options))
+    pieces = [e.delta for e in events if e.type == "response.function_call_arguments.delta"]
+    assert pieces == ['{"to": "Os', 'lo"}']
+    for reply in (responses.create(input=ASK, **options), events[-1].response):
+        *_, function, custom = reply.output
+        assert (function.namespace, function.name) == ("maps", "route")
+        assert (custom.type, custom.name, custom.input) == ("custom_tool_call", "edit", "a\nb")
+    output = {"type": "custom_tool_call_output", "call_id": custom.call_id, "output": "x" * 500}
+    later = responses.create(input=[output], previous_response_id=reply.id, **options)
+    assert later.usage.input_tokens > reply.usage.input_tokens + 500
+
+
+FIELDS = {"name": "f", "strict": True, "description": "d"}
+SCHEMA = {
+    "properties": {"a": {"$ref": "#/$defs/a"}},
+    "required": ["a"],
+    "$defs": {"a": {"enum": [1]}},
+}
+TEXT = [{"type": "text", "text": "t"}]
+CALL = {"name": "f", "arguments": "{}"}
+USE = {"type": "tool_use", "id": "c", "name": "f", "input": {}}
+RESULT = {"type": "tool_result", "tool_use_id": "c", "content": TEXT}
+BODIES = {
+    "/v1/chat/completions": {
+        "messages": [
+            {"role": "assistant", "tool_calls": [{"id": "c", "function": CALL}]},
+            {"role": "tool", "tool_call_id": "c", "name": "f", "content": TEXT},
+        ],
+        "tools": [{"type": "function", "function": FIELDS | {"parameters": SCHEMA}}],
+        "logit_bias": [[1, 1]], "stop": ["s"], "seed": 1, "max_tokens": 2,
+    },
+    "/v1/messages": {
+        "system": TEXT,
+        "messages": [
+            {"role": "assistant", "content": [USE]},
+            {"role": "user", "content": [RESULT]},
+        ],
+        "tools": [FIELDS | {"input_schema": SCHEMA}], "max_tokens": 2,
+    },
+    "/v1/responses": {
+        "input": [
+            {"type": "reasoning", "summary": TEXT},
+            {"type": "custom_tool_call", "call_id": "c", "name": "f", "input": "i"},
+            {"type": "custom_tool_call_output", "call_id": "c", "output": TEXT},
+        ],
+        "tools": [{"type": "custom", "format": {"definition": "g"}} | FIELDS],
+        "tool_choice": {"type": "allowed_tools", "tools": [{"type": "custom", "name": "f"}]},
+        "text": {"format": {"type": "json_schema", "schema": SCHEMA}}, "max_output_tokens": 2,
+    },
+}  # fmt: skip
+
+
+def spoiled(value):
+    """With one part, at any depth, replaced by a value of each type."""
+    yield from (None, -1.5, 2**64, "", [[]], {"type": []})
+    if isinstance(value, dict):
+        yield from (value | {key: each} for key in value for each in spoiled(value[key]))
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from ([*value[:index], each, *value[index + 1 :]] for each in spoiled(item))
+
+
+@pytest.mark.parametrize("path", BODIES)
+def test_a_wrong_value_anywhere_is_answered_or_refused(server, path):
+    assert server.call(path, BODIES[path]).status == 200
+    for body in spoiled(BODIES[path]):
+        assert server.call(path, json.dumps(body).encode()).status in (200, 400), body
