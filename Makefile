@@ -22,7 +22,7 @@ FUZZ_SECONDS ?= 600
 # Of 400. Each compiles shaders of its own, for which a software adapter takes two seconds.
 WEBGPU_SEEDS ?= 100
 
-.PHONY: run test test-cpp test-python test-webgpu test-cuda test-cluster test-sanitize test-arm test-wheel fuzz lint format bench bench-engine bench-server bench-cluster with-mpi
+.PHONY: run test test-cpp test-python test-webgpu test-cuda test-cluster test-sanitize test-arm test-wheel test-agents soak fuzz lint format bench bench-engine bench-server bench-cluster with-mpi
 
 run: .venv/installed$(if $(findstring webgpu,$(ARGS)),,-native)
 	foveal run $(ARGS)
@@ -74,6 +74,13 @@ test-arm: .venv/group-build
 
 test-wheel: .venv/group-build
 	tests/wheel.sh
+
+# Other people's agents, on a model of 1.7B parameters.
+test-agents: .venv/installed .venv/group-test .venv/group-agents
+	pytest -s tests/agents $(ARGS)
+
+soak: .venv/installed .venv/group-test
+	FOVEAL_SOAK_REQUESTS=100000 pytest -s tests/python/server/test_soak.py
 
 fuzz: .venv/group-build .venv/group-test
 	tools/require $(CXX_TEST_PACKAGES) clang-19 libclang-rt-19-dev
