@@ -60,7 +60,7 @@ def draw(tokenizer, matcher, seed, snippets=()):
     phrases = [[of_byte[byte] for byte in text.encode()] for text in texts]
     phrases += [tokenizer.encode(text) for text in (*texts, *tokenizer.added_tokens)]
     reply, wanted = [], []
-    while len(reply) < 5000:
+    while len(reply) < 50_000:
         bits = np.frombuffer(constraint(reply[-1] if reply else None), np.uint8)
         constraint.check()
         allowed = np.flatnonzero(np.unpackbits(bits, bitorder="little")).tolist()

@@ -1,5 +1,6 @@
 """`foveal serve`."""
 
+import gc
 import logging
 import socket
 import sys
@@ -55,6 +56,7 @@ def serve(
         describe(model, llm.info)
         listener.listen()
         name = f"[{host}]" if ":" in host else host
+        gc.freeze()  # or each full collection would hold up every thread, to walk all modules
         sys.setswitchinterval(0.001)  # for which the engine may wait between steps
         note(f"listening on http://{name}:{listener.getsockname()[1]}")
         server.run([listener])

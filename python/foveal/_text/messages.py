@@ -95,16 +95,10 @@ def _text_of_part(part: Any, only_text: bool) -> str:
         return part
     if not isinstance(part, Mapping):
         raise TypeError("the content must be text, or a list of parts")
-    kind, source = _field(part, "type", str, "text"), part.get("source")
+    kind = _field(part, "type", str, "text")
     if kind in _TEXT_PARTS:
         return _field(part, "refusal" if kind == "refusal" else "text", str)
-    if kind == "document" and isinstance(source, Mapping) and "media_type" not in source:
-        body = source.get("content")
-    elif kind == "document" and isinstance(source, Mapping) and source.get("type") == "text":
-        body = source.get("data")
-    else:
-        body = part.get("content") if kind == "search_result" else None
-    if body is not None:
+    if kind in ("document", "search_result") and (body := _body_of(part)) is not None:
         about = [part.get(key) for key in ("title", "source", "context")]
         return text_of([*(each for each in about if isinstance(each, str)), text_of(body)])
     if not any(medium in kind for medium in ("image", "audio", "video", "file", "document")):
@@ -114,6 +108,13 @@ def _text_of_part(part: Any, only_text: bool) -> str:
     if only_text:
         raise ValueError(f"a part has the type {reprlib.repr(kind)}, but the model reads only text")
     return f"[{kind} left out: this model reads only text]"
+
+
+def _body_of(document: Mapping[str, Any]) -> Any:
+    """None unless it is text."""
+    if not isinstance(source := document.get("source"), Mapping):
+        return document.get("content")
+    return source.get("data" if source.get("type") == "text" else "content")
 
 
 def _call(given: Any) -> Call:

@@ -120,9 +120,7 @@ class Parser:
             with scanner.recording() as read:
                 is_call = yield from self._read_call(calls, drafted, known_only=True)
                 yield from scanner.space()
-                is_last = (yield from scanner.peek(closing, *openings)) or not (
-                    yield from scanner.ahead(1)
-                )
+                is_last = yield from scanner.ends_or_has(closing, *openings)
             if is_call and is_last and not parts.is_cut:
                 for call in joined(drafted.take()):
                     if self._wants_calls():

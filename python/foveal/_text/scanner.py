@@ -93,6 +93,10 @@ class Scanner:
         mark = finder.at(self._text, self._position)
         return mark and spelled[mark]
 
+    def ends_or_has(self, *marks: str) -> Reading[bool]:
+        """Whether one of them comes next, or nothing does."""
+        return bool((yield from self.peek(*marks))) or not (yield from self.ahead(1))
+
     def skip(self, *marks: str) -> Reading[str | None]:
         if mark := (yield from self.peek(*marks)):
             self._take(self._position + len(self._fold(mark)))

@@ -38,14 +38,15 @@ class Translator:
     def __init__(self) -> None:
         self._subschemas = 0
         self._intersections = 0
+        # Of the schema in hand.
+        self._root: Json = {}
+        self._names: dict[str, str] = {}
+        self._waiting: list[str] = []
+        self._deepest_reference = 0
 
     def translate(self, schema: Json) -> Json:
         """Without annotations, and with every reference pointing into one flat $defs."""
-        self._root = schema
-        self._names: dict[str, str] = {}
-        self._waiting: list[str] = []
-        definitions = {}
-        self._deepest_reference = 0
+        self._root, self._names, definitions = schema, {}, {}
         translated, depth = self._subschema(schema, 1), 0
         while self._waiting:
             # A chain passes through each definition once at most, so this sum bounds them all.
@@ -55,7 +56,7 @@ class Translator:
             if (target := follow(reference, schema)) is None:
                 raise ValueError(f"the schema refers to what it lacks: {reference[:256]}")
             definitions[self._names[reference]] = self._subschema(target, 1)
-        return dict(translated, **{"$defs": definitions} if definitions else {})
+        return {**translated, "$defs": definitions} if definitions else {**translated}
 
     def _subschema(self, schema: Any, depth: int) -> Any:
         self._count(depth)

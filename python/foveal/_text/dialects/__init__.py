@@ -50,15 +50,15 @@ class Dialect:
         """DeepSeek's templates join arguments as text, or show calls only with no content."""
         result = Message("tool", "?", call_id=_PROBE_CALL.id)
         sample = [Message("user", "?"), Message("assistant", calls=[_PROBE_CALL]), result]
-        for self._quotes_arguments, self._no_content in itertools.product(
-            (False, True), ("", None)
-        ):
+        for quotes, no_content in itertools.product((False, True), ("", None)):
+            self._quotes_arguments, self._no_content = quotes, no_content
             text = _squeezed(self.probe(sample, {"tools": listed([PROBE_TOOL])}) or "")
-            if "'probe_value'" not in text and '\\"probe_value' not in text:
-                for way in CALL_FORMATS:
-                    if _squeezed(way.sign(_PROBE_CALL.name)) in text:
-                        self.calls = way
-                        return True
+            if "'probe_value'" in text or '\\"probe_value' in text:
+                continue  # written as Python's dict, or quoted twice
+            for way in CALL_FORMATS:
+                if _squeezed(way.sign(_PROBE_CALL.name)) in text:
+                    self.calls = way
+                    return True
         self._quotes_arguments, self._no_content = False, ""
         return False
 

@@ -41,7 +41,7 @@ class CallReader:
         yield from self.scanner.space()
         if (yield from self.scanner.peek("{")):
             yield from self.values(ends).copy(self.parts.arguments)
-        elif (yield from self.scanner.peek(*ends)) or not (yield from self.scanner.ahead(1)):
+        elif (yield from self.scanner.ends_or_has(*ends)):
             self.parts.arguments("{}")
         else:
             self.parts.arguments(_unquoted((yield from self.values(ends).whole())))

@@ -82,7 +82,7 @@ class Tagged(CallFormat):
                 return
             if tag := (yield from scanner.skip(*followers)):
                 space = yield from scanner.space()
-                if (yield from scanner.peek(*followers[tag])) or not (yield from scanner.ahead(1)):
+                if (yield from scanner.ends_or_has(*followers[tag])):
                     return
                 sink(newline + tag + space)
             else:

@@ -62,9 +62,7 @@ class ValueReader:
         scanner = self._scanner
         while (mark := (yield from scanner.accept(",", closing))) == ",":
             pass
-        if mark or (yield from scanner.peek(*self._ends)):
-            return False
-        return bool((yield from scanner.ahead(1)))
+        return not mark and not (yield from scanner.ends_or_has(*self._ends))
 
     def key(self) -> Reading[str]:
         """As it would stand between the quotes of JSON."""
