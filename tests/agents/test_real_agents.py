@@ -104,7 +104,7 @@ def test_codex_gets_no_refusal(server, tmp_path):
     home.mkdir(), project.mkdir()
     (project / "notes.txt").write_text("The password is walrus.\n")
     # Its own instructions would fill this model's context.
-    (home / "instructions.md").write_text("You are a coding agent. Use the shell to read files.")
+    (home / "instructions.md").write_text("You are a coding agent. Run commands by exec_command.")
     (home / "config.toml").write_text(f"""
         model = "foveal"
         model_provider = "foveal"
@@ -128,11 +128,12 @@ def test_codex_gets_no_refusal(server, tmp_path):
     codex = codex_cli_bin.bundled_codex_path()
     before = len(server.log.read_text())
     for words in (["Run the command: cat notes.txt"], ["resume", "--last", "What did it say?"]):
+        # Its exit status tells how well this small model did, which is not the question.
         subprocess.run(
             [codex, "exec", "--sandbox", "read-only", "--skip-git-repo-check", *words],
-            cwd=project, env=environment, stdin=subprocess.DEVNULL, timeout=600, check=True,
+            cwd=project, env=environment, stdin=subprocess.DEVNULL, timeout=600, check=False,
         )  # fmt: skip
     print(log := server.log.read_text()[before:])
     statuses = re.findall(r"(?:GET|POST) \S+ (\w+) in ", log)
-    assert len(statuses) >= 2
+    assert len(statuses) > 2  # so at least one brought the result of a call
     assert set(statuses) == {"200"}

@@ -137,18 +137,14 @@ def test_only_pages_of_this_machine_are_served(server, origin, status):
 
 
 def test_the_log_has_a_line_for_each_request_and_none_of_its_text(server):
+    server.call("/health")  # by its answer, the lines of earlier requests are written
     before = len(server.log.read_text())
     for _ in range(2):
         server.call(PATH, {"prompt": "walrus " * 20, "max_tokens": 5, "odd\nfield": 1})
     server.call("/health")
     server.call(PATH, {"prompt": "walrus", "json_schema": {"type": "walrus"}})
     until(lambda: " 400 " in server.log.read_text()[before:])
-    lines = [
-        line
-        for line in server.log.read_text()[before:].splitlines()
-        if "141" in line[20:] or " 200 " not in line
-    ]
-    remark, _, cached, refused = lines
+    remark, _, cached, refused = server.log.read_text()[before:].splitlines()
     assert r"'odd\nfield' is not known" in remark
     assert re.search(r"200 in .* 141 prompt tokens \(128 cached\), 5 generated.*tokens/s", cached)
     assert refused.endswith("the schema or grammar cannot be followed")

@@ -6,8 +6,9 @@ import json
 import os
 import random
 import resource
-import threading
-import time
+import subprocess
+import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -79,23 +80,27 @@ def text_in(value):
     return "" if is_summary else "".join(text_in(value.get(key)) for key in keys)
 
 
+POLL = """
+import http.client, select, sys, time
+while not select.select([sys.stdin], [], [], 0.02)[0]:
+    start, connection = time.perf_counter(), http.client.HTTPConnection("127.0.0.1", sys.argv[1])
+    connection.request("GET", "/health")
+    assert connection.getresponse().status == 200
+    print(time.perf_counter() - start)
+    connection.close()
+"""
+
+
 @contextlib.contextmanager
 def polling_health(server):
-    waits, done = [], threading.Event()
-
-    def poll():
-        while not done.wait(0.02):
-            start = time.perf_counter()
-            assert server.call("/health").status == 200
-            waits.append(time.perf_counter() - start)
-
-    with ThreadPoolExecutor(1) as pool:
-        polling = pool.submit(poll)
-        try:
+    """From a process of its own, so that the pauses of this one do not count as the server's."""
+    waits, command = [], [sys.executable, "-c", POLL, str(server.port)]
+    with tempfile.TemporaryFile() as output:
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output) as poller:
             yield waits
-        finally:
-            done.set()
-        polling.result()
+        assert poller.returncode == 0
+        output.seek(0)
+        waits += map(float, output)
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
@@ -115,7 +120,9 @@ def test_soak(tiny_model, llm):
         if number % 10 == 1:
             assert server.call(CHAT, choose(MALFORMED)).status == 400
             return "malformed"
-        if number % 50 == 2:
+        # The allocator takes thousands of requests to settle after these, so a short run has
+        # them only in the rounds that set its level of memory.
+        if number % 50 == 2 and (FULL_SIZE or number < 3 * REQUESTS // ROUNDS):
             assert server.call(CHAT, too_large[number // 50 % len(too_large)]).status in (400, 413)
             return "oversized"
         response = server.call(path, body)
