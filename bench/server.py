@@ -25,7 +25,7 @@ from bench.llama_tools import float_caches
 from bench.report import markdown
 
 CLIENTS, PROMPT, REPLY, LONG_PROMPT = 16, 256, 128, 4000
-# Greedy replies repeat themselves, and foveal would then guess them.
+# Greedy replies repeat themselves, and foveal would then draft them.
 SAMPLING: dict[str, Any] = {"temperature": 1.0, "top_k": 40, "top_p": 1.0, "min_p": 0.0}
 ENGINE_CORE, OTHER_CORE = sorted(os.sched_getaffinity(0))[:2]
 

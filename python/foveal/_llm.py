@@ -76,6 +76,8 @@ class LLM:
         self, prompt: Prompt, **options: Unpack[GenerationOptions]
     ) -> Generator[Piece, None, None]:
         """Pieces that join to the text of `generate`. Closing or dropping it stops the work."""
+        if options.get("tools"):
+            raise ValueError("stream gives only text, and would lose the calls; use generate")
         return self._model.start(prompt, options).pieces()
 
     def logits(self, token_ids: Sequence[int] | NDArray[np.integer[Any]]) -> NDArray[np.float32]:

@@ -31,7 +31,8 @@ def _needs_an_adapter(request, device):
             try:
                 foveal.synchronize(name)
             except RuntimeError as error:
-                assert device != "webgpu" or "this build" not in str(error)  # every wheel has it
+                if device == "webgpu" and "this build" in str(error):
+                    raise  # every wheel has it
                 pytest.skip(str(error))
 
 

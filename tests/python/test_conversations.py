@@ -221,3 +221,23 @@ def test_a_huge_prompt_is_refused_after_its_beginning_is_counted():
     with pytest.raises(PromptTooLong) as caught:
         conversation(template(), [{"role": "user", "content": "x" * 10**7}], context=1000)
     assert caught.value.tokens < 10**5
+
+
+def test_reasoning_that_the_template_leaves_out_does_not_count_toward_the_context():
+    source = "{% for m in messages %}{{ m.content.split('</think>')[-1] }}{% endfor %}"
+    earlier = {"role": "assistant", "content": f"<think>{'Hm. ' * 10**5}</think>So."}
+    assert prompt(source, [ASK, earlier, ASK], context=100) == "Why?So.Why?"
+
+
+@pytest.mark.parametrize("result", [{"degrees": 3}, [{"degrees": 3}], 0, ["a"]])
+def test_a_result_that_is_not_text_is_given_as_json(result):
+    (message,) = read_messages([{"role": "tool", "content": result}])
+    assert json.loads(message.content) == result
+
+
+def test_a_bare_call_that_is_demanded_may_follow_a_prefill():
+    source = template(f'{{"name": "{NAME}", "parameters": {ARGUMENTS}}}')
+    messages = [ASK, {"role": "assistant", "content": "Well."}]
+    tokenizer, own = conversation(source, messages, tools=TOOLS, must_call=True, prefills=True)
+    reply = draw(tokenizer, compiled(tokenizer, own.grammar()), 0)
+    assert parse(tokenizer, own.syntax, reply) == [("find", "{}")]

@@ -82,6 +82,7 @@ HABITS = {
         (f"<tool_call>{OBJECT}", [A]),
         (f"<tool_call>{OBJECT[:-2]}</tool_call>", [A]),
         (f"<tool_call>[{OBJECT}, {OBJECT}]</tool_call>", [A, A]),
+        (f"<tool_call>{OBJECT}}}\n</tool_call>", [A]),
         (OBJECT, [A]),
         ("<tool_call>{'name': 'find', 'arguments': {'code': '12', count: 3,}}</tool_call>", [AB]),
         ('<tool_call>{"arguments": {"code": "12"}, "name": "find"}</tool_call>', [A]),
@@ -138,6 +139,7 @@ HABITS = {
             f"<|channel|>commentary to=find <|constrain|>json<|message|>{A[1]}",
             [LOOK, A],
         ),
+        (f"{ANALYSIS}<|channel|>final I will look.<|end|>", [HM, LOOK]),
         ("<|channel|>analysis to=python<|message|>Hm.", [HM]),
         ("I will look.", [LOOK]),
     ],
@@ -202,6 +204,11 @@ def test_reasoning_is_optional_and_no_stop_string_ends_it(way, tokenizer):
     text = f"{way.opening}\nA. B{way.closing}{way.answer}C. D"
     assert parse(tokenizer, Syntax(way), text, ["."]) == [("reasoning", "A. B"), ("text", "C")]
     assert parse(tokenizer, Syntax(way), way.answer + "Plain < a ") == [("text", "Plain < a ")]
+
+
+@tokenizers
+def test_the_end_of_the_reasoning_can_be_a_stop_string(tokenizer):
+    assert parse(tokenizer, Syntax(THINK), "<think>Hm.</think>No", ["</think>"]) == [HM]
 
 
 def matcher_of(tokenizer, syntax):

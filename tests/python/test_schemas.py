@@ -112,6 +112,15 @@ def test_llguidance_takes_what_is_within_a_limit_and_never_sees_more(make, most,
         grammar_of(TOKENIZER, make(most + 2))
 
 
+def test_a_value_counts_each_time_that_it_is_repeated():
+    large = {"const": "a" * (schemas.MOST_CHARACTERS // 4)}
+    names = {"propertyNames": {"enum": [*"abcde"]}, "additionalProperties": large}
+    spellings = [{"$ref": f"#/x/{'0' * n}"} for n in range(1, 6)]
+    for schema in (names, {"anyOf": spellings, "default": 0, "x": [large]}):
+        with pytest.raises(ValueError, match="characters"):
+            schemas.Translator().translate(schema)
+
+
 @pytest.mark.parametrize("reference", ["#/$defs/absent", "other.json"])
 def test_a_reference_must_lead_somewhere_in_the_schema(reference):
     with pytest.raises(ValueError, match="refers to what it lacks"):

@@ -1,11 +1,14 @@
+import json
+from pathlib import Path
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from foveal._native import Finish
 from foveal._text.parser import Parser, Syntax, continuing
-from foveal._text.tokenizer import load_tokenizer
-from texts import chat_tokens, parse
+from foveal._text.tokenizer import Tokenizer, load_tokenizer
+from texts import byte_tokenizer, chat_tokens, parse
 
 BOS, EOS = 256, 257
 LETTERS = "ab é🙂\ufffd"
@@ -42,6 +45,15 @@ def test_a_special_token_is_a_stop_string_only_if_asked(tokenizer):
 def test_bytes_that_make_no_character_do_not_pile_up(tokenizer):
     parser, stray = Parser(tokenizer, continuing(tokenizer, [BOS])), tokenizer.encode("é")[-1]
     assert [part.text for _ in range(3) for part in parser.take(stray)] == ["\ufffd"] * 3
+
+
+def test_a_first_token_may_be_a_space_and_part_of_a_character():
+    definition = json.loads(byte_tokenizer().definition)
+    vocabulary = definition["model"]["vocab"]
+    vocabulary["\u0120\u00f0"] = vocabulary.pop("a")  # the bytes 20 F0
+    own = Tokenizer(Path("bytes"), json.dumps(definition), {})
+    tokens = [vocabulary["\u0120\u00f0"], *own.encode("🙂")[1:]]
+    assert parse(own, Syntax(), tokens) == [("text", " 🙂")]
 
 
 def test_no_stop_string_counts_before_min_tokens(tokenizer):

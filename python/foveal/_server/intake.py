@@ -105,7 +105,7 @@ def _caught(work: Callable[..., ResultT], *arguments: Any) -> ResultT | Refusal:
 def _parse(kind: type[BodyT], body: bytearray) -> BodyT:
     text = bytes(body).removeprefix(codecs.BOM_UTF8)
     if len(text) > MOST_STRUCTURES:
-        _check_counts(text, kind.MOST_VALUES)
+        Allowance(kind.MOST_VALUES).spend(text)
     try:
         value = from_json(text, allow_inf_nan=False, cache_strings="keys")
     except ValueError as error:
@@ -115,11 +115,21 @@ def _parse(kind: type[BodyT], body: bytearray) -> BodyT:
     return kind.model_validate(value)
 
 
-def _check_counts(text: bytes, most_values: int) -> None:
-    unescaped = text.replace(b"\\\\", b"").replace(b'\\"', b"")
-    strings = unescaped.count(b'"') // 2
-    between = b"".join(unescaped.split(b'"')[::2]) if strings <= MOST_STRUCTURES else b""
-    if strings + between.count(b"{") + between.count(b"[") > MOST_STRUCTURES:
-        raise Refusal(413, f"a body may have at most {MOST_STRUCTURES} strings, objects and arrays")
-    if between.count(b",") > most_values:
-        raise Refusal(413, f"a body may have at most {most_values} values")
+class Allowance:
+    """Counts what JSON holds, before it is parsed."""
+
+    def __init__(self, most_values: int) -> None:
+        self._most_values = most_values
+        self._structures = self._values = 0
+
+    def spend(self, text: bytes) -> None:
+        unescaped = text.replace(b"\\\\", b"").replace(b'\\"', b"")
+        strings = unescaped.count(b'"') // 2
+        between = b"".join(unescaped.split(b'"')[::2]) if strings <= MOST_STRUCTURES else b""
+        self._structures += strings + between.count(b"{") + between.count(b"[")
+        self._values += between.count(b",")
+        if self._structures > MOST_STRUCTURES:
+            message = f"a request may have at most {MOST_STRUCTURES} strings, objects and arrays"
+            raise Refusal(413, message)
+        if self._values > self._most_values:
+            raise Refusal(413, f"a request may have at most {self._most_values} values")

@@ -240,6 +240,16 @@ class ChatBody(Sampled):
     add_generation_prompt: bool = True
     continue_final_message: bool = False
 
+    @field_validator("thinking", mode="before")
+    @classmethod
+    def _switch_thinking(cls, given: Any) -> Any:
+        return {"type": "enabled" if given else "disabled"} if isinstance(given, bool) else given
+
+    @field_validator("reasoning", mode="before")
+    @classmethod
+    def _switch_reasoning(cls, given: Any) -> Any:
+        return {"effort": None if given else "none"} if isinstance(given, bool) else given
+
     def chat(self, default_variables: Json) -> Chat:
         choice, allowed = self.tool_choice, None
         if isinstance(choice, NamedTool):
@@ -253,7 +263,7 @@ class ChatBody(Sampled):
             replace(each, content=_BILLING_LINE.sub("", each.content))
             if each.role == "system"
             else each
-            for each in read_messages(self.messages)
+            for each in read_messages([{"content": ""} | each for each in self.messages])
         ]
         return Chat(
             messages,

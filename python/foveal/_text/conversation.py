@@ -42,7 +42,7 @@ class Conversation:
         self._dialect = dialect
         self._chat = chat
         tools = _callable_tools(chat)
-        tokenizer.check_length("\n".join(message.content for message in chat.messages), context)
+        tokenizer.check_length("\n".join(map(self._surely_shown, chat.messages)), context)
 
         messages, variables = chat.messages, chat.variables
         thought, self._answer_begun, thought_has_ended = "", "", False
@@ -55,6 +55,7 @@ class Conversation:
         text, begins_in = self._resume(text, thought, thought_has_ended)
         self.prompt = tokenizer.encode_rendered(text, context)
 
+        continues_answer = self._answer_begun and not chat.must_call
         restricts = chat.must_call or chat.allowed_tools is not None
         is_strict = any(tool.strict for tool in tools.values())
         exact = restricts or is_strict or chat.answer is not None
@@ -64,7 +65,7 @@ class Conversation:
             translated_tools(tools) if exact else tools,
             chat.one_call or not dialect.calls.parallel,
             begins_in,
-            follows_text=bool(self._answer_begun or (thought and not thought_has_ended)),
+            follows_text=bool(continues_answer or (thought and not thought_has_ended)),
             exact=exact,
             formal_answer=chat.answer is not None,
         )
@@ -89,6 +90,11 @@ class Conversation:
         # A call that is demanded follows the prefill. Any other answer includes it.
         written = "" if chat.must_call else self._answer_begun
         return grammar.starting(f"{thought} ({' | '.join(answers)})", written)
+
+    def _surely_shown(self, message: Message) -> str:
+        """Templates may leave out earlier reasoning."""
+        way = self._dialect.reasoning if message.role == "assistant" else None
+        return message.content.rpartition(way.closing)[2] if way else message.content
 
     def _render(self, given: Sequence[Message], variables: Json) -> str:
         """Users' text is defused first, so that the markers which we add stay special tokens."""

@@ -48,7 +48,8 @@ class Detokenizer:
         if token in self._tokenizer.special_ids:
             return ""
         text = self._decoder.decode(self._tokenizer.bytes_of(token))
-        if not self._follows_text and text.startswith(" "):
+        is_whole = not self._decoder.getstate()[0]
+        if not self._follows_text and text.startswith(" ") and is_whole:
             text = self._tokenizer.decode([token])  # SentencePiece drops a text's first space
         self._follows_text = True
         return text

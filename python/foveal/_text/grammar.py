@@ -5,13 +5,12 @@ import re
 from typing import Self, TypeAlias
 
 from foveal._text.messages import Json
-from foveal._text.schemas import Translator
+from foveal._text.schemas import MOST_CHARACTERS, Translator
 from foveal._text.tokenizer import Tokenizer
 
 Answer: TypeAlias = Json | str
 """What holds the text of a reply: a JSON schema, or a grammar in GBNF."""
 
-MOST_CHARACTERS = 2 << 20
 MOST_GBNF_CHARACTERS = 32 << 10
 MOST_GBNF_RULES = 500  # with groups, since a long chain of either overflows llguidance's stack
 

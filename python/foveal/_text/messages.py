@@ -13,6 +13,7 @@ T = TypeVar("T")
 _ROLES = {"developer": "system", "function": "tool"}
 _KEYS = {"role", "content", "reasoning_content", "reasoning", "tool_calls", "tool_call_id"}
 _TEXT_PARTS = ("text", "input_text", "output_text", "reasoning_text", "summary_text", "refusal")
+_MEDIUM = re.compile(r"image|audio|video|document|file(?!_search)")
 _TOOL_NAME = re.compile(r"[\w.:/-]{1,256}")
 
 
@@ -68,14 +69,24 @@ def _message(given: Mapping[str, Any], is_last: bool) -> Message:
     calls = _field(given, "tool_calls", list, [])
     if older := given.get("function_call"):
         calls = [*calls, older]
+    content = given.get("content")
+    if role == "tool" and _is_data(content):
+        content = json.dumps(content, ensure_ascii=False)
     return Message(
         role,
-        text_of(given.get("content") or given.get("refusal"), only_text=is_last and role == "user"),
+        text_of(content or given.get("refusal"), only_text=is_last and role == "user"),
         text_of(given.get("reasoning_content") or given.get("reasoning")),
         [_call(each) for each in calls],
         _field(given, "tool_call_id", str, ""),
         {key: value for key, value in given.items() if key not in _KEYS and value is not None},
     )
+
+
+def _is_data(content: Any) -> bool:
+    """A function's result as it returned it: neither text nor typed parts."""
+    parts = content if isinstance(content, list | tuple) else [content]
+    is_parts = all(isinstance(it, Mapping) and isinstance(it.get("type"), str) for it in parts)
+    return not is_parts and not isinstance(content, str | None)
 
 
 def text_of(content: Any, only_text: bool = False) -> str:
@@ -101,7 +112,7 @@ def _text_of_part(part: Any, only_text: bool) -> str:
     if kind in ("document", "search_result") and (body := _body_of(part)) is not None:
         about = [part.get(key) for key in ("title", "source", "context")]
         return text_of([*(each for each in about if isinstance(each, str)), text_of(body)])
-    if not any(medium in kind for medium in ("image", "audio", "video", "file", "document")):
+    if not _MEDIUM.search(kind):
         # Such as the record of a tool that another provider ran, which is all text.
         shown = {key: value for key, value in part.items() if key != "cache_control"}
         return json.dumps(shown, ensure_ascii=False)

@@ -16,6 +16,7 @@ from foveal._text.scanner import Malformed, Reading, Scanner, Sink
 from foveal._text.tokenizer import Tokenizer
 
 _RECIPIENT = re.compile(r"to=(?:functions\.)?([\w.:/-]+)")
+_AFTER_CHANNEL = re.compile(r"<\|channel\|>(analysis|commentary|final)(.*?)(?:<\||$)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -129,7 +130,7 @@ class Parser:
             else:
                 parts.reasoning(parts.spell("".join(read)))
         if (yield from scanner.skip(closing)):
-            parts.marker()
+            parts.marker(closing)
 
     def _read_answer(self, calls: CallFormat) -> Reading[None]:
         syntax, scanner, parts = self._syntax, self._scanner, self._parts
@@ -178,6 +179,9 @@ class Parser:
             if has_header:
                 header = parts.spell((yield from scanner.until("<|message|>")))
                 if not (yield from scanner.skip("<|message|>")):
+                    if not parts.is_cut and (found := _AFTER_CHANNEL.search(header)):
+                        parts.marker()
+                        (parts.reasoning if found[1] == "analysis" else parts.text)(found[2])
                     return
                 parts.marker()
                 recipient = _RECIPIENT.search(header)

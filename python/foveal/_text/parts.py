@@ -82,8 +82,10 @@ class Parts:
             self._add(Part(self._spaced, "".join(self._space)))
         self._unsure, self._space = "", []
 
-    def marker(self) -> None:
+    def marker(self, text: str = "") -> None:
         self._write("text", self._unsure)
+        if self.heeds_stops and text in self._stops:
+            self.stop_string = self.stop_string or text
         self._unsure, self._space, self._after_marker = "", [], True
 
     def call(self, name: str) -> None:

@@ -2,14 +2,17 @@
 
 import json
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import unquote
 
 from foveal._text.messages import Json, Tools
 
+T = TypeVar("T")
+
 # llguidance takes quadratic time in properties, constants and intersections. On a long chain of
 # references it overflows its stack, which no handler can catch.
 MOST_SUBSCHEMAS = 5000
+MOST_CHARACTERS = 2 << 20
 MOST_INTERSECTIONS = 64
 MOST_PATTERN_CHARACTERS = 4096
 MOST_PROPERTIES = 1000
@@ -38,6 +41,7 @@ class Translator:
     def __init__(self) -> None:
         self._subschemas = 0
         self._intersections = 0
+        self._characters = 0
         # Of the schema in hand.
         self._root: Json = {}
         self._names: dict[str, str] = {}
@@ -61,7 +65,8 @@ class Translator:
     def _subschema(self, schema: Any, depth: int) -> Any:
         self._count(depth)
         if not isinstance(schema, dict):
-            return schema
+            return self._kept(schema)
+        self._kept([schema.get("format"), schema.get("$ref")])
         own: Json = {}
         for key, value in self._with_keys_listed(_rewritten(schema)).items():
             self._check_cost(key, value, depth)
@@ -69,6 +74,7 @@ class Translator:
                 own[key] = self._reference(str(value), depth)
             elif key in _MAPPINGS and isinstance(value, dict):
                 _check(len(value), MOST_PROPERTIES, "properties in one object")
+                self._kept(list(value))
                 own[key] = {name: self._subschema(each, depth + 1) for name, each in value.items()}
             elif key in _LISTS and isinstance(value, list):
                 own[key] = [self._subschema(each, depth + 1) for each in value]
@@ -77,8 +83,14 @@ class Translator:
             elif key == "required" and not _is_names(value):
                 raise ValueError(f"a schema's required must list at most {MOST_PROPERTIES} names")
             elif key not in _ANNOTATIONS and key not in _BEYOND_GRAMMARS:
-                own[key] = value
+                own[self._kept(key)] = self._kept(value)
         return own
+
+    def _kept(self, value: T) -> T:
+        """References and propertyNames can repeat a value, so the request's size is no bound."""
+        self._characters += len(repr(value))
+        _check(self._characters, MOST_CHARACTERS, "characters")
+        return value
 
     def _count(self, depth: int) -> None:
         self._subschemas += 1
@@ -99,7 +111,7 @@ class Translator:
     def _with_keys_listed(self, schema: Json) -> Json:
         """llguidance lacks propertyNames, which Pydantic emits for a dict's keys."""
         if "propertyNames" in schema and "properties" not in schema:
-            names = options(schema.pop("propertyNames"), self._root)
+            names = list(map(self._kept, options(schema.pop("propertyNames"), self._root)))
             self._subschemas += len(names)
             value = schema.get("additionalProperties", {})
             if all("const" in name for name in names):
@@ -172,9 +184,10 @@ def options(schema: Any, root: Json) -> list[Json]:
         if not isinstance(each, dict):
             found.append({})
         elif "$ref" in each:
-            if (reference := str(each["$ref"])) not in followed:
-                followed.add(reference)
-                waiting.append(follow(reference, root))
+            target = follow(str(each["$ref"]), root)
+            if id(target) not in followed:  # a reference has many spellings
+                followed.add(id(target))
+                waiting.append(target)
         elif isinstance(many := each.get("anyOf") or each.get("oneOf"), list) and (
             "properties" not in each
         ):

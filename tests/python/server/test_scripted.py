@@ -8,6 +8,8 @@ import torch
 import command
 import foveal
 from checkpoints import random_model
+from foveal._server.protocols import messages
+from foveal._text.parts import Part
 from serving import serve
 from texts import END, byte_tokenizer
 
@@ -52,6 +54,11 @@ def test_generate(scripted):
     reply = foveal.LLM(scripted).generate(ASK, tools=FUNCTIONS)
     assert (reply.reasoning, reply.text, reply.finish_reason) == ("Hm.", "I will look.", "stop")
     assert [tuple(call["function"].values()) for call in reply.tool_calls] == CALLS
+
+
+def test_a_stream_refuses_to_lose_calls(scripted):
+    with pytest.raises(ValueError, match="use generate"):
+        foveal.LLM(scripted).stream(ASK, tools=FUNCTIONS)
 
 
 def test_run_keeps_reasoning_off_standard_output(scripted):
@@ -107,6 +114,38 @@ def test_responses_with_namespaces_and_custom_tools(server):
     output = {"type": "custom_tool_call_output", "call_id": custom.call_id, "output": "x" * 500}
     later = responses.create(input=[output], previous_response_id=reply.id, **options)
     assert later.usage.input_tokens > reply.usage.input_tokens + 500
+
+
+def test_a_call_that_is_cut_is_an_incomplete_item(server):
+    tools = [{"type": "function", "name": name, "parameters": {}} for name, _ in CALLS]
+    options = {"model": "", "input": ASK, "tools": tools, "max_output_tokens": 3}
+    events = list(server.openai.responses.create(stream=True, **options))
+    done = [event.item for event in events if event.type == "response.output_item.done"]
+    for items in (done, server.openai.responses.create(**options).output):
+        assert [item.status for item in items] == ["completed", "completed", "incomplete"]
+
+
+def test_the_start_of_malformed_arguments_does_not_pass_for_all_of_them():
+    call = Part("call", '{"path": "a", "content": "say "', "write")
+    assert messages._block(call)["input"] == {"malformed_arguments": call.text}
+
+
+def test_what_a_small_request_would_expand_to_is_limited(server):
+    def status(**body):
+        return server.call("/v1/responses", {"input": "x", "max_output_tokens": 1} | body).status
+
+    for description, count in (("d" * 10**6, 5), ("d", 2000)):
+        tools = [{"name": f"t{index}"} for index in range(count)]
+        space = {"type": "namespace", "name": "n", "description": description, "tools": tools}
+        assert status(tools=[space]) == 400
+    item = ASK[0] | {"other": [[]] * 150_000}
+    stored = server.openai.responses.create(model="", input=[item], max_output_tokens=1)
+    assert [status(input=[{"id": stored.id}] * count) for count in (1, 2)] == [200, 413]
+
+
+def test_switches_and_content_that_clients_leave_out(server):
+    body = {"messages": [{"role": "user"}], "thinking": False, "reasoning": False, "max_tokens": 1}
+    assert server.call("/v1/chat/completions", body).status == 200
 
 
 FIELDS = {"name": "f", "strict": True, "description": "d"}

@@ -156,7 +156,7 @@ class _Writer(BlockWriter):
             "type": "message",
             "role": "assistant",
             "model": self._model.name,
-            "content": list(map(_block, blocks)),
+            "content": [_block(block, self._choice.finish == "length") for block in blocks],
             "usage": self._usage(),
         }
 
@@ -185,9 +185,11 @@ class _Writer(BlockWriter):
         yield {"type": "content_block_stop", "index": index}
 
 
-def _block(block: Part) -> Json:
+def _block(block: Part, is_cut: bool = False) -> Json:
     if block.kind == "call":
-        arguments = read_arguments(block.text, partial=True) or {}
+        # The part before a slip must not pass for the whole: an agent would act on it.
+        if (arguments := read_arguments(block.text or "{}", partial=is_cut)) is None:
+            arguments = {"malformed_arguments": block.text}
         return {"type": "tool_use", "id": block.call_id, "name": block.name, "input": arguments}
     if block.kind == "reasoning":
         return {"type": "thinking", "thinking": block.text, "signature": ""}

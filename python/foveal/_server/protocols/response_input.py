@@ -8,6 +8,7 @@ from pydantic import Field, TypeAdapter, field_validator
 from pydantic_core import from_json
 
 from foveal._server.errors import Refusal
+from foveal._server.intake import Allowance
 from foveal._server.log import remark_once
 from foveal._server.requests import (
     MOST_MESSAGES,
@@ -23,6 +24,7 @@ from foveal._server.store import Store
 from foveal._text.messages import Json, text_of
 
 MOST_RECALLED_BYTES = 16 << 20
+MOST_NAMESPACE_CHARACTERS = 4 << 20  # of names and descriptions, which each of their tools repeats
 
 _FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
@@ -120,15 +122,16 @@ class Request(Body):
 
     def history(self, store: Store) -> list[Json]:
         """All its items, with those that it only refers to."""
-        allowance = MOST_RECALLED_BYTES
+        allowance, recalled = Allowance(self.MOST_VALUES), 0
 
         def recall(field: str, key: Any) -> Any:
-            nonlocal allowance
+            nonlocal recalled
             if (found := store.get(str(key))) is None:
                 message = f"{field} names what is not stored, or no longer; send the whole history"
                 raise Refusal(400, message, field, "previous_response_not_found")
-            if (allowance := allowance - len(found)) < 0:
+            if (recalled := recalled + len(found)) > MOST_RECALLED_BYTES:
                 raise Refusal(413, f"a request may recall at most {MOST_RECALLED_BYTES} bytes")
+            allowance.spend(found)
             return from_json(found)
 
         previous = self.previous_response_id
@@ -141,7 +144,16 @@ class Request(Body):
         return items
 
     def functions(self) -> Iterator[tuple[Offered, Json]]:
-        for outer in _TOOLS.validate_python(self.tools):
+        tools = _TOOLS.validate_python(self.tools)
+        if sum(len(each.tools) or 1 for each in tools) > MOST_TOOLS:
+            raise ValueError(f"a request may have at most {MOST_TOOLS} tools")
+        repeated = sum(len(each.tools) * len(each.name + each.description) for each in tools)
+        if repeated > MOST_NAMESPACE_CHARACTERS:
+            raise ValueError(
+                "the descriptions of namespaces, once for each of their tools, may come to at most"
+                f" {MOST_NAMESPACE_CHARACTERS} characters"
+            )
+        for outer in tools:
             is_group = outer.type == "namespace"
             for tool in outer.tools if is_group else [outer]:
                 if tool.type in ("function", "custom"):

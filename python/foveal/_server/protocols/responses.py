@@ -38,12 +38,14 @@ class _Writer(BlockWriter):
         self._history = history if request.store else None
         self._echoed = request.model_dump(include=_ECHOED)
         self._numbers = itertools.count()
+        self._closes_as = "completed"  # all but the last block do
 
     def opening(self) -> Events:
         yield self._event("created", response=self._response([]))
         yield self._event("in_progress", response=self._response([]))
 
     def closing(self) -> Events:
+        self._closes_as = self._status()
         yield from self._close_block()
         yield self._event(self._status(), response=self._stored(self._blocks))
 
@@ -73,7 +75,10 @@ class _Writer(BlockWriter):
             "status": status,
             "error": None,
             "incomplete_details": reason,
-            "output": [self._item(*each) for each in enumerate(blocks)],
+            "output": [
+                self._item(index, block, status if reason and block is blocks[-1] else "completed")
+                for index, block in enumerate(blocks)
+            ],
             "usage": self._usage() if self._choice.finish else None,
         }
 
@@ -102,7 +107,7 @@ class _Writer(BlockWriter):
     def _tool(self, block: Part) -> Offered:
         return self._offered.get(block.name) or Offered(block.name)
 
-    def _item(self, index: int, block: Part, status: str = "completed") -> Json:
+    def _item(self, index: int, block: Part, status: str) -> Json:
         item: Json = {"id": self._item_id(index, block), "status": status}
         if block.kind == "call":
             tool = self._tool(block)
@@ -144,7 +149,8 @@ class _Writer(BlockWriter):
         else:
             yield self._of_block(done, index, block, text=block.text)
             yield self._of_block("content_part.done", index, block, part=_content(block))
-        yield self._event("output_item.done", output_index=index, item=self._item(index, block))
+        item = self._item(index, block, self._closes_as)
+        yield self._event("output_item.done", output_index=index, item=item)
 
 
 def _content(block: Part) -> Json:

@@ -126,6 +126,8 @@ class CallFormat(ABC):
             yield from reader.objects([self.closing, self.opening])
         else:
             yield from self._read_named(reader)
+        while self.closing and (yield from scanner.accept("}")):
+            pass  # a spare one
         yield from scanner.accept(self.closing)
         yield from scanner.accept(self.after)
 
