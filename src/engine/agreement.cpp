@@ -40,10 +40,9 @@ void check_agreement(Cluster& cluster, const Checkpoint& checkpoint, const Engin
       {"the instruction set, which FOVEAL_ISA can lower",
        std::string(footprint.expert_bytes > 0 ? instruction_set() : "")}};
   std::ranges::copy(common_options(options), std::back_inserter(facts));
-  std::vector<int64_t> own;
-  for (const auto& [what, text] : facts) {
-    own.push_back(static_cast<int64_t>(std::hash<std::string>()(text)));
-  }
+  std::vector<int64_t> own(facts.size());
+  const auto hash = [](const auto& fact) { return std::hash<std::string>()(fact.second); };
+  std::ranges::transform(facts, own.begin(), hash);
   std::vector<int64_t> first = own;
   cluster.broadcast(first);
   const auto differing = std::ranges::mismatch(own, first).in1;

@@ -11,7 +11,8 @@ Checkpoint Checkpoint::open(const std::filesystem::path& path) {
   int64_t unused = 0;
   for (const os::Mapping& file : checkpoint.files) unused += std::ssize(file.bytes());
   for (const auto& [name, tensor] : checkpoint.tensors) {
-    if ((unused -= std::ssize(tensor.bytes)) < 0) tensor.refuse("is among tensors that overlap");
+    unused -= std::ssize(tensor.bytes);
+    if (unused < 0) tensor.refuse("is among tensors that overlap");
   }
   return checkpoint;
 }
