@@ -60,6 +60,10 @@ foreach(name IN LISTS FOVEAL_INSTRUCTION_SETS)
     set(filter "*Blocks*:*KvCache*:Tiny*")
   endif()
   if(CMAKE_BUILD_TYPE STREQUAL "Threads")
+    # The static runtime's operator new cannot be replaced, as support/allocations.cpp needs.
+    execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-resource-dir
+      OUTPUT_VARIABLE resources OUTPUT_STRIP_TRAILING_WHITESPACE)
+    target_link_options(foveal_tests PRIVATE -shared-libsan LINKER:-rpath,${resources}/lib/linux)
     set(filter "ThreadPool*:Tiny*:*SplitAmongThreads*:*Threads*")
   endif()
   add_test(NAME cpu.${name} COMMAND foveal_tests --gtest_brief=1 --gtest_filter=${filter})
