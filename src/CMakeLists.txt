@@ -90,6 +90,7 @@ endif()
 foveal_add_kernels(foveal_engine_code
   FLOAT32
     backends/cpu/ops/kernels.cpp
+    backends/cpu/ops/logit_kernels.cpp
   FLOAT
     backends/cpu/kv_cache/float_pages.cpp
     backends/cpu/gemm/float_kernels.cpp

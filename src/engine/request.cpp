@@ -17,12 +17,43 @@ Request::Request(Generation generation, int64_t context, Allocation allocation)
       unreported(Range{logits_from, length()}.hull({0, scores_prompt ? length() - 1 : 0})),
       kv(std::move(allocation)) {}
 
+int64_t Request::take_outputs(int64_t id, int64_t ran, std::span<float> logits, int64_t vocabulary,
+                              std::vector<Progress>& report) {
+  const int64_t outputs = std::ssize(logits) / vocabulary;
+  const auto logits_of = [&](int64_t row) { return logits.subspan(row * vocabulary, vocabulary); };
+  Progress progress{.id = id};
+  for (int64_t row = 0; row < outputs && is_reporting(); ++row) {
+    report_prompt(logits_of(row), progress);
+    if (progress.finish == Finish::kNone) continue;
+    report.push_back({id, 0, {}, progress.finish});
+    return 0;
+  }
+
+  // The rows that may each give a token: that of the last known one, and those of the draft.
+  const Range rows{outputs - (length() < limit ? ran - pending() + 1 : 0), outputs};
+  if (!has_completion()) computed += ran;
+  progress.prefilled = std::min(kv.length + ran, prompt_length);
+  progress.cached = std::max<int64_t>(progress.prefilled - computed, 0);
+  if (ran == 0) progress.finish = Finish::kOutOfMemory;
+  if (length() == limit && !is_reporting()) progress.finish = Finish::kLength;
+  if (rows.empty()) report.push_back(std::exchange(progress, {}));
+
+  const int64_t known = length();
+  for (int64_t row = rows.begin; row < rows.end && progress.finish == Finish::kNone; ++row) {
+    if (row > rows.begin && draft[row] != tokens.back()) break;  // rejected
+    take_token(logits_of(row), progress);
+    report.push_back(
+        std::exchange(progress, {id, progress.prefilled, {}, progress.finish, progress.cached}));
+  }
+  return ran - rows.size() + length() - known;
+}
+
 void Request::report_prompt(std::span<const float> logits, Progress& progress) {
   const int64_t index = unreported.begin++;
   if (index >= logits_from)
     progress.logits.insert(progress.logits.end(), logits.begin(), logits.end());
   if (!scores_prompt || index + 1 == prompt_length) return;
-  progress.scores.push_back(score_of(tokens[index + 1], logits, scores.value_or(0)));
+  progress.scores.push_back(sampler.score(tokens[index + 1], logits, scores.value_or(0)));
   if (std::isnan(progress.scores.back().logprob)) progress.finish = Finish::kNotFinite;
 }
 
@@ -30,7 +61,7 @@ void Request::take_token(std::span<float> logits, Progress& progress) {
   if (has_completion() && length() > logits_from)
     progress.logits.assign(logits.begin(), logits.end());
   std::vector<float> unbiased;
-  if (scores) unbiased.assign(logits.begin(), logits.end());
+  if (scores && sampler.changes_logits()) unbiased.assign(logits.begin(), logits.end());
   progress.token = is_forced() ? sampler.force(forced_tokens[length() - prompt_length], logits)
                                : sampler.next(logits);
   if (!progress.token) {
@@ -38,7 +69,7 @@ void Request::take_token(std::span<float> logits, Progress& progress) {
     return;
   }
   const int64_t token = *progress.token;
-  if (scores) progress.scores.push_back(score_of(token, unbiased, *scores));
+  if (scores) progress.scores.push_back(sampler.score(token, unbiased.empty() ? logits : unbiased, *scores));
   tokens.push_back(token);
   if (length() == limit) progress.finish = Finish::kLength;
   if (std::ranges::count(end_tokens, token) > 0) progress.finish = Finish::kStop;

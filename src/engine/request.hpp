@@ -21,9 +21,10 @@ struct Request {
   /// The first token whose logits it still needs.
   int64_t first_output() const { return is_reporting() ? unreported.begin : length() - 1; }
 
-  /// Each takes the logits after one token: the first unreported, or the last.
-  void report_prompt(std::span<const float> logits, Progress& progress);
-  void take_token(std::span<float> logits, Progress& progress);
+  /// Takes the logits [outputs, vocabulary] of a step that ran `ran` of its tokens, and adds to
+  /// `report`. Gives how many of those tokens stay in the KV cache, which it leaves alone.
+  int64_t take_outputs(int64_t id, int64_t ran, std::span<float> logits, int64_t vocabulary,
+                       std::vector<Progress>& report);
 
   Sampler sampler;
   std::vector<int64_t> tokens;  // the prompt, then the completion
@@ -38,6 +39,11 @@ struct Request {
   Allocation kv;
   NgramDrafter drafter;
   std::vector<int64_t> draft;  // the last token, and the draft tokens after it
+
+ private:
+  /// Each takes the logits after one token: the first unreported, or the last.
+  void report_prompt(std::span<const float> logits, Progress& progress);
+  void take_token(std::span<float> logits, Progress& progress);
 };
 
 }  // namespace foveal::engine

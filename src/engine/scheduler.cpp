@@ -1,5 +1,8 @@
 #include "engine/scheduler.hpp"
 
+#include "backends/cpu/parallel.hpp"
+#include "core/interrupt.hpp"
+
 namespace foveal::engine {
 
 constexpr int64_t kFreeTokens = 12;  // a step of so few is bound by reading the weights
@@ -122,19 +125,41 @@ const Batch& Scheduler::schedule() {
     if (tokens > 0 || full || seen == 1) scheduled_.push_back({id, tokens});
   }
 
-  std::ranges::sort(scheduled_, {}, [](Scheduled part) { return std::pair(part.tokens, part.id); });
+  std::ranges::sort(scheduled_, {}, [](const Scheduled& part) { return std::pair(part.tokens, part.id); });
   batch_.clear();
-  for (auto& [id, tokens, outputs] : scheduled_) {
-    if (tokens == 0) continue;
-    suspect_ = id;
-    const Request& request = requests_.at(id);
+  for (Scheduled& part : scheduled_) {
+    suspect_ = part.id;
+    const Request& request = requests_.at(part.id);
     const int64_t cached = request.kv.length;
-    outputs = std::max<int64_t>(cached + tokens - request.first_output(), 0);
-    batch_.add(
-        request.is_decoding() ? request.draft : std::span(request.tokens).subspan(cached, tokens),
-        cached, request.kv.pages, outputs);
+    const int64_t outputs = std::max<int64_t>(cached + part.tokens - request.first_output(), 0);
+    part.report.reserve(outputs + 1);
+    if (part.tokens == 0) continue;
+    part.outputs = Range{0, outputs}.shift(batch_.outputs());
+    batch_.add(request.is_decoding() ? request.draft
+                                     : std::span(request.tokens).subspan(cached, part.tokens),
+               cached, request.kv.pages, outputs);
   }
   return batch_;
+}
+
+/// Requests sample in parallel, but for those whose constraint expects the caller's thread.
+void Scheduler::sample(std::span<float> logits, int64_t vocabulary) {
+  const auto take_outputs = [&](Scheduled& part, bool constrained) {
+    Request& request = requests_.at(part.id);
+    if (request.sampler.is_constrained() != constrained) return;
+    const auto own = logits.subspan(part.outputs.begin * vocabulary, part.outputs.size() * vocabulary);
+    try {
+      part.accepted = request.take_outputs(part.id, part.tokens, own, vocabulary, part.report);
+    } catch (const std::bad_alloc&) {
+      part.report.push_back({.id = part.id, .finish = Finish::kOutOfMemory});
+    }
+  };
+  {
+    const InterruptScope never([]() noexcept { return false; });  // a step counts whole or not at all
+    cpu::parallel_each(std::ssize(scheduled_), vocabulary,
+                       [&](int64_t index) { take_outputs(scheduled_[index], false); });
+  }
+  for (Scheduled& part : scheduled_) take_outputs(part, true);
 }
 
 std::vector<Progress> Scheduler::commit(std::span<float> logits, int64_t vocabulary,
@@ -142,53 +167,19 @@ std::vector<Progress> Scheduler::commit(std::span<float> logits, int64_t vocabul
   std::vector<Progress> report;
   report.reserve(scheduled_.size() + batch_.outputs());
   chunks_.observe(batch_, seconds);
-  for (const Scheduled& part : scheduled_) {
-    try {
-      commit(part, logits.first(part.outputs * vocabulary), vocabulary, report);
-    } catch (const std::bad_alloc&) {
-      report.push_back({.id = part.id, .finish = Finish::kOutOfMemory});
+  sample(logits, vocabulary);
+  for (Scheduled& part : scheduled_) {
+    Request& request = requests_.at(part.id);
+    kv_cache_.commit(request.kv, part.accepted);
+    std::ranges::move(part.report, std::back_inserter(report));
+    if (report.back().token && request.length() == request.prompt_length + 1) {
+      kv_cache_.share_prefix(request.kv, request.tokens);
     }
-    logits = logits.subspan(part.outputs * vocabulary);
     const Finish finish = report.back().finish;
     if (finish == Finish::kStop || finish == Finish::kLength) cancel(part.id);
     if (finish != Finish::kNone) discard(part.id);
   }
   return report;
-}
-
-void Scheduler::commit(const Scheduled& part, std::span<float> logits, int64_t vocabulary,
-                       std::vector<Progress>& report) {
-  Request& request = requests_.at(part.id);
-  const auto logits_of = [&](int64_t row) { return logits.subspan(row * vocabulary, vocabulary); };
-  Progress progress{.id = part.id};
-  for (int64_t row = 0; row < part.outputs && request.is_reporting(); ++row) {
-    request.report_prompt(logits_of(row), progress);
-    if (progress.finish != Finish::kNone)
-      return report.push_back({part.id, 0, {}, progress.finish});
-  }
-
-  // The rows that may each give a token: that of the last known one, and those of the draft.
-  const int64_t count = request.length() < request.limit ? part.tokens - request.pending() + 1 : 0;
-  const Range rows{part.outputs - count, part.outputs};
-  if (!request.has_completion()) request.computed += part.tokens;
-  kv_cache_.commit(request.kv, part.tokens - rows.size());
-  progress.prefilled = std::min(request.kv.length + rows.size(), request.prompt_length);
-  progress.cached = std::max<int64_t>(progress.prefilled - request.computed, 0);
-  if (part.tokens == 0) progress.finish = Finish::kOutOfMemory;
-  if (request.length() == request.limit && !request.is_reporting())
-    progress.finish = Finish::kLength;
-  if (rows.empty()) return report.push_back(std::move(progress));
-
-  for (int64_t row = rows.begin; row < rows.end && progress.finish == Finish::kNone; ++row) {
-    if (row > rows.begin && request.draft[row] != request.tokens.back()) break;  // rejected
-    request.take_token(logits_of(row), progress);
-    if (progress.token) kv_cache_.commit(request.kv, 1);
-    if (progress.token && request.length() == request.prompt_length + 1) {
-      kv_cache_.share_prefix(request.kv, request.tokens);
-    }
-    report.push_back(std::exchange(
-        progress, {part.id, progress.prefilled, {}, progress.finish, progress.cached}));
-  }
 }
 
 EngineLoad Scheduler::load() const {

@@ -29,7 +29,9 @@ class Scheduler {
   struct Scheduled {
     int64_t id;
     int64_t tokens;  // 0 for one that ends with no step
-    int64_t outputs = 0;
+    Range outputs;   // its rows of the logits
+    std::vector<Progress> report;
+    int64_t accepted = 0;  // of the tokens
   };
   /// What the requests of a step have to divide, in tokens.
   struct Budget {
@@ -53,8 +55,7 @@ class Scheduler {
   int64_t reserve(int64_t id, Request& request, int64_t tokens);
   void release(Request& request);
   void discard(int64_t id);
-  void commit(const Scheduled& part, std::span<float> logits, int64_t vocabulary,
-              std::vector<Progress>& report);
+  void sample(std::span<float> logits, int64_t vocabulary);
 
   KvCacheManager& kv_cache_;
   ChunkBudget chunks_;

@@ -3,6 +3,7 @@
 #include "backends/cpu/attention_backend.hpp"
 #include "backends/cpu/kv_cache/backend.hpp"
 #include "backends/cpu/moe.hpp"
+#include "backends/cpu/ops/logit_kernels.hpp"
 
 namespace foveal::cpu {
 namespace {
@@ -134,6 +135,10 @@ class Backend final : public KvCacheBackend {
 
 const TokenKernels& token_kernels() {
   return float32_kernels_of<TokenKernels>(active_instruction_set().float32);
+}
+
+const LogitKernels& logit_kernels() {
+  return float32_kernels_of<LogitKernels>(active_instruction_set().float32);
 }
 
 std::unique_ptr<ModelBackend> make_model_backend() { return std::make_unique<Backend>(); }
