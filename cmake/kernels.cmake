@@ -15,9 +15,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   list(APPEND FLOAT32_TARGETS neon)
   list(APPEND FLOAT_TARGETS neon neon_bf16)
-  list(APPEND BYTE_TARGETS neon neon_dot)
-  list(APPEND ALL_TARGETS neon neon_dot neon_bf16)
-  list(APPEND FOVEAL_INSTRUCTION_SETS neon neon_dot neon_bf16)
+  list(APPEND BYTE_TARGETS neon neon_dot neon_i8mm)
+  list(APPEND ALL_TARGETS neon neon_dot neon_bf16 neon_i8mm)
+  list(APPEND FOVEAL_INSTRUCTION_SETS neon neon_dot neon_bf16 neon_i8mm)
 endif()
 
 # Each target has an enumerator, a header in simd/, a number of lanes, and compiler options.
@@ -35,7 +35,8 @@ set(amx_bf16_target kAmxBf16 avx512 16 ${avx512_options} -mavx512bf16 -DFOVEAL_B
   -DFOVEAL_MATRIX_UNIT)
 set(neon_target kNeon neon 4)
 set(neon_dot_target kNeonDot neon 4 -march=armv8.2-a+dotprod -DFOVEAL_BYTE_DOT)
-set(neon_bf16_target kNeonBf16 neon 4 -march=armv8.2-a+bf16 -DFOVEAL_BFLOAT16_DOT)
+set(neon_bf16_target kNeonBf16 neon 4 -march=armv8.2-a+bf16 -DFOVEAL_BFLOAT16_DOT -DFOVEAL_MMLA)
+set(neon_i8mm_target kNeonI8mm neon 4 -march=armv8.2-a+dotprod+i8mm -DFOVEAL_BYTE_DOT -DFOVEAL_MMLA)
 
 # Such a build takes a fraction of the time, but runs only on processors like this one.
 option(FOVEAL_NATIVE "Compile the kernels of this machine's instruction set alone" OFF)
@@ -48,7 +49,7 @@ if(FOVEAL_NATIVE)
   endif()
   list(POP_FRONT native FOVEAL_INSTRUCTION_SETS float32 bfloat16 bytes)
   set(enumerated portable avx2 avx2_vnni avx512 avx512_vnni avx512_bf16 amx_bf16 amx_int8
-    neon neon_dot neon_bf16)
+    neon neon_dot neon_bf16 neon_i8mm)
   foreach(kind float32 bfloat16 bytes)
     list(GET enumerated ${${kind}} ${kind})
   endforeach()

@@ -4,6 +4,7 @@ file(GLOB_RECURSE attention_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_S
   attention/*.cpp core/*.cpp)
 add_library(foveal_attention_code STATIC
   ${attention_sources}
+  backends/cpu/affinity.cpp
   backends/cpu/attention_backend.cpp
   backends/cpu/runtime.cpp
   backends/cpu/thread_pool.cpp)
@@ -98,6 +99,7 @@ foveal_add_kernels(foveal_engine_code
   BYTE
     backends/cpu/kv_cache/byte_pages.cpp
     backends/cpu/gemm/block_kernels.cpp
+    backends/cpu/gemm/int8_kernels.cpp
     backends/cpu/ops/byte_ceiling.cpp)
 
 if(SKBUILD)

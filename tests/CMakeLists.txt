@@ -28,12 +28,14 @@ set(shared_tests "Seeds/Conformance*:*/EdgeCase*:Broadcast*:Merge*:Classify*:App
 
 add_executable(foveal_tests
   attention/planner_test.cpp
+  backends/affinity_test.cpp
   backends/kv_cache_test.cpp
   backends/gemm_test.cpp
   backends/thread_pool_test.cpp
   bindings/c_engine_test.cpp
   bindings/c_test.cpp
   core/machine_test.cpp
+  engine/distribution_test.cpp
   engine/engine_test.cpp
   engine/executor_test.cpp
   engine/kv_cache_manager_test.cpp

@@ -17,6 +17,7 @@ namespace c = foveal::c;
 using c::guarded;
 
 static_assert(FOVEAL_Q4_K == static_cast<int>(foveal::Quantization::kQ4_K));
+static_assert(FOVEAL_ROTATED_INT8 == static_cast<int>(foveal::Quantization::kInt8));
 static_assert(FOVEAL_FINISH_CANCELLED == static_cast<int>(foveal::Finish::kCancelled));
 
 std::optional<int64_t> unless_zero(int64_t value) {

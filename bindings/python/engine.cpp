@@ -102,12 +102,18 @@ void bind_engine_structs(nb::module_& module) {
       .def("cache_bytes_read", &Footprint::cache_bytes_read)
       .def("cache_bytes", &Footprint::cache_bytes)
       .def("attention_operations", &Footprint::attention_operations);
+  nb::class_<TaskTimes>(module, "TaskTimes")
+      .def_ro("elapsed", &TaskTimes::elapsed)
+      .def_ro("work", &TaskTimes::work)
+      .def_ro("largest", &TaskTimes::largest)
+      .def_ro("projected", &TaskTimes::projected);
   nb::class_<OpRecord>(module, "OpRecord")
       .def_ro("name", &OpRecord::name)
       .def_prop_ro("dtype", [](const OpRecord& self) { return name_of(self.dtype); })
       .def_ro("operations", &OpRecord::operations)
       .def_ro("bytes", &OpRecord::bytes)
-      .def_ro("seconds", &OpRecord::seconds);
+      .def_ro("seconds", &OpRecord::seconds)
+      .def_ro("tasks", &OpRecord::tasks);
 }
 
 EngineOptions make_options(const std::map<std::string, std::string>& texts) {
@@ -192,7 +198,7 @@ void bind_engine(nb::module_& module) {
       .def("load", &Engine::load)
       .def("cancel", &Engine::cancel)
       .def("step", step)
-      .def("profile", &Engine::profile)
+      .def("profile", &Engine::profile, nb::arg("onward"), nb::arg("time_tasks") = false)
       .def("logits", [](Engine& self, const std::vector<int64_t>& tokens) {
         return to_array(unlocked([&] { return self.logits(tokens); }));
       });

@@ -55,6 +55,7 @@ void bind_runtime(nb::module_& module) {
 NB_MODULE(_native, module) {
   nanobind::set_leak_warnings(false);  // a daemon thread may hold objects at exit
   nanobind::register_exception_translator(foveal::python::translate);
+  foveal::python::Unlocked::find_main_thread();
   foveal::python::bind_view(module);
   foveal::python::bind_runtime(module);
   foveal::python::bind_attention(module);

@@ -5,17 +5,24 @@
 #include <thread>
 
 #include "core/interrupt.hpp"
+#include "core/os/machine.hpp"
 
 namespace foveal::python {
 
-/// Releases the GIL for its lifetime. Long calls take it back now and then to run signal handlers,
-/// and stop if one raises.
+/// Releases the GIL for its lifetime. Long calls on the main thread, which alone runs signal
+/// handlers, take it back now and then to run them, and stop if one raises.
 class Unlocked {
  public:
   Unlocked() { state = PyEval_SaveThread(); }
   ~Unlocked() { lock(); }
   Unlocked(const Unlocked&) = delete;
   Unlocked& operator=(const Unlocked&) = delete;
+
+  static void find_main_thread() {
+    const auto thread = nanobind::module_::import_("threading").attr("main_thread")();
+    main_thread = nanobind::cast<uint64_t>(thread.attr("native_id"));
+    os::on_fork_in_child([] { main_thread = PyThread_get_thread_native_id(); });
+  }
 
  private:
   /// Neither noexcept nor inlined into what is, so that its destructor runs on unwinding.
@@ -32,12 +39,14 @@ class Unlocked {
   }
 
   static bool handler_raised() noexcept {
+    if (PyThread_get_thread_native_id() != main_thread) return false;
     lock();
     const bool raised = PyErr_CheckSignals() != 0;
     state = PyEval_SaveThread();
     return raised;
   }
 
+  static inline uint64_t main_thread = 0;
   static inline thread_local PyThreadState* state = nullptr;
   InterruptScope interrupts_{handler_raised};
 };

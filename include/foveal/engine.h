@@ -11,7 +11,7 @@ extern "C" {
 
 typedef struct foveal_engine foveal_engine;
 
-enum foveal_quantization { FOVEAL_UNQUANTIZED, FOVEAL_Q8_0, FOVEAL_Q4_K };
+enum foveal_quantization { FOVEAL_UNQUANTIZED, FOVEAL_Q8_0, FOVEAL_Q4_K, FOVEAL_ROTATED_INT8 };
 enum foveal_finish {
   FOVEAL_UNFINISHED,
   FOVEAL_FINISH_STOP,

@@ -74,7 +74,7 @@ struct Progress {
   std::vector<float> logits;  // the next rows [vocabulary] of those that were asked for
 };
 
-enum class Quantization { kNone, kQ8_0, kQ4_K };
+enum class Quantization { kNone, kQ8_0, kQ4_K, kInt8 };
 
 struct EngineOptions {
   Quantization quantize = Quantization::kNone;  // of the weights that are not yet quantized
@@ -156,7 +156,7 @@ class FOVEAL_API Engine {
   Engine(const std::filesystem::path& model, const EngineOptions& options, Cluster* cluster);
   const Footprint& footprint() const;
   /// Gives the ops that were timed since the last call, and says whether to time those to come.
-  std::vector<OpRecord> profile(bool onward);
+  std::vector<OpRecord> profile(bool onward, bool time_tasks = false);
 
  private:
   struct State;

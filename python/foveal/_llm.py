@@ -28,7 +28,9 @@ class LLM:
         model: str | os.PathLike[str],
         *,
         device: Annotated[str, "cpu, cuda or webgpu. auto is the CPU."] = "auto",
-        quantize: Annotated[str | None, "q8_0 or q4_k, for weights not yet quantized."] = None,
+        quantize: Annotated[
+            str | None, "int8, q8_0 or q4_k, for weights not yet quantized."
+        ] = None,
         kv_dtype: Annotated[str | None, "float32, float16, bfloat16 or int8 KV cache."] = None,
         context: Annotated[int | None, "Tokens. Default: the model's, or what fits."] = None,
         cache_bytes: Annotated[int | None, "Of the KV cache. Default: most free memory."] = None,

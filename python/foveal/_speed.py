@@ -14,6 +14,8 @@ from foveal._model import Model
 
 _PLAIN = ("float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2")
 
+_PROJECTED_CORES = (16, 64)
+
 _Run = tuple[float, list[_native.OpRecord]]  # seconds, and any profile
 
 
@@ -23,6 +25,17 @@ class OpTime:
     seconds: float
     share_of_limit: float | None
     """None for an op too small to have a limit worth stating."""
+    serial_seconds: float
+    largest_item_seconds: float
+    """Both with the work divided for the most cores that are projected."""
+
+
+@dataclass(frozen=True)
+class Projection:
+    """From the time of each work item on one core, as if memory kept up with any number."""
+
+    cores: int
+    efficiency: float
 
 
 @dataclass(frozen=True)
@@ -36,6 +49,7 @@ class Speed:
     share_of_limit: float | None
     """None on a GPU, whose ceilings are not measured."""
     profile: list[OpTime]
+    projections: list[Projection]
 
 
 class _Ceilings:
@@ -55,6 +69,7 @@ class SpeedTest:
         self._engine = llm.engine
         self._repeat = repeat
         self._profiled = profiled
+        self._times_tasks = False
         self._random = random.Random(0)
         if profiled and self._engine.info.device != "cpu":
             raise ValueError("a GPU runs a step as a whole, so only the CPU has a profile")
@@ -87,8 +102,24 @@ class SpeedTest:
         runs = [run() for _ in range(self._repeat)]
         seconds = statistics.median(taken for taken, _ in runs)
         rates = (batch * tokens / seconds, read / seconds / 1e9, limit and limit / seconds)
-        profile = _by_op(runs[-1][1], ceilings) if ceilings else []
-        return Speed(test, tokens, depth, batch, *rates, profile)
+        if not (self._profiled and ceilings):
+            return Speed(test, tokens, depth, batch, *rates, [], [])
+        divided = {cores: self._as_if_on(cores, run) for cores in _PROJECTED_CORES}
+        profile = _by_op(runs[-1][1], divided[max(divided)][1], ceilings)
+        projections = [_project(cores, *each) for cores, each in divided.items()]
+        return Speed(test, tokens, depth, batch, *rates, profile, projections)
+
+    def _as_if_on(self, cores: int, run: Callable[[], _Run]) -> _Run:
+        """Divides the work for so many threads, and runs its items one by one."""
+        threads = _native.threads()
+        _native.set_threads(cores)
+        self._times_tasks = True
+        try:
+            self._engine.profile(True, True)
+            return run()
+        finally:
+            self._times_tasks = False
+            _native.set_threads(threads)
 
     def _operations(
         self, tokens: int, depth: int, batch: int, prompt: bool
@@ -123,7 +154,7 @@ class SpeedTest:
             steps = 0
             while tickets:
                 if steps == untimed:
-                    self._engine.profile(self._profiled)
+                    self._engine.profile(self._profiled, self._times_tasks)
                     start = time.perf_counter()
                 self._engine.step()
                 steps += 1
@@ -152,14 +183,26 @@ class SpeedTest:
         )
 
 
-def _by_op(records: list[_native.OpRecord], ceilings: _Ceilings) -> list[OpTime]:
+def _project(cores: int, seconds: float, records: list[_native.OpRecord]) -> Projection:
+    serial = seconds - sum(record.tasks.elapsed for record in records)
+    on_one = serial + sum(record.tasks.work for record in records)
+    on_all = serial + sum(record.tasks.projected for record in records)
+    return Projection(cores, on_one / (cores * on_all))
+
+
+def _by_op(
+    records: list[_native.OpRecord], divided: list[_native.OpRecord], ceilings: _Ceilings
+) -> list[OpTime]:
     times = []
     for name in dict.fromkeys(record.name for record in records):
         own = [record for record in records if record.name == name]
         seconds = sum(record.seconds for record in own)
         operations = [(record.dtype, record.operations) for record in own]
         limit = ceilings.limit(operations, sum(record.bytes for record in own))
-        times.append(OpTime(name, seconds, limit / seconds if limit else None))
+        own = [record for record in divided if record.name == name]
+        serial = sum(record.seconds - record.tasks.elapsed for record in own)
+        largest = max((record.tasks.largest for record in own), default=0.0)
+        times.append(OpTime(name, seconds, limit / seconds if limit else None, serial, largest))
     return sorted(times, key=lambda op: -op.seconds)
 
 

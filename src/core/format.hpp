@@ -29,6 +29,7 @@ enum class Format {
   kIq4Nl,
   kIq4Xs,
   kMxfp4,
+  kInt8,  // never stored: see backends/cpu/gemm/int8_kernels.cpp
 };
 
 /// Every block format holds weight = scale * (code - zero) + offset, with a scale and an offset for
@@ -69,12 +70,14 @@ inline constexpr FormatTraits kFormats[] = {
     {"iq4_nl", 32, 18, 4, 32, 0, false, kNonlinearLevels},
     {"iq4_xs", 256, 136, 4, 32, 0, false, kNonlinearLevels},
     {"mxfp4", 32, 17, 4, 32, 0, false, kDoubledE2M1},
+    {"int8", 32, 32, 8, 32},
 };
 
 constexpr const FormatTraits& traits_of(Format format) {
   return kFormats[static_cast<int>(format)];
 }
 constexpr bool is_plain(Format format) { return format < Format::kQ8_0; }
+constexpr bool is_block(Format format) { return !is_plain(format) && format != Format::kInt8; }
 constexpr bool is_float(Format format) { return format <= Format::kBfloat16; }
 constexpr DType dtype_of(Format plain) { return static_cast<DType>(plain); }
 constexpr Format format_of(DType floating) { return static_cast<Format>(floating); }

@@ -1,20 +1,22 @@
 #include "core/interrupt.hpp"
 
+#include <algorithm>
+
 #include "core/error.hpp"
 
 namespace foveal {
 namespace {
 
-constexpr std::chrono::milliseconds kPollInterval{50};
+using Clock = std::chrono::steady_clock;
+
+constexpr Clock::duration kPollInterval = std::chrono::milliseconds(50);
 
 thread_local InterruptScope* innermost = nullptr;
 
 }  // namespace
 
 InterruptScope::InterruptScope(bool (*requested)() noexcept)
-    : requested_(requested),
-      outer_(innermost),
-      next_poll_(std::chrono::steady_clock::now() + kPollInterval) {
+    : requested_(requested), outer_(innermost), next_poll_(Clock::now() + kPollInterval) {
   innermost = this;
 }
 
@@ -23,9 +25,11 @@ InterruptScope::~InterruptScope() { innermost = outer_; }
 bool InterruptScope::poll() noexcept {
   InterruptScope* scope = innermost;
   if (scope == nullptr) return false;
-  if (!scope->interrupted_ && std::chrono::steady_clock::now() >= scope->next_poll_) {
+  if (const auto start = Clock::now(); !scope->interrupted_ && start >= scope->next_poll_) {
     scope->interrupted_ = scope->requested_();
-    scope->next_poll_ = std::chrono::steady_clock::now() + kPollInterval;
+    // Asking may wait for a lock, such as Python's, while other threads wait for this one.
+    const auto end = Clock::now();
+    scope->next_poll_ = end + std::clamp(100 * (end - start), kPollInterval, 10 * kPollInterval);
   }
   return scope->interrupted_;
 }

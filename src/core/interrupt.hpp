@@ -6,7 +6,7 @@
 
 namespace foveal {
 
-/// While one exists, long calls made by its thread ask `requested` about every 50 ms, and throw
+/// While one exists, long calls made by its thread ask `requested` every 50 to 500 ms, and throw
 /// ErrorCode::kInterrupted once it says yes. This is how Ctrl-C works with no signal handler.
 class InterruptScope {
  public:

@@ -11,6 +11,8 @@ std::unique_ptr<ModelBackend> make_backend(const EngineOptions& options, Cluster
   if (device == Device::kCpu) return cpu::make_model_backend();
   require(cluster == nullptr, "only CPUs can share a model, but the device is a GPU");
   require(!options.lock, "lock is for weights in the CPU's memory, but the device is a GPU");
+  require(options.quantize != Quantization::kInt8,
+          "quantize is int8, which only the CPU runs; a GPU takes q8_0, of about the same size");
 #ifdef FOVEAL_WITH_CUDA
   if (device == Device::kCuda) return cuda::make_model_backend(options.deterministic);
 #endif

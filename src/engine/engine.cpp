@@ -36,19 +36,24 @@ struct Engine::State {
     if (held) shared_budget += model.footprint.weight_bytes / 4 * 3;
   }
 
-  std::span<float> forward(const engine::Batch& batch) {
+  std::span<float> forward(const engine::Batch& batch, Profile* wanted) {
     if (batch.size() == 0) return {};
-    Profile* wanted = profile ? &*profile : nullptr;
     return (relay ? relay->lead(model.executor, batch, wanted) : model.executor.run(batch, wanted))
         .logits;
   }
 
   std::vector<Progress> step() {
+    Profile* wanted = profile ? &*profile : nullptr;
+    std::optional<TaskTimer> timer;
+    if (wanted != nullptr && times_tasks) timer.emplace();
     try {
       const auto start = std::chrono::steady_clock::now();
-      const std::span<float> logits = forward(scheduler.schedule());
+      const std::span<float> logits = forward(scheduler.schedule(), wanted);
       const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
-      return scheduler.commit(logits, model.info.vocabulary, taken.count());
+      std::vector<Progress> report;
+      record(wanted, {"sample"},
+             [&] { report = scheduler.commit(logits, model.info.vocabulary, taken.count()); });
+      return report;
     } catch (const std::bad_alloc&) {
       return scheduler.fail_step();
     } catch (const Error& error) {
@@ -83,6 +88,7 @@ struct Engine::State {
   Scheduler scheduler;
   std::optional<Relay> relay;
   std::optional<Profile> profile;
+  bool times_tasks = false;
   std::vector<Progress> waiting;  // of other generations, from the steps of run_to_end()
 };
 
@@ -99,7 +105,8 @@ const ModelInfo& Engine::info() const { return state_->model.info; }
 const Footprint& Engine::footprint() const { return state_->model.footprint; }
 EngineLoad Engine::load() const { return state_->scheduler.load(); }
 
-Profile Engine::profile(bool onward) {
+Profile Engine::profile(bool onward, bool time_tasks) {
+  state_->times_tasks = time_tasks;
   return std::exchange(state_->profile, onward ? std::optional(Profile()) : std::nullopt)
       .value_or(Profile());
 }

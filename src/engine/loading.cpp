@@ -15,6 +15,7 @@ ModelSpec read_model(const Checkpoint& checkpoint, Quantization quantize) {
   std::optional<Format> format;
   if (quantize == Quantization::kQ8_0) format = Format::kQ8_0;
   if (quantize == Quantization::kQ4_K) format = Format::kQ4_K;
+  if (quantize == Quantization::kInt8) format = Format::kInt8;
   Loader loader(checkpoint, format);
   return find_family(checkpoint.config).build(checkpoint.config, loader);
 }

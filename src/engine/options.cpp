@@ -40,8 +40,8 @@ struct Parser {
     value = index_in(kWords, "true or false") % 2 == 1;
   }
   void operator()(Quantization& value) const {
-    constexpr std::string_view kWords[] = {"", "q8_0", "q4_k"};
-    value = static_cast<Quantization>(index_in(kWords, "q8_0 or q4_k"));
+    constexpr std::string_view kWords[] = {"", "q8_0", "q4_k", "int8"};
+    value = static_cast<Quantization>(index_in(kWords, "int8, q8_0 or q4_k"));
   }
   void operator()(DType& value) const {
     const auto* found = std::ranges::find(kDTypeNames, text);
@@ -96,7 +96,7 @@ void check_options(const EngineOptions& options) {
   require(dtype == DType::kFloat32 || dtype == DType::kFloat16 || dtype == DType::kBfloat16 ||
               dtype == DType::kInt8,
           "kv_dtype is ", dtype, ", but must be ", Parser::kKvTypes);
-  require(options.quantize >= Quantization::kNone && options.quantize <= Quantization::kQ4_K,
+  require(options.quantize >= Quantization::kNone && options.quantize <= Quantization::kInt8,
           "quantize is ", static_cast<int>(options.quantize), ", which names no quantization");
   require(options.context.value_or(1) > 0, "context is ", options.context.value_or(1),
           ", but must be 1 or more");

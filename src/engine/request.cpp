@@ -69,7 +69,8 @@ void Request::take_token(std::span<float> logits, Progress& progress) {
     return;
   }
   const int64_t token = *progress.token;
-  if (scores) progress.scores.push_back(sampler.score(token, unbiased.empty() ? logits : unbiased, *scores));
+  if (scores)
+    progress.scores.push_back(sampler.score(token, unbiased.empty() ? logits : unbiased, *scores));
   tokens.push_back(token);
   if (length() == limit) progress.finish = Finish::kLength;
   if (std::ranges::count(end_tokens, token) > 0) progress.finish = Finish::kStop;

@@ -125,7 +125,8 @@ const Batch& Scheduler::schedule() {
     if (tokens > 0 || full || seen == 1) scheduled_.push_back({id, tokens});
   }
 
-  std::ranges::sort(scheduled_, {}, [](const Scheduled& part) { return std::pair(part.tokens, part.id); });
+  std::ranges::sort(scheduled_, {},
+                    [](const Scheduled& part) { return std::pair(part.tokens, part.id); });
   batch_.clear();
   for (Scheduled& part : scheduled_) {
     suspect_ = part.id;
@@ -147,7 +148,8 @@ void Scheduler::sample(std::span<float> logits, int64_t vocabulary) {
   const auto take_outputs = [&](Scheduled& part, bool constrained) {
     Request& request = requests_.at(part.id);
     if (request.sampler.is_constrained() != constrained) return;
-    const auto own = logits.subspan(part.outputs.begin * vocabulary, part.outputs.size() * vocabulary);
+    const auto own =
+        logits.subspan(part.outputs.begin * vocabulary, part.outputs.size() * vocabulary);
     try {
       part.accepted = request.take_outputs(part.id, part.tokens, own, vocabulary, part.report);
     } catch (const std::bad_alloc&) {
@@ -155,7 +157,8 @@ void Scheduler::sample(std::span<float> logits, int64_t vocabulary) {
     }
   };
   {
-    const InterruptScope never([]() noexcept { return false; });  // a step counts whole or not at all
+    const InterruptScope never(
+        []() noexcept { return false; });  // a step counts whole or not at all
     cpu::parallel_each(std::ssize(scheduled_), vocabulary,
                        [&](int64_t index) { take_outputs(scheduled_[index], false); });
   }

@@ -110,7 +110,7 @@ Format Loader::format_for(Format stored, int64_t inputs, Precision precision) co
   if (!quantize_ || precision == Precision::kExact || !is_plain(stored) || inputs % 32 != 0) {
     return stored;
   }
-  if (quantize_ == kQ8_0) return kQ8_0;
+  if (quantize_ != kQ4_K) return *quantize_;
   const bool wide = inputs % 256 == 0;
   return precision == Precision::kHigh ? (wide ? kQ6_K : kQ8_0) : (wide ? kQ4_K : kQ5_0);
 }

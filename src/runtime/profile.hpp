@@ -4,8 +4,10 @@
 #include <algorithm>
 #include <chrono>
 #include <string_view>
+#include <utility>
 #include <vector>
 
+#include "core/task_timer.hpp"
 #include "foveal/tensor.hpp"
 
 namespace foveal {
@@ -16,6 +18,7 @@ struct OpRecord {
   double operations = 0;
   double bytes = 0;  // that must come from memory
   double seconds = 0;
+  TaskTimes tasks{};  // with a TaskTimer
 };
 
 using Profile = std::vector<OpRecord>;
@@ -32,6 +35,7 @@ void record(Profile* profile, const OpRecord& work, const Op& op) {
   found->operations += work.operations;
   found->bytes += work.bytes;
   found->seconds += taken.count();
+  if (TaskTimer* timer = TaskTimer::current()) found->tasks.add(std::exchange(timer->times, {}));
 }
 
 }  // namespace foveal

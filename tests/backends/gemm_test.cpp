@@ -5,6 +5,7 @@
 #include <random>
 
 #include "backends/backends.hpp"
+#include "backends/cpu/gemm/gemm.hpp"
 #include "support/array.hpp"
 
 namespace foveal {
@@ -22,6 +23,11 @@ test::Array filled(DType dtype, int64_t rows, int64_t columns, int64_t salt) {
   }
   return array;
 }
+
+struct ThreadCount {
+  explicit ThreadCount(int count) { set_threads(count); }
+  ~ThreadCount() { set_threads(0); }
+};
 
 Row row_of(const test::Array& array) { return foveal::row_of(*array, 0); }
 
@@ -156,16 +162,19 @@ TEST_P(Blocks, GemmAndGemvAreExactForAnyNumberOfRows) {
     }
     ASSERT_NEAR(all[index], sum, 1e-6 * size);
   }
-  for (const int64_t rows : {1, 2, 3, 4, 5, 6, 7, 8, 23, 24, 25, 32, 33}) {
-    EXPECT_EQ(multiply(*weights, {0, rows}),
-              std::vector(all.begin(), all.begin() + rows * kOutputs));
+  for (const int64_t rows : {1, 2, 3, 4, 5, 6, 7, 8, 15, 16, 17, 23, 24, 25, 32, 33}) {
+    for (const int threads : {1, 2}) {  // which take whole panels, and parts
+      const ThreadCount count(threads);
+      EXPECT_EQ(multiply(*weights, {0, rows}),
+                std::vector(all.begin(), all.begin() + rows * kOutputs));
+    }
   }
   EXPECT_EQ(multiply(*backend->pack({&stored, 1}, {}, Residence::kMapped), {0, kRows}), all);
 }
 
 INSTANTIATE_TEST_SUITE_P(Formats, Blocks,
                          testing::Range(static_cast<int>(Format::kQ8_0),
-                                        static_cast<int>(std::size(kFormats))));
+                                        static_cast<int>(Format::kInt8)));
 
 using QuantizedBlocks = Blocks;
 
@@ -191,6 +200,97 @@ INSTANTIATE_TEST_SUITE_P(Formats, QuantizedBlocks,
                                          static_cast<int>(Format::kQ5_0),
                                          static_cast<int>(Format::kQ4_K),
                                          static_cast<int>(Format::kQ6_K)));
+
+/// Bell-shaped values, with one in 97 that is `outlier` times as large.
+std::vector<float> bell(int64_t count, float outlier, std::mt19937& random) {
+  std::vector<float> values(count);
+  for (int64_t index = 0; float& value : values) {
+    for (int term = 0; term < 4; ++term) value += static_cast<float>(random() % 2001) / 1000 - 1;
+    if (index++ % 97 == 0) value *= outlier;
+  }
+  return values;
+}
+
+/// A matrix of floats, packed in any format for made-up NUMA nodes.
+struct Product {
+  Product(Format format, int64_t outputs, int64_t inputs, const std::vector<cpu::NodeShares>& nodes)
+      : outputs(outputs), inputs(inputs) {
+    const Projection projection{{Format::kFloat32, outputs, inputs,
+                                 reinterpret_cast<const std::byte*>(matrix.data()), 4 * inputs, 4},
+                                format};
+    weights = cpu::WeightPacker(nodes).pack({&projection, 1}, {}, Residence::kCopied);
+  }
+
+  std::vector<float> multiply(int64_t rows) const {
+    std::vector<float> out(rows * outputs);
+    cpu::Gemm gemm;
+    gemm.clear();
+    gemm.add(*weights, {0, rows}, out.data(), outputs, false);
+    gemm.run(rows, [&](int64_t row) { return &x[row * inputs]; }, {});
+    return out;
+  }
+
+  static constexpr int64_t kRows = 101;
+  int64_t outputs, inputs;
+  std::mt19937 random{1};
+  std::vector<float> matrix = bell(outputs * inputs, 10, random);
+  std::vector<float> x = bell(kRows * inputs, 100, random);
+  std::unique_ptr<Weights> weights;
+};
+
+const std::vector<cpu::NodeShares> kOneNode{{0, {0, 1}}};
+
+TEST(Int8Blocks, OutliersCostNoMoreThanRoundingABellDoes) {
+  for (const int64_t inputs : {128, 576, 1024 + 96}) {
+    const Product product(Format::kInt8, kOutputs, inputs, kOneNode);
+    const std::vector<float> found = product.multiply(20);
+    std::vector<float> row(inputs);
+    double errors = 0;
+    double squares = 0;
+    for (int64_t index = 0; index < std::ssize(found); ++index) {
+      const float* x = &product.x[index / kOutputs * inputs];
+      const double sum =
+          std::inner_product(x, x + inputs, &product.matrix[index % kOutputs * inputs], 0.0);
+      errors += std::pow(found[index] - sum, 2);
+      squares += sum * sum;
+    }
+    // Each side has 127 steps for at most 3.3 standard deviations.
+    EXPECT_LT(errors / squares, 2 * std::pow(3.3 / 127, 2) / 12);
+
+    const std::vector<int64_t> last{kOutputs - 1};
+    cpu::make_model_backend()->embed(*product.weights, Tensor::of(last), 2,
+                                     {row.data(), DType::kFloat32, {1, inputs}});
+    for (int64_t input = 0; input < inputs; ++input) {
+      ASSERT_NEAR(row[input], 2 * product.matrix[last[0] * inputs + input], 0.2);
+    }
+  }
+}
+
+TEST(Int8Blocks, WhatIsNotFiniteStaysSo) {
+  Product product(Format::kInt8, kOutputs, 576, kOneNode);
+  product.x[550] = INFINITY;
+  const std::vector<float> found = product.multiply(2);
+  for (int64_t index = 0; index < 2 * kOutputs; ++index) {
+    ASSERT_EQ(std::isnan(found[index]), index < kOutputs);
+  }
+}
+
+TEST(SlicedBlocks, GiveTheSameBitsForAnyNodesRowsAndThreads) {
+  constexpr int64_t kWide = 3 * 64 + 20;
+  // The second node is too small for a panel.
+  const std::vector<cpu::NodeShares> nodes{{0, {0, 4}}, {1, {4, 5}}, {3, {5, 16}}};
+  for (const Format format : {Format::kFloat32, Format::kQ8_0, Format::kInt8}) {
+    const ThreadCount one(1);
+    const std::vector<float> all = Product(format, kWide, 544, kOneNode).multiply(Product::kRows);
+    const Product sliced(format, kWide, 544, nodes);
+    for (const int threads : {1, 16}) {
+      const ThreadCount count(threads);
+      for (const int64_t rows : {1, 2, 3, 4, 5, 6, 7, 11, 12, 33, 101}) {
+        ASSERT_EQ(sliced.multiply(rows), std::vector(all.begin(), all.begin() + rows * kWide));
+      }
+    }
+  }
+}
 
 }  // namespace
 }  // namespace foveal

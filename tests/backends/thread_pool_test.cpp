@@ -4,10 +4,13 @@
 
 #include <atomic>
 #include <cfenv>
+#include <latch>
 #include <thread>
 #include <vector>
 
 #include "core/interrupt.hpp"
+#include "core/task_timer.hpp"
+#include "foveal/runtime.hpp"
 #include "support/errors.hpp"
 
 namespace foveal::cpu {
@@ -22,11 +25,42 @@ TEST(ThreadPool, RunsEachTaskOnceForSeveralCallers) {
         parallel_for(100, threads, [&](int64_t task, Worker worker) {
           counts[task] += worker.index() < threads ? 1 : 0;
         });
+        parallel_for<Deal::kInRuns>(100, threads, [&](int64_t task, Worker) { ++counts[task]; });
       }
     });
   }
   for (std::thread& caller : callers) caller.join();
-  for (const auto& count : counts) EXPECT_EQ(count, 200);
+  for (const auto& count : counts) EXPECT_EQ(count, 400);
+}
+
+TEST(ThreadPool, PinsItsWorkersButNotTheCaller) {
+  const os::CpuSet allowed = os::allowed_cpus();
+  const std::vector<os::Core> cores = os::performance_cores(allowed);
+  if (cores.size() < 2 || os::current_cpu() < 0) GTEST_SKIP() << "needs two cores, and Linux";
+  const int count = static_cast<int>(cores.size());
+  set_threads(count);
+  std::vector<os::CpuSet> masks(count);
+  std::latch all_came(count);
+  parallel_for(count, count, [&](int64_t, Worker worker) {
+    masks[worker.index()] = os::allowed_cpus();
+    all_came.arrive_and_wait();
+  });
+  set_threads(0);
+  EXPECT_EQ(masks[0], allowed);
+  for (int worker = 1; worker < count; ++worker) {
+    EXPECT_EQ(std::ranges::count(cores, masks[worker], &os::Core::cpus), 1);
+    EXPECT_EQ(std::ranges::count(masks, masks[worker]), 1);
+  }
+}
+
+TEST(ThreadPool, ATimerRunsTasksInOrderOnItsOwnThread) {
+  TaskTimer timer;
+  std::vector<int64_t> order;
+  parallel_for(3, 64, [&](int64_t task, Worker) { order.push_back(task); });
+  EXPECT_EQ(order, (std::vector<int64_t>{0, 1, 2}));
+  EXPECT_GT(timer.times.projected, timer.times.largest);
+  EXPECT_LE(timer.times.largest, timer.times.work);
+  EXPECT_LE(timer.times.work, timer.times.elapsed);
 }
 
 TEST(ThreadPool, StopsWhenInterrupted) {

@@ -152,7 +152,8 @@ TEST_P(WebGpuWeights, DecodeAsOnTheCpuAndMultiplyAsInFloat64) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Formats, WebGpuWeights, testing::Range<int>(0, std::size(kFormats)));
+INSTANTIATE_TEST_SUITE_P(Formats, WebGpuWeights,
+                         testing::Range(0, static_cast<int>(Format::kInt8)));
 
 using WebGpuModel = test::TinyModel;
 

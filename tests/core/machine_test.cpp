@@ -27,13 +27,13 @@ class Machine : public testing::Test {
   }
 
   const std::filesystem::path root = testing::TempDir() + "foveal" + std::to_string(getpid());
-  const std::vector<int> eight{0, 1, 2, 3, 4, 5, 6, 7};
+  const CpuSet eight = 0xff;
 };
 
-TEST_F(Machine, FollowsAffinity) { EXPECT_EQ(usable_cores(std::span(eight).first(4), root), 4); }
+TEST_F(Machine, FollowsAffinity) { EXPECT_EQ(usable_cores(0x0f, root), 4); }
 
 TEST_F(Machine, CountsSiblingsOnce) {
-  for (const int cpu : eight)
+  for (int cpu = 0; cpu < 8; ++cpu)
     describe_cpu(cpu, "topology/thread_siblings_list", std::to_string(cpu / 2));
   EXPECT_EQ(usable_cores(eight, root), 4);
 }
@@ -41,13 +41,27 @@ TEST_F(Machine, CountsSiblingsOnce) {
 TEST_F(Machine, LeavesOutIntelEfficiencyCoresUnlessAlone) {
   write("sys/devices/cpu_atom/cpus", "2-6,7");
   EXPECT_EQ(usable_cores(eight, root), 2);
-  EXPECT_EQ(usable_cores(std::span(eight).last(3), root), 3);
+  EXPECT_EQ(usable_cores(0xe0, root), 3);
 }
 
 TEST_F(Machine, LeavesOutLittleArmCores) {
-  for (const int cpu : eight)
+  for (int cpu = 0; cpu < 8; ++cpu)
     describe_cpu(cpu, "cpu_capacity", cpu < 4 ? "400" : cpu < 7 ? "870" : "1024");
   EXPECT_EQ(usable_cores(eight, root), 4);
+}
+
+TEST_F(Machine, OrdersCoresByNode) {
+  // As on many servers of two sockets: CPUs alternate between them, and siblings come last.
+  write("sys/devices/system/node/online", "0,2");
+  write("sys/devices/system/node/node0/cpulist", "0,2,4,6");
+  write("sys/devices/system/node/node2/cpulist", "1,3,5,7");
+  for (int cpu = 0; cpu < 8; ++cpu) {
+    describe_cpu(cpu, "topology/thread_siblings_list",
+                 std::to_string(cpu % 4) + "," + std::to_string(cpu % 4 + 4));
+  }
+  std::vector<std::pair<int, CpuSet>> found;
+  for (const Core& core : performance_cores(0x7f, root)) found.emplace_back(core.node, core.cpus);
+  EXPECT_EQ(found, (decltype(found){{0, 0x11}, {0, 0x44}, {2, 0x22}, {2, 0x08}}));
 }
 
 TEST_F(Machine, FollowsTheLimitsOfAParentCgroup) {

@@ -20,7 +20,9 @@ def bench(
     depth: Annotated[str, Option(help="Tokens in the cache before decoding.")] = "0",
     batch: Annotated[str, Option(help="Numbers of sequences at once.")] = "1",
     repeat: Annotated[int, Option(min=1, help="Runs of each test; the median counts.")] = 3,
-    profile: Annotated[bool, Option("--profile", help="Show the time of each op.")] = False,
+    profile: Annotated[
+        bool, Option("--profile", help="Time each op, and project more cores.")
+    ] = False,
     as_json: options.AsJson = False,
     *,
     loading: Loading,
@@ -60,8 +62,14 @@ def _print(speed: Speed) -> None:
     )
     total = sum(op.seconds for op in speed.profile)
     for op in speed.profile:
-        share = _share(op.share_of_limit)
-        print(f"  {op.name:21}{op.seconds * 1e3:9.1f} ms{op.seconds / total:8.1%} of time{share}")
+        print(
+            f"  {op.name:21}{op.seconds * 1e3:9.1f} ms{op.seconds / total:8.1%} of time"
+            f"{_share(op.share_of_limit):10}{op.serial_seconds * 1e3:9.2f} ms serial,"
+            f" largest item {op.largest_item_seconds * 1e6:.0f} µs"
+        )
+    if speed.projections:
+        each = ", ".join(f"{one.efficiency:.0%} on {one.cores} cores" for one in speed.projections)
+        print(f"  projected efficiency, bandwidth aside: {each}")
 
 
 def _share(share: float | None) -> str:

@@ -62,7 +62,7 @@ class Backend final : public KvCacheBackend {
         std::fill_n(floats_of(out, row), out.shape[1], 0.0F);
       }
     };
-    if (panels.data != nullptr) {
+    if (!panels.is_mapped()) {
       return parallel_each(out.shape[0], 8 * out.shape[1], [&](int64_t row) {
         unpack(row, [&](int64_t index) { return panels.panel(index, nullptr); });
       });
@@ -125,7 +125,7 @@ class Backend final : public KvCacheBackend {
 
  private:
   const TokenKernels& tokens_ = token_kernels();
-  WeightPacker packer_;
+  WeightPacker packer_{numa_nodes()};
   Gemm gemm_;
   MoeLayer moe_{gemm_};
   std::optional<ParallelRegion> region_;

@@ -29,6 +29,16 @@ inline bool has_amx() {
 }
 #endif
 
+/// Most cores need several streams of reads to keep memory busy, but Zen 5 loses a fifth of its
+/// bandwidth with more than two.
+inline bool prefers_few_streams() {
+#ifdef __x86_64__
+  return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512vp2intersect");
+#else
+  return false;
+#endif
+}
+
 /// Tells the core that it is in a spin loop.
 inline void pause() {
 #if defined(__x86_64__)

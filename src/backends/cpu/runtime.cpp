@@ -41,12 +41,19 @@ std::vector<InstructionSet> present_instruction_sets([[maybe_unused]] std::strin
   if (!__builtin_cpu_supports("avx512bf16")) return present;
   present.push_back({"avx512_bf16", kAvx512, kAvx512Bf16, kAvx512Vnni});
   if (std::ranges::count(present, wanted, &InstructionSet::name) > 0) return present;
-  if (has_amx() && os::request_amx()) present.push_back({"amx", kAvx512, kAmxBf16, kAmxInt8});
+  if (has_amx() && os::request_amx()) {
+    present.push_back({"amx", kAvx512, kAmxBf16, kAmxInt8});
+  } else if (__builtin_cpu_is("intel")) {
+    // Its bfloat16 dot is slower than two FMAs.
+    std::swap(present.back(), present.end()[-2]);
+  }
 #elif defined(__aarch64__)
   present.push_back({"neon", kNeon, kNeon, kNeon});
   if (!os::has_arm_byte_dot()) return present;
   present.push_back({"neon_dot", kNeon, kNeon, kNeonDot});
-  if (os::has_arm_bfloat16()) present.push_back({"neon_bf16", kNeon, kNeonBf16, kNeonDot});
+  if (!os::has_arm_bfloat16()) return present;
+  present.push_back({"neon_bf16", kNeon, kNeonBf16, kNeonDot});
+  if (os::has_arm_byte_matrices()) present.push_back({"neon_i8mm", kNeon, kNeonBf16, kNeonI8mm});
 #endif
   return present;
 }

@@ -20,7 +20,8 @@ enum class Target {
   kAmxInt8,
   kNeon,
   kNeonDot,
-  kNeonBf16
+  kNeonBf16,
+  kNeonI8mm
 };
 
 struct InstructionSet {

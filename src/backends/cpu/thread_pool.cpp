@@ -1,5 +1,6 @@
 #include "backends/cpu/thread_pool.hpp"
 
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
@@ -10,16 +11,15 @@
 #include "backends/cpu/processor.hpp"
 #include "core/error.hpp"
 #include "core/interrupt.hpp"
-#include "core/os/machine.hpp"
 #include "core/scope_exit.hpp"
+#include "core/task_timer.hpp"
+#include "foveal/runtime.hpp"
 
 namespace foveal::cpu {
 
 struct Worker::Job {
   TaskFunction function;
   const void* context;
-  int64_t tasks;
-  std::atomic<int64_t> unfinished;
   std::atomic<bool> interrupted = false;
 
   void run(int64_t task, Worker worker) const {
@@ -55,7 +55,8 @@ bool wait_briefly(const Condition& ready) {
   return true;
 }
 
-/// Runs one job at a time. A job ends with its last task: it never waits for an idle worker.
+/// Runs one job at a time. Threads write only to cache lines of their own until they take from each
+/// other's shares, and a job never waits for a worker that has not joined it.
 class Pool {
  public:
   /// Waits until no other thread is using the pool.
@@ -75,33 +76,54 @@ class Pool {
     turn_ended_.notify_one();
   }
 
-  /// Between enter() and leave(). It takes no lock unless a thread has gone to sleep.
-  void run(Job& job, int threads) {
-    hire(threads - 1);
-    job_ = &job;
-    ticket_ = (static_cast<uint64_t>(threads) << kTaskBits) | job.tasks;
-    wake(posted_, sleeping_workers_);
+  std::vector<NodeShares> nodes() const { return Affinity(cores_, allowed_, threads()).nodes(); }
 
-    work(0);
-    const auto finished = [&] { return job.unfinished == 0; };
-    if (!wait_briefly(finished)) {
-      while (!finished()) {
-        Worker(0, job).interrupted();
-        std::unique_lock lock(mutex_);
-        ++sleeping_callers_;
-        finished_.wait_for(lock, 50ms, finished);
-        --sleeping_callers_;
-      }
+  /// Between enter() and leave(). It takes no lock unless a thread has gone to sleep.
+  void run(Job& job, int64_t tasks, int most_threads, Deal deal) {
+    place_threads(most_threads);
+    const bool by_node = deal == Deal::kInRuns && affinity_.nodes().size() > 1;
+    const int count = by_node || tasks > most_threads ? most_threads : static_cast<int>(tasks);
+    hire(count - 1);
+    for (int index = 0; index < count; ++index) {
+      const Range own =
+          deal == Deal::kInRuns ? Range{0, tasks}.part(index, count) : Range{index, tasks};
+      shares_[index].next.store(own.begin, std::memory_order_relaxed);
+      shares_[index].end = own.end;
+    }
+    job_ = &job;
+    stride_ = deal == Deal::kInRuns ? 1 : count;
+    const uint64_t closed = posted_ + kNextJob;
+    posted_ = closed + count;
+    wake(job_posted_, sleeping_workers_);
+
+    work(0, count);
+    posted_ = closed;
+    int waited_for = 1;
+    const auto finished = [&] {
+      while (waited_for < count && !joined_[waited_for].value) ++waited_for;
+      return waited_for == count;
+    };
+    if (wait_briefly(finished)) return;
+    while (!finished()) {
+      Worker(0, job).interrupted();
+      std::unique_lock lock(mutex_);
+      ++sleeping_callers_;
+      worker_left_.wait_for(lock, 50ms, finished);
+      --sleeping_callers_;
     }
   }
 
  private:
-  static constexpr int kTaskBits = 48;
+  static constexpr uint64_t kNextJob = 2 * kMaxThreads;
+  static constexpr int kApart = 128;  // bytes: cache lines are fetched in pairs
 
-  static int64_t tasks_for(uint64_t ticket, int index) {
-    const bool invited = index < static_cast<int>(ticket >> kTaskBits);
-    return invited ? static_cast<int64_t>(ticket % (uint64_t{1} << kTaskBits)) : 0;
-  }
+  struct alignas(kApart) Share {
+    std::atomic<int64_t> next;
+    int64_t end;
+  };
+  struct alignas(kApart) Flag {
+    std::atomic<bool> value;
+  };
 
   void wake(std::condition_variable& condition, const std::atomic<int>& sleepers) {
     if (sleepers == 0) return;
@@ -109,46 +131,86 @@ class Pool {
     condition.notify_all();
   }
 
-  void hire(int workers) {
+  void hire(int count) {
     try {
-      for (; workers_ < workers; ++workers_) std::thread(&Pool::serve, this, workers_ + 1).detach();
+      while (std::ssize(workers_) < count) {
+        const int index = static_cast<int>(workers_.size()) + 1;
+        workers_.emplace_back(&Pool::serve, this, index);
+        pin(index);
+      }
     } catch (const std::system_error& error) {
-      fail(ErrorCode::kUnavailable, "cannot start thread ", workers_ + 2, ": ", error.what());
+      fail(ErrorCode::kUnavailable, "cannot start thread ", workers_.size() + 2, ": ",
+           error.what());
     }
   }
 
-  void work(int index) {
-    uint64_t ticket = ticket_;
-    while (const int64_t left = tasks_for(ticket, index)) {
-      if (!ticket_.compare_exchange_weak(ticket, ticket - 1)) continue;
-      Job& job = *job_;  // holding a task keeps its job alive
-      job.run(job.tasks - left, Worker(index, job));
-      if (--job.unfinished == 0) wake(finished_, sleeping_callers_);
-      ticket = ticket_;
+  void place_threads(int job_threads) {
+    if (job_threads == threads() && affinity_.threads() != job_threads) {
+      affinity_ = Affinity(cores_, allowed_, job_threads);
+      for (int index = 1; index <= std::ssize(workers_); ++index) pin(index);
+    }
+    if (const int moved = affinity_.follow_caller(os::current_cpu())) pin(moved);
+  }
+
+  /// Once the user has changed the masks, they are the user's business.
+  void pin(int index) {
+    if (index > std::ssize(workers_) || os::allowed_cpus() != allowed_) return;
+    os::confine(workers_[index - 1],
+                index < affinity_.threads() ? affinity_.cpus(index) : allowed_);
+  }
+
+  void work(int index, int count) {
+    const Worker worker(index, *job_);
+    const int own = count == affinity_.threads() ? affinity_.share(index) : index;
+    for (int step = 0; step < count; ++step) {
+      Share& share = shares_[own + step < count ? own + step : own + step - count];
+      while (share.next.load(std::memory_order_relaxed) < share.end) {
+        const int64_t task = share.next.fetch_add(stride_, std::memory_order_relaxed);
+        if (task < share.end) job_->run(task, worker);
+      }
     }
   }
 
   void serve(int index) {
     const KernelFloatMode mode;
-    const auto has_work = [&] { return tasks_for(ticket_, index) > 0; };
+    uint64_t done = 0;
+    uint64_t seen = 0;
+    const auto count = [&] { return static_cast<int>(seen % kNextJob); };
+    const auto invited = [&] {
+      seen = posted_;
+      return seen != done && index < count();
+    };
     while (true) {
-      if (!wait_briefly(has_work)) {
+      if (!wait_briefly(invited)) {
         std::unique_lock lock(mutex_);
         ++sleeping_workers_;
-        posted_.wait(lock, has_work);
+        job_posted_.wait(lock, invited);
         --sleeping_workers_;
       }
-      work(index);
+      // Either the caller sees the flag, or this sees that the job has closed.
+      joined_[index].value = true;
+      if (posted_ == seen) work(index, count());
+      joined_[index].value = false;
+      wake(worker_left_, sleeping_callers_);
+      done = seen;
     }
   }
 
-  std::mutex mutex_;
-  std::condition_variable turn_ended_, posted_, finished_;
-  std::atomic<int> sleeping_workers_ = 0, sleeping_callers_ = 0;
+  const os::CpuSet allowed_ = os::allowed_cpus();
+  const std::vector<os::Core> cores_ = os::performance_cores(allowed_);
+  Affinity affinity_;
+  std::vector<std::thread> workers_;
+  alignas(kApart) std::mutex mutex_;
+  std::condition_variable turn_ended_, job_posted_, worker_left_;
   bool taken_ = false;
-  int workers_ = 0;
-  alignas(64) std::atomic<uint64_t> ticket_ = 0;  // threads invited, and tasks not yet claimed
+  alignas(kApart) std::atomic<int> sleeping_workers_ = 0;
+  std::atomic<int> sleeping_callers_ = 0;
+  alignas(kApart) std::atomic<uint64_t> posted_ =
+      0;  // the job's number, and its threads while open
   Job* job_ = nullptr;
+  int64_t stride_ = 1;
+  std::array<Share, kMaxThreads> shares_{};
+  std::array<Flag, kMaxThreads> joined_{};  // by thread
 };
 
 // Never destroyed, since its workers outlive static destructors. A forked child has none of
@@ -179,17 +241,21 @@ ParallelRegion::~ParallelRegion() {
   if (--open_regions == 0) pool().leave();
 }
 
-void run_tasks(int64_t tasks, int threads, TaskFunction function, const void* context) {
+std::vector<NodeShares> numa_nodes() { return pool().nodes(); }
+
+void run_tasks(int64_t tasks, int threads, Deal deal, TaskFunction function, const void* context) {
   const KernelFloatMode mode;
-  Job job{function, context, tasks, tasks};
+  Job job{function, context};
   // A signal handler that an interrupt poll runs may call back in, while the pool is taken.
   if (tasks <= 1 || threads <= 1 || inside_job) {
     for (int64_t task = 0; task < tasks; ++task) job.run(task, Worker(0, job));
+  } else if (TaskTimer* timer = TaskTimer::current()) {
+    timer->run(tasks, threads, [&](int64_t task) { job.run(task, Worker(0, job)); });
   } else {
     const ParallelRegion region;
     inside_job = true;
     const ScopeExit leaving([] { inside_job = false; });
-    pool().run(job, threads);
+    pool().run(job, tasks, threads, deal);
   }
   if (job.interrupted) InterruptScope::throw_if_requested();
 }

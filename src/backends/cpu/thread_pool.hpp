@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "foveal/export.h"
+#include "backends/cpu/affinity.hpp"
 
 namespace foveal::cpu {
 
@@ -32,20 +32,29 @@ class FOVEAL_INTERNAL ParallelRegion {
   ParallelRegion& operator=(const ParallelRegion&) = delete;
 };
 
+/// The NUMA nodes of threads() threads.
+FOVEAL_INTERNAL std::vector<NodeShares> numa_nodes();
+
+/// How a job's tasks are dealt into one share for each thread.
+enum class Deal {
+  kInTurn,  // so that they start roughly in order
+  kInRuns,  // so that a thread's streams of memory are long, and lie in its own NUMA node
+};
+
 using TaskFunction = void (*)(const void* context, int64_t task, Worker worker);
 
-FOVEAL_INTERNAL void run_tasks(int64_t tasks, int threads, TaskFunction function,
+FOVEAL_INTERNAL void run_tasks(int64_t tasks, int threads, Deal deal, TaskFunction function,
                                const void* context);
 
-/// Calls body(task, worker), which must not throw, for each task. Tasks go in order to whichever
-/// thread is free, so one that the system has descheduled holds up no more than the task it has.
-/// Subnormals are flushed and rounding is to nearest, whatever the caller's modes.
-template <class Body>
+/// Calls body(task, worker), which must not throw, for each task. A thread that ends its share
+/// takes from the others, so one that the system has descheduled holds up no more than the task it
+/// has. Subnormals are flushed and rounding is to nearest, whatever the caller's modes.
+template <Deal kDeal = Deal::kInTurn, class Body>
 void parallel_for(int64_t tasks, int threads, const Body& body) {
   const TaskFunction call = [](const void* context, int64_t task, Worker worker) {
     (*static_cast<const Body*>(context))(task, worker);
   };
-  run_tasks(tasks, threads, call, &body);
+  run_tasks(tasks, threads, kDeal, call, &body);
 }
 
 }  // namespace foveal::cpu

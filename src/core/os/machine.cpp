@@ -13,13 +13,12 @@
 #endif
 
 #include <algorithm>
+#include <bit>
 #include <fstream>
-#include <numeric>
+#include <map>
 #include <optional>
-#include <set>
-#include <sstream>
 #include <string>
-#include <thread>
+#include <tuple>
 
 #include "core/arithmetic.hpp"
 
@@ -47,15 +46,16 @@ std::optional<int64_t> read_entry(const fs::path& path, std::string_view key) {
   return std::nullopt;
 }
 
-/// Is `cpu` in a list such as "0-3,8"?
-bool lists_cpu(const std::string& list, int cpu) {
-  std::istringstream ranges(list);
-  for (int first = 0; ranges >> first; ranges.ignore()) {
-    int last = first;
-    if (ranges.peek() == '-') ranges.ignore() >> last;
-    if (first <= cpu && cpu <= last) return true;
+/// A file that holds a list such as "0-3,8". Empty if there is none.
+CpuSet read_list(const fs::path& path) {
+  std::ifstream file(path);
+  CpuSet listed;
+  for (size_t first = 0; file >> first; file.ignore()) {
+    size_t last = first;
+    if (file.peek() == '-') file.ignore() >> last;
+    for (; first <= std::min(last, listed.size() - 1); ++first) listed.set(first);
   }
-  return false;
+  return listed;
 }
 
 /// The folders of this process's cgroup and all its ancestors, in version 1 and version 2.
@@ -91,22 +91,6 @@ int64_t cpu_quota(const fs::path& root) {
   return cores;
 }
 
-int64_t performance_cores(std::span<const int> cpus, const fs::path& root) {
-  // Intel lists its efficiency cores; Arm gives each core a capacity.
-  const std::string efficient =
-      read_word<std::string>(root / "sys/devices/cpu_atom/cpus").value_or("");
-  std::set<std::pair<int64_t, std::string>> cores;  // capacity, and the CPUs that share the core
-  for (const int cpu : cpus) {
-    const std::string name = "cpu" + std::to_string(cpu);
-    const fs::path folder = root / "sys/devices/system/cpu" / name;
-    cores.emplace(
-        lists_cpu(efficient, cpu) ? 1 : read_word<int64_t>(folder / "cpu_capacity").value_or(1024),
-        read_word<std::string>(folder / "topology/thread_siblings_list").value_or(name));
-  }
-  return std::ranges::count_if(
-      cores, [&](const auto& core) { return 3 * core.first > 2 * cores.rbegin()->first; });
-}
-
 /// A named setting of macOS, or 0.
 int64_t system_setting([[maybe_unused]] const char* name) {
   int64_t value = 0;
@@ -119,25 +103,61 @@ int64_t system_setting([[maybe_unused]] const char* name) {
 
 }  // namespace
 
-std::vector<int> allowed_cpus() {
-  std::vector<int> cpus;
+CpuSet allowed_cpus() {
 #ifdef __linux__
   cpu_set_t mask;
-  if (sched_getaffinity(0, sizeof(mask), &mask) == 0) {
-    for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-      if (CPU_ISSET(cpu, &mask)) cpus.push_back(cpu);
-    }
-    return cpus;
-  }
+  if (sched_getaffinity(0, sizeof(mask), &mask) == 0) return std::bit_cast<CpuSet>(mask);
 #endif
-  cpus.resize(std::thread::hardware_concurrency());
-  std::iota(cpus.begin(), cpus.end(), 0);
-  return cpus;
+  return ~(~CpuSet() << std::thread::hardware_concurrency());
 }
 
-int usable_cores(std::span<const int> cpus, const fs::path& root) {
+void confine([[maybe_unused]] std::thread& thread, [[maybe_unused]] const CpuSet& cpus) {
+#ifdef __linux__
+  const auto mask = std::bit_cast<cpu_set_t>(cpus);
+  pthread_setaffinity_np(thread.native_handle(), sizeof(mask), &mask);
+#endif
+}
+
+int current_cpu() {
+#ifdef __linux__
+  if (const int cpu = sched_getcpu(); cpu < CPU_SETSIZE) return cpu;
+#endif
+  return -1;
+}
+
+std::vector<Core> performance_cores(const CpuSet& cpus, const fs::path& root) {
+  const fs::path system = root / "sys/devices/system";
+  std::map<int, CpuSet> nodes;
+  const CpuSet online = read_list(system / "node/online");
+  for (int node = 0; node < std::ssize(online); ++node) {
+    if (online[node])
+      nodes[node] = read_list(system / ("node/node" + std::to_string(node)) / "cpulist");
+  }
+  // Intel lists its efficiency cores; Arm gives each core a capacity.
+  const CpuSet efficient = read_list(root / "sys/devices/cpu_atom/cpus");
+  std::map<std::tuple<int, int, int64_t>, CpuSet> found;  // by node, first sibling and capacity
+  int64_t most = 0;
+  for (int cpu = 0; cpu < std::ssize(cpus); ++cpu) {
+    if (!cpus[cpu]) continue;
+    const fs::path folder = system / ("cpu/cpu" + std::to_string(cpu));
+    const auto node =
+        std::ranges::find_if(nodes, [&](const auto& each) { return each.second[cpu]; });
+    const int64_t capacity =
+        efficient[cpu] ? 1 : read_word<int64_t>(folder / "cpu_capacity").value_or(1024);
+    const int sibling = read_word<int>(folder / "topology/thread_siblings_list").value_or(cpu);
+    found[{node == nodes.end() ? 0 : node->first, sibling, capacity}].set(cpu);
+    most = std::max(most, capacity);
+  }
+  std::vector<Core> cores;
+  for (const auto& [key, own] : found) {
+    if (3 * std::get<2>(key) > 2 * most) cores.push_back({std::get<0>(key), own});
+  }
+  return cores;
+}
+
+int usable_cores(const CpuSet& cpus, const fs::path& root) {
   int64_t cores = system_setting("hw.perflevel0.physicalcpu");
-  if (cores == 0) cores = performance_cores(cpus, root);
+  if (cores == 0) cores = std::ssize(performance_cores(cpus, root));
   return static_cast<int>(std::clamp<int64_t>(cores, 1, cpu_quota(root)));
 }
 
@@ -183,6 +203,14 @@ bool has_arm_bfloat16() {
   return (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0;
 #else
   return system_setting("hw.optional.arm.FEAT_BF16") != 0;
+#endif
+}
+
+bool has_arm_byte_matrices() {
+#if defined(__linux__) && defined(__aarch64__)
+  return (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0;
+#else
+  return system_setting("hw.optional.arm.FEAT_I8MM") != 0;
 #endif
 }
 

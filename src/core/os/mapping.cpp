@@ -3,8 +3,12 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
+#ifdef __linux__
+#include <sys/syscall.h>
+#endif
 
 #include <algorithm>
+#include <bitset>
 #include <cerrno>
 #include <functional>
 #include <system_error>
@@ -42,6 +46,15 @@ Mapping Mapping::file(const std::filesystem::path& path) {
     if (data != MAP_FAILED) return {data, size};
   }
   fail(ErrorCode::kBadFile, "cannot read ", path.string(), ": ", error.message());
+}
+
+void Mapping::prefer_node([[maybe_unused]] int node) const {
+#ifdef __linux__
+  constexpr int kPreferred = 1;  // MPOL_PREFERRED
+  const auto nodes = std::bitset<1024>().set(node);
+  // Containers may refuse, and a page then goes to the node that first touches it.
+  syscall(SYS_mbind, data(), size(), kPreferred, &nodes, nodes.size() + 1, 0);
+#endif
 }
 
 void Mapping::release(std::span<const std::byte> part) const {

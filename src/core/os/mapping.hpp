@@ -32,6 +32,8 @@ class FOVEAL_INTERNAL Mapping {
   size_t size() const { return bytes_.size(); }
   std::span<const std::byte> bytes() const { return bytes_; }
 
+  /// Pages not yet touched will come from this NUMA node, while it has room.
+  void prefer_node(int node) const;
   /// Takes `part`, if it is of this file, out of the process's resident memory. It stays readable.
   void release(std::span<const std::byte> part) const;
   /// Keeps a part from being swapped out, for as long as it is mapped.

@@ -7,6 +7,7 @@
 #include "backends/cpu/arena.hpp"
 #include "backends/cpu/attention/kernels.hpp"
 #include "backends/cpu/attention/tile.hpp"
+#include "backends/cpu/processor.hpp"
 
 namespace foveal::cpu::FOVEAL_NAMESPACE {
 
@@ -34,13 +35,27 @@ class RowPrefetcher {
   int64_t lead_;  // in queries
 };
 
-/// One stream keeps too few reads in flight: hardware reads only a little way ahead of each.
+/// On most cores one stream keeps too few reads in flight: hardware reads only a little way ahead.
 inline constexpr int kStreams = 8;
 
 /// Runs of memory of one length, which are fetched side by side.
 struct Stripe {
   std::array<uintptr_t, kStreams> ends;
   int64_t bytes;  // 0 ends a list
+  int64_t advance;
+
+  static constexpr int64_t kStepBytes = kStreams * kCacheLine;
+
+  /// One run of addresses, in parts or from start to end, as the processor prefers.
+  static Stripe over(Range run) {
+    const int64_t lines = ceil_div(run.size(), kStepBytes);
+    const int64_t advance = prefers_few_streams() ? kStepBytes : kCacheLine;
+    const int64_t apart = prefers_few_streams() ? kCacheLine : lines * kCacheLine;
+    return {generate<kStreams>([&](int stream) -> uintptr_t {
+              return run.begin + stream * apart + lines * advance;
+            }),
+            lines * advance, advance};
+  }
 };
 
 /// Walks a list of stripes. Small enough for inner loops to hold a copy in registers.
@@ -73,7 +88,7 @@ class Prefetcher {
       __builtin_prefetch(reinterpret_cast<const void*>(end + offset_));
     }
     credit_ -= kDue;
-    offset_ += kCacheLine;
+    offset_ += stripe_->advance;
     if (offset_ < 0) [[likely]]
       return;
     offset_ = -(++stripe_)->bytes;
@@ -99,6 +114,7 @@ class PrefetchList {
     if (problem.k_rope) add(tile, problem.k_rope, heads);
     if (problem.v.data != problem.k.data) add(tile, problem.v, heads);
     if (count_ == 0) return {};
+    if (prefers_few_streams() && bytes_ >= count_ * 2 * Stripe::kStepBytes) return in_order(steps);
     const int64_t lines = ceil_div(bytes_, kStreams * kCacheLine);
     // The last stream's share is made up by running a few lines on.
     extents_[count_ - 1].end += lines * kStreams * kCacheLine - bytes_;
@@ -109,6 +125,16 @@ class PrefetchList {
  private:
   static int64_t most_extents(int64_t heads) {
     return 3 * std::max(kMaxTileKeys, kFewRowsTileKeys * heads);
+  }
+
+  Prefetcher in_order(int64_t steps) {
+    int64_t lines = 0;
+    for (int64_t index = 0; index < count_; ++index) {
+      stripes_[index] = Stripe::over(extents_[index]);
+      lines += stripes_[index].bytes / Stripe::kStepBytes;
+    }
+    stripes_[count_].bytes = 0;
+    return {stripes_, lines, steps};
   }
 
   /// Gives each stream the next `share` bytes of the extents.
@@ -124,6 +150,7 @@ class PrefetchList {
     Stripe* stripe = stripes_;
     for (; share > 0; share -= stripe++->bytes) {
       stripe->bytes = share;
+      stripe->advance = kCacheLine;
       for (int stream = 0; stream < kStreams; ++stream) {
         if (address[stream] == extent[stream]->end) address[stream] = (++extent[stream])->begin;
         stripe->bytes = std::min(stripe->bytes, extent[stream]->end - address[stream]);

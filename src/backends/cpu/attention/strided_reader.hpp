@@ -52,6 +52,7 @@ class StridedReader {
       load_rows(problem.k_rope, tile, head, bool{plan_.rotary}, rope_copies_, rope_keys_);
     }
     load_rows(problem.v, tile, head, false, value_copies_, values_);
+    located_head_ = head;
   }
 
   const Plan& plan_;
@@ -89,8 +90,15 @@ class StridedReader {
 
   void load_rows(const Rows& cache, const Tile& tile, int64_t head, bool rotates,
                  Matrix<float> copies, TileRows& found) {
+    const bool in_place = cache.contiguous() && !rotates;
+    if (in_place && head > located_head_) {  // the same tile, whose pages need no second look
+      const int64_t shift = (head - located_head_) * cache.head_stride;
+      const Range places = tile.keys().shift(-tile.origin());
+      for (int64_t place = places.begin; place < places.end; ++place) found.rows[place] += shift;
+      return;
+    }
     tile.locate(cache, head, found);
-    if (cache.contiguous() && !rotates) return;
+    if (in_place) return;
     found.dtype = DType::kFloat32;
     for (int64_t position = tile.keys().begin; position < tile.keys().end; ++position) {
       const int64_t place = position - tile.origin();
@@ -104,6 +112,7 @@ class StridedReader {
     }
   }
 
+  int64_t located_head_ = INT64_MAX;
   Rotator rotator_;
   float* floats_;
   Matrix<float> key_copies_, rope_copies_, value_copies_;

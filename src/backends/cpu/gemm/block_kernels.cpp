@@ -1,11 +1,12 @@
-// GEMM with quantized weights, in 8-bit integers. One row (GEMV) multiplies the strips as they are.
-// For more, a chunk of the strips is widened to bytes in the first-level cache, so that a few
-// kernels serve every format. The integer sums are exact, so both give the same bits.
+// GEMM with weights in blocks, in 8-bit integers. One row (GEMV) multiplies the strips as they are,
+// and a few rows share each unit as it is widened to bytes in registers. For more, a chunk of the
+// strips is widened in the first-level cache, so that a few kernels serve every format. The integer
+// sums are exact, so all give the same bits.
 #include <algorithm>
 
 #include "backends/cpu/arena.hpp"
-#include "backends/cpu/gemm/activations.hpp"
 #include "backends/cpu/gemm/block_reader.hpp"
+#include "backends/cpu/gemm/block_unit.hpp"
 #include "backends/cpu/gemm/kernels.hpp"
 #include "backends/cpu/gemm/quantizer.hpp"
 #ifdef FOVEAL_MATRIX_UNIT
@@ -17,10 +18,12 @@ namespace {
 
 constexpr int64_t kPanelStrips = kPanelColumns / kLanes;
 constexpr int kRows = kTileStrips == 4 ? 6 : 3;
+/// Up to here, keeping the sums in memory costs less than keeping the weights there.
+constexpr int kFewRows = kLanes == 4 ? 1 : kLanes == 16 && kByteBias > 0 ? 16 : 4;
 
 template <int kFormat = static_cast<int>(Format::kQ8_0), class Visitor>
 void with_format(Format format, const Visitor& visit) {
-  if constexpr (kFormat + 1 < std::size(kFormats)) {
+  if constexpr (is_block(static_cast<Format>(kFormat + 1))) {
     if (static_cast<int>(format) != kFormat) return with_format<kFormat + 1>(format, visit);
   }
   visit(PackedUnit<static_cast<Format>(kFormat)>{});
@@ -49,34 +52,6 @@ void pack(const StoredMatrix& matrix, const Panel& panel) {
   }
 }
 
-/// A PackedUnit, widened.
-template <UnitKind kUnitKind>
-struct WideUnit {
-  static constexpr UnitKind kKind = kUnitKind;
-
-  FOVEAL_INLINE Words levels(int step) const { return steps[step]; }
-  FOVEAL_INLINE Float scale(int group) const { return factors[group]; }
-  FOVEAL_INLINE Float offset(int group) const { return factors[kKind.groups + group]; }
-
-  template <class Packed>
-  FOVEAL_INLINE void assign(Packed packed) {
-    FOVEAL_UNROLL
-    for (int step = 0; step < kUnitSteps; ++step) {
-      steps[step] = add_to_bytes(packed.levels(step), kKind.bias - Packed::kKind.bias);
-    }
-    FOVEAL_UNROLL
-    for (int group = 0; group < kKind.groups; ++group) {
-      factors[group] = packed.scale(group);
-      if constexpr (kKind.offsets) factors[kKind.groups + group] = packed.offset(group);
-    }
-  }
-
-  Words steps[kUnitSteps];
-  Float factors[kKind.offsets ? 2 * kKind.groups : kKind.groups];
-};
-template <class Packed>
-using Widened = WideUnit<Packed::kKind>;
-
 void unpack(const Panel& panel, int64_t column, float scale, float* out) {
   const int64_t lane = column % kLanes;
   with_format(panel.format, [&]<class Packed>(Packed) {
@@ -94,61 +69,63 @@ void unpack(const Panel& panel, int64_t column, float scale, float* out) {
   });
 }
 
-/// sums[row][strip] += one unit of the rows of `packed`, times that of each strip.
-template <int kRowCount, int kStripCount, class Unit>
-FOVEAL_INLINE void add_unit(Float (&sums)[kRowCount][kStripCount], const QuantizedRow* packed,
-                            int64_t unit, const Unit* strips) {
-  constexpr UnitKind kKind = Unit::kKind;
-  constexpr int kSteps = kUnitSteps / kKind.groups;
-  const auto factor = [&](int row, int step) {
-    return splat_word(&packed[row].levels[unit][4 * step]);
-  };
-  const auto levels = [&](int step) FOVEAL_INLINED {
-    return generate<kStripCount>([&](int strip)
-                                     FOVEAL_INLINED { return strips[strip].levels(step); });
-  };
-  unroll<kKind.groups>([&](auto group) FOVEAL_INLINED {
-    ByteAccumulator<kRowCount, kStripCount> dots([&](int row) FOVEAL_INLINED {
-      if constexpr (kKind.bias == 0) return Int{};
-      return start_of<kKind.groups>(packed[row], unit, group()) >>
-             std::countr_zero<unsigned>(128 / std::max(kKind.bias, 1));
-    });
-    constexpr int kAtOnce = std::max(kKind.pair_steps, 1);
-    unroll<kSteps / kAtOnce>([&](auto index) FOVEAL_INLINED {
-      const int step = group() * kSteps + index() * kAtOnce;
-      if constexpr (kKind.pair_steps > 0) {
-        dots.template add_in_pairs<kAtOnce>(step, factor, levels);
-      } else {
-        dots.add([&](int row) { return factor(row, step); }, levels(step));
-      }
-    });
-    dots.for_each([&](auto row, auto strip, Float dot) FOVEAL_INLINED {
-      add_scaled(sums[row()][strip()], dot, packed[row()], unit, strips[strip()], group());
-    });
-  });
-}
-
-template <class Packed>
-[[gnu::noinline]] void gemv(const Panel& panel, int64_t first_strip, PackedActivations packed,
-                            int64_t row, float* out) {
-  constexpr int64_t kNear = 1024;  // also crosses the pages at which hardware stops
+/// Calls visit(unit, that unit of each strip) in order, while fetching kAhead bytes further on.
+/// That also crosses the pages at which hardware stops.
+template <class Packed, int kStrips, int kAhead, class Visitor>
+FOVEAL_INLINE void stream_units(const Panel& panel, int64_t first_strip, const Visitor& visit) {
   constexpr int64_t kUnitBytes = ceil_div(Packed::kLayout.bytes * kUnit, Packed::kLayout.block);
   const std::byte* first = panel.strip(first_strip);
   const int64_t stride = panel.stride;
-  auto wanted = reinterpret_cast<uintptr_t>(first) + kNear;
-  Float sums[1][kTileStrips] = {};
-  for (int64_t unit = 0; unit < panel.inputs / kUnit; ++unit, wanted += kUnitBytes) {
-    const auto strips = generate<kTileStrips>([&](int strip) FOVEAL_INLINED {
-      FOVEAL_UNROLL
-      for (int64_t line = 0; line < kUnitBytes; line += kCacheLine) {
-        __builtin_prefetch(reinterpret_cast<const void*>(wanted + strip * stride + line));
-      }
-      return Packed::at(first + strip * stride, unit);
-    });
-    add_unit(sums, activations_of(packed, unit / kChunkUnits, row), unit % kChunkUnits,
-             strips.data());
+  const uint64_t units = panel.inputs / kUnit;
+  auto wanted = reinterpret_cast<uintptr_t>(first) + kAhead;
+  for (uint64_t unit = 0; unit < units; ++unit, wanted += kUnitBytes) {
+    visit(unit, generate<kStrips>([&](int strip) FOVEAL_INLINED {
+            FOVEAL_UNROLL
+            for (int64_t line = 0; line < kUnitBytes; line += kCacheLine) {
+              __builtin_prefetch(reinterpret_cast<const void*>(wanted + strip * stride + line));
+            }
+            return Packed::at(first + strip * stride, unit);
+          }));
   }
-  unroll<kTileStrips>([&](auto strip) { store(out + strip() * kLanes, sums[0][strip()]); });
+}
+
+template <class Packed, int kStrips>
+[[gnu::noinline]] void gemv(const Panel& panel, PackedActivations packed, int64_t row, float* out) {
+  for (int64_t first = 0; first < panel.columns / kLanes; first += kStrips) {
+    Float sums[1][kStrips] = {};
+    stream_units<Packed, kStrips, kStrips == 1 ? 4096 : 1024>(
+        panel, first, [&](uint64_t unit, auto strips) FOVEAL_INLINED {
+          add_unit<1>(sums, activations_of(packed, unit / kChunkUnits, row), unit % kChunkUnits,
+                      strips.data());
+        });
+    unroll<kStrips>([&](auto strip) { store(out + (first + strip()) * kLanes, sums[0][strip()]); });
+  }
+}
+
+template <class Packed>
+[[gnu::noinline]] void multiply_few_rows(const Panel& panel, PackedActivations packed, Range rows,
+                                         float* out) {
+  constexpr int kStrips = 2;
+  const int64_t count = rows.size();
+  for (int64_t first = 0; first < panel.columns / kLanes; first += kStrips) {
+    Float sums[kFewRows][kStrips];
+    std::memset(sums, 0, count * sizeof(sums[0]));
+    stream_units<Packed, kStrips, 256 * kLanes>(
+        panel, first, [&](uint64_t unit, auto strips) FOVEAL_INLINED {
+          Widened<Packed> wide[kStrips];
+          unroll<kStrips>([&](auto strip)
+                              FOVEAL_INLINED { wide[strip()].assign(strips[strip()]); });
+          const QuantizedRow* left = activations_of(packed, unit / kChunkUnits, rows.begin);
+          int64_t row = 0;
+          _Pragma("GCC unroll 1") for (; row + 2 <= count; row += 2) {
+            add_unit<2>(sums + row, left + row, unit % kChunkUnits, wide);
+          }
+          if (row < count) add_unit<1>(sums + row, left + row, unit % kChunkUnits, wide);
+        });
+    for (int64_t row = 0; row < count; ++row) {
+      std::memcpy(out + row * kPanelColumns + first * kLanes, sums[row], sizeof(sums[row]));
+    }
+  }
 }
 
 /// Fetches the next chunk of two strips, some lines with each unit of each tile.
@@ -179,7 +156,7 @@ template <int kRowCount, class Wide>
   });
   for (int64_t unit = 0; unit < units; ++unit) {
     ahead.step();
-    add_unit(sums, packed, unit, weights + unit * kChunkStrips);
+    add_unit<kRowCount>(sums, packed, unit, weights + unit * kChunkStrips);
   }
   for_each_sum<kRowCount, kChunkStrips>([&](auto row, auto strip) FOVEAL_INLINED {
     store(out + row() * kPanelColumns + strip() * kLanes, sums[row()][strip()]);
@@ -224,7 +201,7 @@ template <class Tiles, class Wide>
   const int64_t shorter_tiles = tiles - rows.size() % tiles;
   const Tiles multiplier(ceil_div(rows.size(), tiles));
   Wide weights[kChunkUnits * kChunkStrips];
-  for (int64_t strip = 0; strip < kPanelStrips; strip += kChunkStrips) {
+  for (int64_t strip = 0; strip < panel.columns / kLanes; strip += kChunkStrips) {
     for (int64_t chunk = 0; chunk * kChunkUnits < units; ++chunk) {
       const Range part{chunk * kChunkUnits, std::min(units, (chunk + 1) * kChunkUnits)};
       widen(panel, strip, part, weights);
@@ -250,17 +227,24 @@ void multiply_panel(const Panel& panel, PackedActivations packed, Range rows, fl
       return gemm<MatrixTiles<Signed>>(panel, packed, rows, sums, widen_chunk<Packed, Signed>);
     }
 #endif
-    if (rows.size() > 1) {
-      return gemm<VectorTiles>(panel, packed, rows, sums, widen_chunk<Packed, Widened<Packed>>);
+    if (rows.size() > kFewRows) {
+      using Wide = Widened<Packed, kMmla>;
+      return gemm<VectorTiles>(panel, packed, rows, sums, widen_chunk<Packed, Wide>);
     }
-    for (int64_t strip = 0; strip < kPanelStrips; strip += kTileStrips) {
-      gemv<Packed>(panel, strip, packed, rows.begin, sums + strip * kLanes);
+    if constexpr (kFewRows > 1) {
+      if (rows.size() > 1) return multiply_few_rows<Packed>(panel, packed, rows, sums);
     }
+    if constexpr (kTileStrips * kLanes > kLeastColumns) {
+      if (panel.columns < kPanelColumns) return gemv<Packed, 1>(panel, packed, rows.begin, sums);
+    }
+    gemv<Packed, kTileStrips>(panel, packed, rows.begin, sums);
   });
 }
 
+int64_t least_columns(int64_t rows) { return rows == 1 ? kLeastColumns : 2 * kLeastColumns; }
+
 constexpr BlockKernels kKernels{{kLanes, kMatrixUnit ? 16 : kRows, strip_bytes, pack, unpack,
-                                 input_row_bytes, prepare, multiply_panel}};
+                                 input_row_bytes, prepare, least_columns, multiply_panel}};
 
 }  // namespace
 }  // namespace foveal::cpu::FOVEAL_NAMESPACE

@@ -97,7 +97,8 @@ constexpr UnitKind kind_of(const BlockLayout& layout) {
                       : layout.table != nullptr ? 255
                                                 : (1 << layout.bits) - 1;
   const int pair_steps = std::min(steps_in_pairs(largest), layout.group / 4);
-  return {kUnit / layout.group, layout.offsets, pair_steps > 0 ? zero : kByteBias, pair_steps};
+  const bool unsigned_levels = pair_steps > 0 || layout.offsets;
+  return {kUnit / layout.group, layout.offsets, unsigned_levels ? zero : kByteBias, pair_steps};
 }
 
 /// Unit `unit` of the block at `data`.
@@ -105,6 +106,7 @@ template <Format kFormat>
 struct PackedUnit {
   static constexpr BlockLayout kLayout{kFormat};
   static constexpr UnitKind kKind = kind_of(kLayout);
+  static constexpr bool kZipped = false;
 
   const std::byte* data;
   int64_t unit;

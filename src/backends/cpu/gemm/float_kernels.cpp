@@ -5,7 +5,7 @@
 #include "backends/cpu/arena.hpp"
 #include "backends/cpu/gemm/kernels.hpp"
 #include "backends/cpu/gemm/plain_rows.hpp"
-#include "backends/cpu/simd/dot.hpp"
+#include "backends/cpu/simd/mmla.hpp"
 #ifdef FOVEAL_MATRIX_UNIT
 #include "backends/cpu/simd/matrix_unit.hpp"
 #endif
@@ -65,6 +65,7 @@ void pack_strip(const StoredMatrix& matrix, const Panel& panel, int64_t strip) {
       square[lane] = load_inputs<T>(matrix, first + lane, input);
     }
     transpose(square);
+    for (int step = 0; kMmla && step < kLanes; step += 2) zip_steps(square[step], square[step + 1]);
     for (int64_t step = 0; step < kLanes; ++step) {
       using Encoding = std::conditional_t<std::is_same_v<T, Element>, float, T>;
       store<Encoding>(panel.strip(strip) + (input / kPack + step) * kStepBytes<T>, square[step]);
@@ -87,10 +88,11 @@ void pack(const StoredMatrix& matrix, const Panel& panel) {
 void unpack(const Panel& panel, int64_t column, float scale, float* out) {
   with_weight_storage(panel.format, [&]<class T>(T) {
     const int64_t strip = column / kLanes;
-    const T* first = reinterpret_cast<const T*>(panel.strip(strip)) + column % kLanes * kPack;
+    const T* first = reinterpret_cast<const T*>(panel.strip(strip));
     for (int64_t input = 0; input < panel.inputs; input += kLanes) {
-      const auto gathered = generate<kLanes>(
-          [&](int lane) { return first[(input + lane - lane % kPack) * kLanes + lane % kPack]; });
+      const auto gathered = generate<kLanes>([&](int lane) {
+        return first[word_in_strip((input + lane) / kPack, column % kLanes) * kPack + lane % kPack];
+      });
       const float own = kScaled<T> ? scales_of(panel, strip, input)[column % kLanes] : 1;
       store(out + input, load<T>(gathered.data()) * own * scale, panel.inputs - input);
     }
@@ -105,6 +107,11 @@ int64_t input_row_bytes(int64_t inputs) {
 void prepare(const float* x, int64_t inputs, PackedActivations packed, int64_t row) {
   to_elements<float>(x, inputs,
                      reinterpret_cast<Element*>(packed.data + row * input_row_bytes(inputs)));
+}
+
+int64_t least_columns(int64_t rows) {
+  return !kMatrixUnit && (rows == 1 || kTileStrips * kLanes <= kLeastColumns) ? kLeastColumns
+                                                                              : kPanelColumns;
 }
 
 #ifdef FOVEAL_MATRIX_UNIT
@@ -140,7 +147,30 @@ struct Lookahead {
   int64_t rate;
 };
 
-template <class T, int kRows>
+#ifdef FOVEAL_MMLA
+template <class T, int kRows, int kStrips>
+[[gnu::noinline]] void multiply_tile(const Panel& panel, int64_t first_strip, const Element* packed,
+                                     Lookahead ahead, float* out) {
+  const int64_t row_stride = input_row_bytes(panel.inputs) / kSize<Element>;
+  const int64_t stride = panel.stride;
+  const std::byte* right = panel.strip(first_strip);
+  auto wanted = reinterpret_cast<uintptr_t>(right) + ahead.distance;
+  MmlaAccumulator<Float, kRows, kStrips> sums;
+  for (const Element* end = packed + panel.inputs; packed < end; packed += 2 * kPack) {
+    sums.add([&](int row) { return packed + row * row_stride; },
+             [&](int strip, int half) {
+               if (half == 0)
+                 __builtin_prefetch(reinterpret_cast<const void*>(wanted + strip * stride));
+               return load_whole<Words>(right + strip * stride + half * kStepBytes<T>);
+             });
+    right += 2 * kStepBytes<T>;
+    wanted += 2 * ahead.rate;
+  }
+  sums.for_each([&](auto row, auto strip, Float sum)
+                    FOVEAL_INLINED { store(out + row() * kPanelColumns + strip() * kLanes, sum); });
+}
+#else
+template <class T, int kRows, int kStrips>
 [[gnu::noinline]] void multiply_tile(const Panel& panel, int64_t first_strip, const Element* packed,
                                      Lookahead ahead, float* out) {
   const int64_t row_stride = input_row_bytes(panel.inputs) / kSize<Element>;
@@ -150,8 +180,8 @@ template <class T, int kRows>
   auto wanted = reinterpret_cast<uintptr_t>(right) + ahead.distance;
   for (int64_t input = 0; input < panel.inputs; input += piece) {
     const int64_t steps = ceil_div(std::min(piece, panel.inputs - input), kPack);
-    auto sums = multiply<kRows, kTileStrips>(packed + input, row_stride, steps, [&](int64_t) {
-      const auto operands = generate<kTileStrips>([&](int strip) {
+    auto sums = multiply<kRows, kStrips>(packed + input, row_stride, steps, [&](int64_t) {
+      const auto operands = generate<kStrips>([&](int strip) {
         __builtin_prefetch(reinterpret_cast<const void*>(wanted + strip * stride));
         return load_operand<T>(right + strip * stride);
       });
@@ -160,19 +190,25 @@ template <class T, int kRows>
       return operands;
     });
     if constexpr (kScaled<T>) {
-      for_each_sum<kRows, kTileStrips>([&](auto row, auto strip) FOVEAL_INLINED {
+      for_each_sum<kRows, kStrips>([&](auto row, auto strip) FOVEAL_INLINED {
         sums[row()][strip()] *= load(scales_of(panel, first_strip + strip(), input));
       });
     }
     store_sums(sums, out, kPanelColumns, input > 0);
   }
 }
+#endif
 
 void multiply_panel(const Panel& panel, PackedActivations packed, Range rows, float* sums) {
   constexpr int64_t kNear = 1024;  // also crosses the pages at which hardware stops
   const int64_t tiles = ceil_div(rows.size(), kTileRows);
   with_weight_storage(panel.format, [&]<class T>(T) {
-    for (int64_t strip = 0; strip < kPanelStrips; strip += kTileStrips) {
+    if (kLanes == kLeastColumns && panel.columns == kLanes) {
+      const std::byte* row = packed.data + rows.begin * input_row_bytes(panel.inputs);
+      return multiply_tile<T, 1, 1>(panel, 0, reinterpret_cast<const Element*>(row),
+                                    {kTileStrips * kNear, kStepBytes<T>}, sums);
+    }
+    for (int64_t strip = 0; strip < panel.columns / kLanes; strip += kTileStrips) {
       for (int64_t tile = 0; tile < tiles; ++tile) {
         // Several tiles fetch a share each of the next panel.
         const Lookahead ahead{tiles == 1 ? kNear : panel.strip_bytes * (tiles + tile) / tiles,
@@ -180,7 +216,7 @@ void multiply_panel(const Panel& panel, PackedActivations packed, Range rows, fl
         const Range part = rows.part(tile, tiles);
         const std::byte* first = packed.data + part.begin * input_row_bytes(panel.inputs);
         with_constant<kTileRows>(part.size(), [&]<int kRows>(Constant<kRows>) {
-          multiply_tile<T, kRows>(
+          multiply_tile<T, kRows, kTileStrips>(
               panel, strip, reinterpret_cast<const Element*>(first), ahead,
               sums + (part.begin - rows.begin) * kPanelColumns + strip * kLanes);
         });
@@ -190,8 +226,8 @@ void multiply_panel(const Panel& panel, PackedActivations packed, Range rows, fl
 }
 #endif
 
-constexpr FloatKernels kKernels{
-    {kLanes, kGroupRows, strip_bytes, pack, unpack, input_row_bytes, prepare, multiply_panel}};
+constexpr FloatKernels kKernels{{kLanes, kGroupRows, strip_bytes, pack, unpack, input_row_bytes,
+                                 prepare, least_columns, multiply_panel}};
 
 }  // namespace
 }  // namespace foveal::cpu::FOVEAL_NAMESPACE

@@ -1,5 +1,6 @@
 #include "backends/cpu/gemm/gemm.hpp"
 
+#include "backends/cpu/processor.hpp"
 #include "core/os/machine.hpp"
 
 namespace foveal::cpu {
@@ -7,7 +8,6 @@ namespace foveal::cpu {
 void Gemm::clear() {
   jobs_.clear();
   kinds_.clear();
-  units_ = 0;
   mapped_panel_bytes_ = 0;
 }
 
@@ -19,7 +19,7 @@ void Gemm::add(const Weights& weights, Range rows, float* out, int64_t stride, b
     if (std::ranges::count(kinds_, part.kernels, &Input::kernels) == 0) {
       kinds_.push_back({part.kernels, {}});
     }
-    if (part.data == nullptr) {
+    if (part.is_mapped()) {
       mapped_panel_bytes_ = std::max(mapped_panel_bytes_, part.panel_bytes());
     }
   }
@@ -29,11 +29,48 @@ void Gemm::add(const Weights& weights, Range rows, float* out, int64_t stride, b
     const int64_t fitting = cache_bytes / 2 / part.kernels->input_row_bytes(inputs_);
     const int64_t most = std::clamp<int64_t>(fitting, 96, kMostBlockRows);
     const int64_t blocks = ceil_div(rows.size(), round_down(most, part.kernels->tile_rows));
-    jobs_.push_back({&part, gated ? &packed.parts[1] : nullptr, packed.gate, rows, blocks,
-                     Outputs{out, stride, accumulate}, units_});
-    units_ += blocks * part.count();
+    for (int64_t node = 0; node < std::ssize(part.slices); ++node) {
+      jobs_.push_back({&part,
+                       gated ? &packed.parts[1] : nullptr,
+                       packed.gate,
+                       rows,
+                       Outputs{out, stride, accumulate},
+                       {node, std::ssize(jobs_)},
+                       part.slices[node].panels,
+                       blocks});
+    }
     out += part.outputs();
   }
+}
+
+/// With few units each, threads wait long for the last one. Then panels are cut into parts, and
+/// rows into more blocks, which costs more: each block reads the weights again.
+void Gemm::cut_into_units(int workers) {
+  constexpr int64_t kUnitsEach = 8;
+  constexpr int64_t kLeastBlockRows = 48;
+  constexpr int64_t kMemoryBoundRows = 16;
+  const auto count_units = [&] {
+    units_ = 0;
+    for (Job& job : jobs_) job.first_unit = std::exchange(units_, units_ + job.units());
+    return units_;
+  };
+  std::ranges::sort(jobs_, {}, &Job::order);
+  const bool scarce = count_units() < kUnitsEach * workers && workers > 1;
+  if (mapped_panel_bytes_ > 0) return;  // which would be packed again for each unit
+  for (Job& job : jobs_) {
+    if (!scarce && !(prefers_few_streams() && job.rows.size() <= kMemoryBoundRows)) continue;
+    const auto least = [&](const Panels* part) {
+      return part == nullptr ? 0 : part->kernels->least_columns(job.rows.size());
+    };
+    job.columns = std::max(least(job.first), least(job.second));
+  }
+  const int64_t factor = ceil_div(kUnitsEach * workers, std::max<int64_t>(count_units(), 1));
+  if (!scarce) return;
+  for (Job& job : jobs_) {
+    job.blocks =
+        std::max(job.blocks, std::min(job.blocks * factor, job.rows.size() / kLeastBlockRows));
+  }
+  count_units();
 }
 
 Gemm::ThreadMemory Gemm::divide(Arena& arena) const {
@@ -72,16 +109,21 @@ void Gemm::prepare(const float* x, const RmsNorm& norm, int64_t row, Worker work
 
 void Gemm::multiply(int64_t unit, Worker worker) const {
   const Job& job = *std::prev(std::ranges::upper_bound(jobs_, unit, {}, &Job::first_unit));
-  const int64_t panels = job.first->count();
-  const int64_t index = (unit - job.first_unit) % panels;
-  const int64_t column = index * kPanelColumns;
-  const Range rows = job.block((unit - job.first_unit) / panels);
+  // Consecutive units read on along the same strips.
+  const int64_t pass = (unit - job.first_unit) / job.panels.size();
+  const int64_t index = job.panels.begin + (unit - job.first_unit) % job.panels.size();
+  const int64_t column = index * kPanelColumns + pass * job.columns % kPanelColumns;
+  if (column >= job.first->outputs()) return;
+  const Range rows = job.block(pass * job.columns / kPanelColumns);
   const ThreadMemory memory = memory_of(worker);
   const auto sum = [&](const Panels* part, float* sums) -> PanelSums {
     if (part == nullptr) return {};
     const PackedActivations packed =
         std::ranges::find(kinds_, part->kernels, &Input::kernels)->packed;
-    part->kernels->multiply(part->panel(index, memory.panel), packed, rows, sums);
+    Panel panel = part->panel(index, memory.panel);
+    panel.data = panel.strip(column % kPanelColumns / part->kernels->lanes);
+    panel.columns = job.columns;
+    part->kernels->multiply(panel, packed, rows, sums);
     return {sums, part->bias.empty() ? nullptr : &part->bias[column]};
   };
   const PanelSums first = sum(job.first, memory.sums[0]);
@@ -89,7 +131,7 @@ void Gemm::multiply(int64_t unit, Worker worker) const {
   Outputs out = job.out;
   out.data += (rows.begin - job.rows.begin) * out.stride + column;
   tokens_.finish_panel(first, second, job.gate, rows.size(),
-                       std::min(kPanelColumns, job.first->outputs() - column), out);
+                       std::min(job.columns, job.first->outputs() - column), out);
 }
 
 }  // namespace foveal::cpu

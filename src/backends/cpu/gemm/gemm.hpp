@@ -19,27 +19,33 @@ class Gemm {
   void run(int64_t rows, const RowAt& row_at, const RmsNorm& norm) {
     const int workers = threads();
     reserve(rows, workers);
+    cut_into_units(workers);
     constexpr int64_t kPartElements = 8192;
     const int64_t part = ceil_div(kPartElements, inputs_);
-    parallel_shares(ceil_div(rows, part), workers, [&](int64_t index, Worker worker) {
+    parallel_for<Deal::kInRuns>(ceil_div(rows, part), workers, [&](int64_t index, Worker worker) {
       for (int64_t row = index * part; row < std::min(rows, (index + 1) * part); ++row) {
         prepare(row_at(row), norm, row, worker);
       }
     });
-    parallel_shares(units_, workers, [&](int64_t unit, Worker worker) { multiply(unit, worker); });
+    parallel_for<Deal::kInRuns>(units_, workers,
+                                [&](int64_t unit, Worker worker) { multiply(unit, worker); });
   }
 
  private:
-  /// Its units are a block of rows times a panel.
+  /// One NUMA node's slice of a projection. A unit is a block of rows times a part of a panel.
   struct Job {
     const Panels* first;
     const Panels* second;  // that the first one gates, or null
     Gate gate;
     Range rows;
-    int64_t blocks;
     Outputs out;
-    int64_t first_unit;
+    std::pair<int64_t, int64_t> order;  // by node, and then as they were added
+    Range panels;
+    int64_t blocks;
+    int64_t columns = kPanelColumns;  // of a part
+    int64_t first_unit = 0;
 
+    int64_t units() const { return blocks * (kPanelColumns / columns) * panels.size(); }
     /// Only the last ends in a partial tile.
     Range block(int64_t index) const {
       const int64_t tile = first->kernels->tile_rows;
@@ -60,6 +66,7 @@ class Gemm {
 
   static constexpr int64_t kMostBlockRows = 264;
 
+  void cut_into_units(int workers);
   void reserve(int64_t rows, int workers);
   ThreadMemory divide(Arena& arena) const;
   ThreadMemory memory_of(Worker worker) const;

@@ -7,6 +7,7 @@
 namespace foveal::cpu {
 
 inline constexpr int64_t kPanelColumns = 64;
+inline constexpr int64_t kLeastColumns = 16;  // a cache line of outputs
 
 /// The weights of kPanelColumns outputs, as strips of one output for each lane. The same strip of
 /// the next panel follows each strip, so that a run of panels is a few long streams of memory.
@@ -15,7 +16,8 @@ struct Panel {
   int64_t inputs;
   std::byte* data;
   int64_t strip_bytes;
-  int64_t stride;  // from strip to strip
+  int64_t stride;                   // from strip to strip
+  int64_t columns = kPanelColumns;  // fewer for a part of one
 
   std::byte* strip(int64_t index) const { return data + index * stride; }
 };
@@ -36,11 +38,14 @@ struct GemmKernels {
 
   int64_t (*input_row_bytes)(int64_t inputs);
   void (*prepare)(const float* x, int64_t inputs, PackedActivations packed, int64_t row);
-  /// Gives sums [rows, kPanelColumns], in one order of arithmetic for any number of rows.
+  /// The narrowest part of a panel that so many rows can take.
+  int64_t (*least_columns)(int64_t rows);
+  /// Gives sums [rows, kPanelColumns], in one order of arithmetic for any rows and columns.
   void (*multiply)(const Panel& panel, PackedActivations packed, Range rows, float* sums);
 };
 
 struct FloatKernels : GemmKernels {};
 struct BlockKernels : GemmKernels {};
+struct Int8Kernels : GemmKernels {};
 
 }  // namespace foveal::cpu

@@ -12,6 +12,7 @@ const GemmKernels* kernels_for(Format format) {
   const InstructionSet& instructions = active_instruction_set();
   if (is_plain(format))
     return &float_kernels_of<FloatKernels>(instructions.for_floats(dtype_of(format)));
+  if (format == Format::kInt8) return &byte_kernels_of<Int8Kernels>(instructions.bytes);
   return &byte_kernels_of<BlockKernels>(instructions.bytes);
 }
 
@@ -21,11 +22,15 @@ Panels::Panels(const Projection& projection)
     : source(projection.matrix),
       format(projection.format),
       kernels(kernels_for(format)),
-      strip_bytes(kernels->strip_bytes(format, inputs())) {}
+      strip_bytes(kernels->strip_bytes(format, inputs())),
+      slices{{{0, count()}, nullptr}} {}
 
 Panel Panels::panel(int64_t index, std::byte* scratch) const {
-  if (data != nullptr) {
-    return {format, inputs(), data + index * strip_bytes, strip_bytes, count() * strip_bytes};
+  if (!is_mapped()) {
+    const auto& [panels, data] =
+        *std::ranges::find_if(slices, [&](const Slice& slice) { return index < slice.panels.end; });
+    return {format, inputs(), data + (index - panels.begin) * strip_bytes, strip_bytes,
+            panels.size() * strip_bytes};
   }
   const Panel fresh{format, inputs(), scratch, strip_bytes, strip_bytes};
   pack(index, fresh);
@@ -43,6 +48,10 @@ WeightsSummary summarize(std::span<const Projection> parts, Gate gate) {
   });
 }
 
+WeightPacker::WeightPacker(const std::vector<NodeShares>& nodes) {
+  for (const NodeShares& node : nodes) nodes_.push_back({node});
+}
+
 std::unique_ptr<Weights> WeightPacker::pack(std::span<const Projection> parts, Gate gate,
                                             Residence residence) {
   auto weights = std::make_unique<PackedWeights>(summarize(parts, gate));
@@ -56,29 +65,35 @@ std::unique_ptr<Weights> WeightPacker::pack(std::span<const Projection> parts, G
           {reinterpret_cast<std::byte*>(panels.bias.data()), DType::kFloat32, 4});
     }
     if (residence == Residence::kMapped) continue;
-    const int64_t bytes = panels.count() * panels.panel_bytes();
-    panels.data = take(bytes);
-    weights->memory.push_back(mapping_);
+    panels.slices.clear();
+    for (NodeMemory& node : nodes_) {
+      const Range own = node.of(panels.count(), nodes_.back().shares.end);
+      panels.slices.push_back({own, take(node, own.size() * panels.panel_bytes())});
+      weights->memory.push_back(node.mapping);
+    }
     // In the same shares as GEMMs take, so that a page's first toucher is its reader.
-    parallel_shares(panels.count(), threads(), [&](int64_t index, Worker) {
+    parallel_for<Deal::kInRuns>(panels.count(), threads(), [&](int64_t index, Worker) {
       panels.pack(index, panels.panel(index, nullptr));
     });
-    if (residence == Residence::kLocked)
-      os::Mapping::lock({panels.data, static_cast<size_t>(bytes)});
+    if (residence != Residence::kLocked) continue;
+    for (const auto& [own, data] : panels.slices) {
+      os::Mapping::lock({data, static_cast<size_t>(own.size() * panels.panel_bytes())});
+    }
   }
   return weights;
 }
 
-std::byte* WeightPacker::take(int64_t bytes) {
+std::byte* WeightPacker::take(NodeMemory& memory, int64_t bytes) const {
   constexpr int64_t kMappingBytes = int64_t{64} << 20;
-  bytes = round_up(bytes, kCacheLine);
-  if (used_ + bytes > static_cast<int64_t>(mapping_->size())) {
+  bytes = round_up(std::max<int64_t>(bytes, 1), kCacheLine);
+  if (memory.used + bytes > static_cast<int64_t>(memory.mapping->size())) {
     // Room for a whole number of these, since more of the same size tend to follow.
     const int64_t size = round_up(round_up(kMappingBytes, bytes), os::kHugePage);
-    mapping_ = std::make_shared<os::Mapping>(os::Mapping::zeros(size));
-    used_ = 0;
+    memory.mapping = std::make_shared<os::Mapping>(os::Mapping::zeros(size));
+    memory.used = 0;
+    if (nodes_.size() > 1) memory.mapping->prefer_node(memory.node);
   }
-  return mapping_->data() + std::exchange(used_, used_ + bytes);
+  return memory.mapping->data() + std::exchange(memory.used, memory.used + bytes);
 }
 
 }  // namespace foveal::cpu

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "backends/cpu/affinity.hpp"
 #include "backends/cpu/gemm/kernels.hpp"
 #include "core/model_backend.hpp"
 #include "core/os/mapping.hpp"
@@ -10,11 +11,18 @@ namespace foveal::cpu {
 
 /// One projection.
 struct Panels {
+  /// The panels that the threads of one NUMA node multiply, in its own memory.
+  struct Slice {
+    Range panels;
+    std::byte* data;  // null if the weights are mapped
+  };
+
   explicit Panels(const Projection& projection);
 
   int64_t outputs() const { return source.rows; }
   int64_t inputs() const { return source.columns; }
   int64_t count() const { return ceil_div(outputs(), kPanelColumns); }
+  bool is_mapped() const { return slices[0].data == nullptr; }
   int64_t panel_bytes() const { return kPanelColumns / kernels->lanes * strip_bytes; }
 
   /// Mapped weights are packed into `scratch`, which has room for a panel.
@@ -25,8 +33,8 @@ struct Panels {
   Format format;
   const GemmKernels* kernels;
   int64_t strip_bytes;
-  std::byte* data = nullptr;  // unless they are mapped
-  std::vector<float> bias;    // for whole panels, or empty
+  std::vector<Slice> slices;
+  std::vector<float> bias;  // for whole panels, or empty
 };
 
 struct PackedWeights : Weights {
@@ -42,13 +50,19 @@ WeightsSummary summarize(std::span<const Projection> parts, Gate gate);
 /// Lays weights one after another in large mappings, so that small ones get huge pages too.
 class WeightPacker {
  public:
+  explicit WeightPacker(const std::vector<NodeShares>& nodes);
+
   std::unique_ptr<Weights> pack(std::span<const Projection> parts, Gate gate, Residence residence);
 
  private:
-  std::byte* take(int64_t bytes);
+  struct NodeMemory : NodeShares {
+    std::shared_ptr<os::Mapping> mapping = std::make_shared<os::Mapping>();
+    int64_t used = 0;
+  };
 
-  std::shared_ptr<os::Mapping> mapping_ = std::make_shared<os::Mapping>();
-  int64_t used_ = 0;
+  std::byte* take(NodeMemory& memory, int64_t bytes) const;
+
+  std::vector<NodeMemory> nodes_;
 };
 
 }  // namespace foveal::cpu

@@ -38,11 +38,12 @@ class KvCacheBackend : public ModelBackend {
       return std::min(token, tokens);
     };
     const int64_t heads = cache.heads.kv_heads;
-    parallel_shares(ceil_div(tokens, kRun) * heads, threads(), [&](int64_t unit, Worker) {
-      const int64_t first = unit / heads * kRun;
-      kernels.store(keys, values, slot, {boundary(first), boundary(first + kRun)}, unit % heads,
-                    cache);
-    });
+    parallel_for<Deal::kInRuns>(
+        ceil_div(tokens, kRun) * heads, threads(), [&](int64_t unit, Worker) {
+          const int64_t first = unit / heads * kRun;
+          kernels.store(keys, values, slot, {boundary(first), boundary(first + kRun)}, unit % heads,
+                        cache);
+        });
   }
 
   void load_keys(const KvCache& cache, const Tensor& slots, const Tensor& out) override {

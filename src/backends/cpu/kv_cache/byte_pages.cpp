@@ -3,56 +3,15 @@
 // Queries and weights are rounded too, so that both GEMMs are integer dots.
 #include "backends/cpu/kv_cache/page_reader.hpp"
 #include "backends/cpu/simd/bytes.hpp"
+#include "backends/cpu/simd/hadamard.hpp"
 
 namespace foveal::cpu::FOVEAL_NAMESPACE {
 namespace {
 
-/// Its own inverse. It works in blocks of the largest power of two that divides `size`.
-void hadamard(float* x, int64_t size) {
-  const int64_t block = size & -size;
-  const float factor = 1 / sqrtf(static_cast<float>(block));
-  for (int64_t index = 0; index < size; index += kLanes) {
-    Float value = load(x + index) * factor;
-    unroll<std::countr_zero<unsigned>(kLanes)>([&](auto round) FOVEAL_INLINED {
-      constexpr int kDistance = 1 << round();
-      if (kDistance >= block) return;
-      const Int second = (to_nearest_int(lane_numbers()) & kDistance) != 0;
-      value = shuffle<Swap<kDistance>>(value, value) + (second != 0 ? -value : value);
-    });
-    store(x + index, value);
-  }
-  for (int64_t distance = kLanes; distance < block; distance *= 2) {
-    for (int64_t index = 0; index < size; index += kLanes) {
-      if ((index & distance) != 0) continue;
-      const Float first = load(x + index);
-      const Float second = load(x + index + distance);
-      store(x + index, first + second);
-      store(x + index + distance, first - second);
-    }
-  }
-}
-
-struct Rounding {
-  float scale;
-  float sum;  // of the levels
-};
-
-/// Rotates x, and calls put(index, levels) for each vector of it.
 template <class Put>
 FOVEAL_INLINE Rounding round_head(HeadBuffer& x, int64_t size, const Put& put) {
-  hadamard(x.data(), size);
-  Float sizes{};
-  for (int64_t index = 0; index < size; index += kLanes) sizes = max(sizes, abs(load(&x[index])));
-  const float largest = max_lanes(sizes);
-  const Float factor = stretch(splat(largest), 127);
-  Float sums{};
-  for (int64_t index = 0; index < size; index += kLanes) {
-    const Float levels = load(&x[index]) * factor;
-    sums += nearest(levels);
-    put(index, to_nearest_int(levels));
-  }
-  const float sum = sum_lanes(sums);
-  return {largest / 127 + sum * 0, sum};  // NaN if any feature is not finite
+  hadamard(x.data(), size, x.data());
+  return round_to_bytes(x.data(), size, put);
 }
 
 struct BytePages : PageLayout<uint32_t, 4> {
@@ -92,7 +51,7 @@ struct BytePages : PageLayout<uint32_t, 4> {
       const Int levels = signed_byte(load_bytes(cells + index / 4) - kByteBias, 0);
       store(&out[index], to_float(levels) * key_scales(page, part)[place]);
     }
-    hadamard(out.data(), sizes[part]);
+    hadamard(out.data(), sizes[part], out.data());
   }
 
   void put_value(HeadBuffer& x, std::byte* page, int64_t place) const {
@@ -108,7 +67,7 @@ struct BytePages : PageLayout<uint32_t, 4> {
     });
   }
 
-  static void restore(float* state, int64_t size) { hadamard(state, size); }
+  static void restore(float* state, int64_t size) { hadamard(state, size, state); }
 
   template <class Count>
   FOVEAL_INLINE void score(Matrix<uint32_t> queries, Count rows, std::byte* page,
@@ -214,8 +173,9 @@ struct BytePages : PageLayout<uint32_t, 4> {
             }
           } while (++step < some.end);
           prefetcher = ahead;
-          dots.for_each([&](auto row, auto strip, Float dot)
-                            FOVEAL_INLINED { visit(row(), column + strip() * kLanes, dot); });
+          dots.for_each([&](auto row, auto strip, Int dot) FOVEAL_INLINED {
+            visit(row(), column + strip() * kLanes, to_float(dot));
+          });
         });
   }
 #endif

@@ -5,6 +5,17 @@
 
 namespace foveal::cpu::FOVEAL_NAMESPACE {
 
+inline constexpr int64_t kHeadsAhead = 4;
+
+/// One token's head lies too far from the next token's for the hardware to guess.
+FOVEAL_INLINE void prefetch_head(const Tensor& x, int64_t token, int64_t head) {
+  if (token >= x.shape[0]) return;
+  const float* first = floats_of(x, token, head);
+  for (int64_t index = 0; index < x.shape[2]; index += kCacheLine / kSize<float>) {
+    __builtin_prefetch(first + index);
+  }
+}
+
 /// One head, normalized, rotated and then padded with zeros. Interleaved pairs come out split in
 /// halves, which changes no product of a query and a key.
 inline void read_head(const HeadPart& part, int64_t token, int64_t head, int64_t rotation_row,

@@ -31,24 +31,25 @@ class PageReader {
   void load_queries(const AttentionRun& run, const Task& task, const Tile& /*first_tile*/) {
     const Request& request = run.pass.requests[task.request];
     HeadBuffer buffer;
-    for_each_state(run.plan, task, {0, task.states()},
-                   [&](int64_t row, int64_t query, int64_t head) {
-                     for (int part = 0; part < pages_.parts; ++part) {
-                       read_head(run.cache->queries[part], request.first_query + query, head,
-                                 request.first_token + query, buffer);
-                       pages_.put_query(buffer, part, queries_[row]);
-                     }
-                   });
+    const int64_t lead = ceil_div(kHeadsAhead, run.plan.group_size());
+    for_each_state(
+        run.plan, task, {0, task.states()}, [&](int64_t row, int64_t query, int64_t head) {
+          for (int part = 0; part < pages_.parts; ++part) {
+            prefetch_head(run.cache->queries[part].x, request.first_query + query + lead, head);
+            read_head(run.cache->queries[part], request.first_query + query, head,
+                      request.first_token + query, buffer);
+            pages_.put_query(buffer, part, queries_[row]);
+          }
+        });
   }
 
   /// Spreads the fetching of the next page over the work on this one. A task has one head.
   void look_ahead(const AttentionRun& run, const Task& task, const Tile& next, int64_t groups) {
     prefetcher_ = {};
     if (next.keys().empty()) return;
-    const int64_t lines = ceil_div(pages_.bytes, kStreams * kCacheLine);
-    stripes_[0].bytes = lines * kCacheLine;
-    auto end = reinterpret_cast<uintptr_t>(page_of(run, next, task.heads.begin));
-    for (uintptr_t& stream : stripes_[0].ends) stream = end += lines * kCacheLine;
+    const auto page = reinterpret_cast<intptr_t>(page_of(run, next, task.heads.begin));
+    stripes_[0] = Stripe::over({page, page + pages_.bytes});
+    const int64_t lines = ceil_div(pages_.bytes, Stripe::kStepBytes);
     const int64_t loads = (pages_.steps[0] + pages_.steps[1]) * kPageSize + pages_.value_cells();
     prefetcher_ = {stripes_.data(), lines, ceil_div(groups * loads, kTileStrips * kLanes)};
   }
@@ -104,10 +105,12 @@ void store_tokens(const HeadParts& keys, const Tensor& values, const int64_t* sl
     std::byte* page = pages.page(cache, slots[token] / kPageSize, head);
     const int64_t place = slots[token] % kPageSize;
     for (int part = 0; part < pages.parts; ++part) {
+      prefetch_head(keys[part].x, token + kHeadsAhead, head);
       read_head(keys[part], token, head, token, buffer);
       pages.put_key(buffer, page, part, place);
     }
     if (pages.latent) continue;
+    prefetch_head(values, token + kHeadsAhead, head);
     read_head({values}, token, head, token, buffer);
     pages.put_value(buffer, page, place);
   }

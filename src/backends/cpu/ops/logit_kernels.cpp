@@ -164,7 +164,8 @@ int32_t gumbel_max(const LogitRow& row, RankCut cut, uint64_t key, int32_t best)
       for (int lane = 0; lane < kLanes; ++lane) {
         if (bound[lane] <= least) continue;
         const double score = score_of(first + offset + lane);
-        if (score > best_score) std::tie(best, best_score) = std::pair(first + offset + lane, score);
+        if (score > best_score)
+          std::tie(best, best_score) = std::pair(first + offset + lane, score);
       }
     }
   });

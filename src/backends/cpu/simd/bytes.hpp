@@ -38,6 +38,28 @@ FOVEAL_INLINE Float stretch(Float largest, float levels) {
   return largest > 1e-30F ? levels / largest : Float{};
 }
 
+struct Rounding {
+  float scale;  // NaN if any feature is not finite
+  float sum;    // of the levels
+};
+
+/// Rounds whole vectors to 8 bits with one scale, and calls put(index, levels) for each.
+template <class Put>
+FOVEAL_INLINE Rounding round_to_bytes(const float* x, int64_t size, const Put& put) {
+  Float sizes{};
+  for (int64_t index = 0; index < size; index += kLanes) sizes = max(sizes, abs(load(x + index)));
+  const float largest = max_lanes(sizes);
+  const Float factor = stretch(splat(largest), 127);
+  Float sums{};
+  for (int64_t index = 0; index < size; index += kLanes) {
+    const Float levels = load(x + index) * factor;
+    sums += nearest(levels);
+    put(index, to_nearest_int(levels));
+  }
+  const float sum = sum_lanes(sums);
+  return {largest / 127 + sum * 0, sum};
+}
+
 /// Without a dot instruction, x86 sums products in 16 bits twice as fast as in 32. This is how many
 /// steps of unsigned bytes up to `largest` fit such a sum, or 0 if there is nothing to gain.
 constexpr int steps_in_pairs([[maybe_unused]] int largest) {
@@ -100,9 +122,8 @@ class ByteAccumulator {
   /// Calls visit(row, strip, sum), with constants.
   template <class Visitor>
   FOVEAL_INLINE void for_each(const Visitor& visit) const {
-    for_each_sum<kRows, kStrips>([&](auto row, auto strip) FOVEAL_INLINED {
-      visit(row, strip, to_float(sums_[row()][strip()]));
-    });
+    for_each_sum<kRows, kStrips>([&](auto row, auto strip)
+                                     FOVEAL_INLINED { visit(row, strip, sums_[row()][strip()]); });
   }
 
  private:

@@ -42,7 +42,16 @@ FOVEAL_INLINE Words look_up(const int8_t* table, Words bytes) {
   return vreinterpretq_u32_s8(vqtbl1q_s8(vld1q_s8(table), vreinterpretq_u8_u32(bytes)));
 }
 
+#if defined(FOVEAL_MMLA) && defined(FOVEAL_BYTE_DOT)
+FOVEAL_INLINE Int mmla(Int sums, Words rows, Words columns) {
+  return vmmlaq_s32(sums, vreinterpretq_s8_u32(rows), vreinterpretq_s8_u32(columns));
+}
+#endif
+
 #ifdef FOVEAL_BFLOAT16_DOT
+FOVEAL_INLINE Float mmla(Float sums, Words rows, Words columns) {
+  return vbfmmlaq_f32(sums, vreinterpretq_bf16_u32(rows), vreinterpretq_bf16_u32(columns));
+}
 FOVEAL_INLINE Float dot_bfloat16(Float sum, Float a, Float b) {
   return vbfdotq_f32(sum, vreinterpretq_bf16_f32(a), vreinterpretq_bf16_f32(b));
 }

@@ -8,6 +8,7 @@
 //   dot_bytes, kByteBias        sum + a . b over the four bytes of each lane, for b within 127 of
 //                               zero, and a signed byte a plus the bias, which is 0 or 128
 //   multiply_pairs, sum_pairs   with FOVEAL_BYTE_PAIRS: the two halves of that, for an unsigned a
+//   mmla                        with FOVEAL_MMLA: see mmla.hpp
 //   look_up                     table[byte], for each byte from 0 to 15
 #pragma once
 
