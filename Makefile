@@ -111,8 +111,8 @@ format: .venv/installed .venv/group-lint
 bench: .venv/installed .venv/group-bench
 	python -m bench.peers $(ARGS)
 
-# make bench-engine ARGS="model.gguf --llama .../bin --ik .../bin"
-bench-engine: .venv/installed .venv/group-bench
+# make bench-engine ARGS="model.gguf --llama .../bin --ik .../bin"; with no file, on SmolLM2-360M
+bench-engine: .venv/installed .venv/group-bench .venv/group-openvino
 	python -m bench.engine $(ARGS)
 
 # make bench-server ARGS="model.gguf --llama .../bin"

@@ -1,4 +1,4 @@
-"""The engine beside llama.cpp and ik_llama.cpp, on the same GGUF files."""
+"""The engine beside llama.cpp, ik_llama.cpp and OpenVINO GenAI, on the same GGUF files."""
 
 import argparse
 import json
@@ -11,9 +11,14 @@ from pathlib import Path
 
 import foveal
 from bench.llama_tools import LlamaTools, Test, float_caches
+from bench.openvino_pipeline import OpenVino
 from bench.report import COLORS, machine, markdown
+from foveal._hub import find_model
 from foveal._speed import SpeedTest
 
+Peer = tuple[str, LlamaTools | OpenVino, str]  # with its name and the type of its KV cache
+
+_REAL_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct-GGUF:Q8_0"
 _DECODED = 32
 _HOPELESS = 0.7  # of the best peer's speed; a variant below it gets no further round
 
@@ -27,7 +32,7 @@ class Row:
 
 
 def measure(
-    model: Path, ours: SpeedTest, test: Test, peers: list[tuple[str, LlamaTools, str]], rounds: int
+    model: Path, ours: SpeedTest, test: Test, peers: list[Peer], rounds: int
 ) -> Row:
     shares = []
     samples: dict[tuple[str, str], list[float]] = defaultdict(list)
@@ -86,7 +91,7 @@ def chart(rows: list[Row], title: str, path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="+", type=Path, help="GGUF files")
+    parser.add_argument("models", nargs="*", default=[_REAL_MODEL], help="GGUF files, or NAME:QUANT")
     parser.add_argument("--llama", type=Path, help="the folder of llama.cpp's programs")
     parser.add_argument("--ik", type=Path, help="the folder of ik_llama.cpp's programs")
     parser.add_argument("--prompts", nargs="*", type=int, default=[512, 4096])
@@ -100,14 +105,16 @@ def main() -> None:
     tests = [Test(prompt) for prompt in flags.prompts]
     tests += [Test(depth, _DECODED) for depth in flags.depths]
     tests += [Test(256, _DECODED, batch) for batch in flags.batches]
-    peers = [
+    caches = ["q8_0"] if flags.int8 else float_caches()
+    peers: list[Peer] = [("OpenVINO", OpenVino(), cache) for cache in caches]
+    peers += [
         (name, LlamaTools(programs, name != "llama.cpp"), cache)
         for name, programs in {"llama.cpp": flags.llama, "ik_llama.cpp": flags.ik}.items()
-        for cache in (["q8_0"] if flags.int8 else float_caches())
+        for cache in caches
         if programs
     ]
     flags.output.mkdir(parents=True, exist_ok=True)
-    for model in flags.models:
+    for model in map(find_model, flags.models):
         ours = SpeedTest(foveal.LLM(model, kv_dtype="int8" if flags.int8 else None)._model)
         rows = [measure(model, ours, test, peers, flags.rounds) for test in tests]
         name = model.stem + ("-int8" if flags.int8 else "")

@@ -11,7 +11,8 @@ import foveal
 
 def float_caches() -> list[str]:
     """Without a bfloat16 dot, ik_llama.cpp aborts on such a cache."""
-    return ["f16", "bf16"] if foveal.instruction_set().endswith(("bf16", "amx")) else ["f16"]
+    has_dot = foveal.instruction_set().endswith(("bf16", "amx", "i8mm"))
+    return ["f16", "bf16"] if has_dot else ["f16"]
 
 
 @dataclass(frozen=True)

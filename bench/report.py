@@ -19,6 +19,7 @@ COLORS = {
     "ik_llama.cpp": "#94a3b8",
     "ggml": "#cbd5e1",
     "llama.cpp": "#475569",
+    "OpenVINO": "#0e7490",
 }
 
 

@@ -110,9 +110,11 @@ Format Loader::format_for(Format stored, int64_t inputs, Precision precision) co
   if (!quantize_ || precision == Precision::kExact || !is_plain(stored) || inputs % 32 != 0) {
     return stored;
   }
+  // Errors in the head go straight into the logits, and a prompt hardly uses it.
+  if (quantize_ == kInt8 && precision == Precision::kLogits) return kQ8_0;
   if (quantize_ != kQ4_K) return *quantize_;
   const bool wide = inputs % 256 == 0;
-  return precision == Precision::kHigh ? (wide ? kQ6_K : kQ8_0) : (wide ? kQ4_K : kQ5_0);
+  return precision == Precision::kUsual ? (wide ? kQ4_K : kQ5_0) : (wide ? kQ6_K : kQ8_0);
 }
 
 Projection Loader::projection(const StoredMatrix& matrix, std::optional<Row> bias,

@@ -12,9 +12,9 @@ namespace foveal {
 class Loader {
  public:
   /// What quantizing may do to a matrix.
-  enum class Precision { kUsual, kHigh, kExact };
+  enum class Precision { kUsual, kHigh, kLogits, kExact };
 
-  /// `quantize` is Q8_0 or Q4_K.
+  /// `quantize` is Q8_0, Q4_K or int8.
   Loader(const Checkpoint& checkpoint, std::optional<Format> quantize)
       : checkpoint_(checkpoint), quantize_(quantize) {}
 

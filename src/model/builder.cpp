@@ -20,8 +20,8 @@ Builder::Builder(const Config& given, Loader& loader, std::string_view defaults,
   const int64_t tokens = size("vocab_size");
   model.context = config.integer("max_position_embeddings", 1, INT32_MAX, 2048);
   model.embedding =
-      loader.linear("model.embed_tokens", tokens, width, false, tied ? kHigh : kUsual);
-  if (!tied) model.head = loader.linear("lm_head", tokens, width, false, kHigh);
+      loader.linear("model.embed_tokens", tokens, width, false, tied ? kLogits : kUsual);
+  if (!tied) model.head = loader.linear("lm_head", tokens, width, false, kLogits);
   model.final_norm = norm("model.norm", width);
 }
 

@@ -15,12 +15,14 @@ TOKENS = random_tokens(700)
 
 @pytest.mark.parametrize("name", ["llama2", "gemma2", "gpt_oss", "deepseek_v3", "qwen3_5"])
 @pytest.mark.parametrize(
-    "options", [{}, {"quantize": "q4_k"}, {"kv_dtype": "int8"}, {"ring": 200}], ids=str
+    "options",
+    [{}, {"quantize": "q4_k"}, {"quantize": "int8"}, {"kv_dtype": "int8"}, {"ring": 200}],
+    ids=str,
 )
 @pytest.mark.any_device
 def test_same_bits_whatever_the_chunks_threads_and_batch(name, options, tmp_path, device):
-    if device in ("cuda", "webgpu") and "kv_dtype" in options:
-        pytest.skip("only the CPU has an int8 cache")
+    if device in ("cuda", "webgpu") and "int8" in options.values():
+        pytest.skip("only the CPU has int8 weights and caches")
     family_model(name).bfloat16().save_pretrained(tmp_path)
     llm = foveal.LLM(tmp_path, deterministic=True, **options)
     wanted = llm.logits(TOKENS)

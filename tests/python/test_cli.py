@@ -93,6 +93,16 @@ def test_bench_profile_names_the_ops(tiny_model):
     assert all(
         result.stdout.count(f"  {op} ") >= 2 for op in ("attention", "gate and up", "logits")
     )
+    assert result.stdout.count("% on 64 cores") == 2
+
+
+def test_bench_projects_that_a_tiny_model_cannot_fill_many_cores(tiny_model):
+    flags = ("--prompt", 0, "--generate", 2, "--repeat", 1, "--profile", "--json")
+    (row,) = json.loads(foveal("bench", tiny_model, *flags).stdout)
+    assert [each["cores"] for each in row["projections"]] == [16, 64]
+    assert all(0 < each["efficiency"] < 0.5 for each in row["projections"])
+    largest = {op["name"]: op["largest_item_seconds"] for op in row["profile"]}
+    assert largest["gate and up"] > 0
 
 
 def test_perplexity_and_divergence(tiny_model, llm):

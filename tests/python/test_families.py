@@ -123,9 +123,9 @@ def test_text_of_a_model_that_also_sees(name, prefix, tmp_path):
     assert worst_row_error(foveal.LLM(tmp_path).logits(TOKENS), logits_of(model, TOKENS)) < 2e-4
 
 
-@pytest.mark.parametrize(("quantize", "bound"), [("q8_0", 0.04), ("q4_k", 0.35)])
+@pytest.mark.parametrize(("quantize", "bound"), [("q8_0", 0.04), ("int8", 0.05), ("q4_k", 0.35)])
 @pytest.mark.parametrize("name", ["llama2", "deepseek_v3", "gpt_oss"])
-def test_quantizing_on_load(name, quantize, bound, tmp_path):
+def test_quantizing_on_load(name, quantize, bound, device, tmp_path):
     family_model(
         name,
         hidden_size=256 + 32 * (name == "deepseek_v3"),
@@ -135,6 +135,10 @@ def test_quantizing_on_load(name, quantize, bound, tmp_path):
         spread=0.06,
         **ALL_EXPERTS.get(name, {}),
     ).save_pretrained(tmp_path)
+    if quantize == "int8" and device in ("cuda", "webgpu"):
+        with pytest.raises(ValueError, match="int8"):
+            foveal.LLM(tmp_path, quantize=quantize)
+        return
     exact, reports = foveal.LLM(tmp_path), []
     llm = foveal.LLM(tmp_path, quantize=quantize, progress=lambda *report: reports.append(report))
     got, wanted = llm.logits(TOKENS), exact.logits(TOKENS)
@@ -142,7 +146,7 @@ def test_quantizing_on_load(name, quantize, bound, tmp_path):
     assert worst_row_error(got, wanted) < 2 * bound
     size = llm._model.engine.footprint.weight_bytes
     assert size < exact._model.engine.footprint.weight_bytes * (
-        0.33 if quantize == "q8_0" else 0.25
+        0.25 if quantize == "q4_k" else 0.33
     )
     assert reports == sorted(reports)
     assert reports[-1] == (size, size)

@@ -93,11 +93,11 @@ def test_default_model_on_real_text(default_model, record_property, device):
     divergence = mean_divergence(logits_of(model, tokens), llm.logits(tokens))
     record_property("mean_kl", divergence)
     # About three times what is measured. A bfloat16 dot also rounds the inputs of each GEMM.
-    rounds = device == "cuda" or foveal.instruction_set() in ("avx512_bf16", "amx", "neon_bf16")
+    rounds = device == "cuda" or foveal.instruction_set().endswith(("bf16", "amx", "i8mm"))
     assert divergence < (4e-4 if rounds else 2e-4)
 
 
-@pytest.mark.parametrize(("quantize", "bound"), [("q8_0", 5e-3), ("q4_k", 0.1)])
+@pytest.mark.parametrize(("quantize", "bound"), [("q8_0", 5e-3), ("int8", 5e-3), ("q4_k", 0.1)])
 def test_default_model_quantized(quantize, bound, default_model):
     exact, quantized = foveal.LLM(default_model), foveal.LLM(default_model, quantize=quantize)
     tokens = real_text(exact, 400)
