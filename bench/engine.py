@@ -31,9 +31,7 @@ class Row:
     share_of_limit: float
 
 
-def measure(
-    model: Path, ours: SpeedTest, test: Test, peers: list[Peer], rounds: int
-) -> Row:
+def measure(model: Path, ours: SpeedTest, test: Test, peers: list[Peer], rounds: int) -> Row:
     shares = []
     samples: dict[tuple[str, str], list[float]] = defaultdict(list)
     for _ in range(rounds):
@@ -91,7 +89,9 @@ def chart(rows: list[Row], title: str, path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=[_REAL_MODEL], help="GGUF files, or NAME:QUANT")
+    parser.add_argument(
+        "models", nargs="*", default=[_REAL_MODEL], help="GGUF files, or NAME:QUANT"
+    )
     parser.add_argument("--llama", type=Path, help="the folder of llama.cpp's programs")
     parser.add_argument("--ik", type=Path, help="the folder of ik_llama.cpp's programs")
     parser.add_argument("--prompts", nargs="*", type=int, default=[512, 4096])
