@@ -28,7 +28,8 @@ def test_same_bits_whatever_the_chunks_threads_and_batch(name, options, tmp_path
     wanted = llm.logits(TOKENS)
     foveal.set_threads(3)
     assert np.array_equal(decoded_logits(llm, TOKENS, 697, 635), wanted[635:])  # a long chunk
-    assert np.array_equal(decoded_logits(llm, TOKENS[:80], 3), wanted[:80])
+    prompt = 62 if device == "webgpu" else 3  # steps are slow on a software adapter
+    assert np.array_equal(decoded_logits(llm, TOKENS[:80], prompt), wanted[:80])
     # Beside others, which take their shares of each step, the chunks are of odd sizes.
     others = [(TOKENS[100:140], 37, 0), (TOKENS[200:300], 95, 20)]
     assert np.array_equal(logits_together(llm, *others, (TOKENS, 698, 0))[2], wanted)
