@@ -18,8 +18,9 @@ namespace {
 
 constexpr int64_t kPanelStrips = kPanelColumns / kLanes;
 constexpr int kRows = kTileStrips == 4 ? 6 : 3;
-/// Up to here, keeping the sums in memory costs less than keeping the weights there.
-constexpr int kFewRows = kLanes == 4 ? 1 : kLanes == 16 && kByteBias > 0 ? 16 : 4;
+/// Up to here, keeping the sums in memory costs less than keeping the weights there. That takes a
+/// byte dot, and registers for two widened units.
+constexpr int kFewRows = kLanes == 16 && kByteBias > 0 ? 16 : 1;
 
 template <int kFormat = static_cast<int>(Format::kQ8_0), class Visitor>
 void with_format(Format format, const Visitor& visit) {
