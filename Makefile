@@ -19,8 +19,10 @@ INSTALL := $(EDITABLE) -Cbuild-dir=build/python -Ccmake.define.CMAKE_EXPORT_COMP
 INSTALL_NATIVE := $(EDITABLE) -Cbuild-dir=build/python-native $(addprefix -Ccmake.define., \
   CMAKE_UNITY_BUILD=ON CMAKE_UNITY_BUILD_BATCH_SIZE=0 FOVEAL_NATIVE=ON FOVEAL_WEBGPU=OFF)
 FUZZ_SECONDS ?= 600
-# Of 400. Each compiles shaders of its own, for which a software adapter takes two seconds.
-WEBGPU_SEEDS ?= 100
+# CI has an hour on two cores. THOROUGH=1 adds what does not fit in that.
+THOROUGH ?=
+# Each compiles shaders of its own, for which a software adapter takes two seconds.
+WEBGPU_SEEDS ?= $(if $(THOROUGH),400,50)
 
 .PHONY: run test test-cpp test-python test-webgpu test-cuda test-cluster test-sanitize test-arm test-wheel test-agents soak fuzz lint format bench bench-engine bench-server bench-cluster with-mpi
 
@@ -44,8 +46,11 @@ test-webgpu: .venv/installed .venv/group-test
 	GALLIVM_PERF=nopt FOVEAL_TEST_SEEDS=$(WEBGPU_SEEDS) ctest --preset webgpu --parallel 2
 	$(MAKE) --jobs 2 models-on-webgpu-full models-on-webgpu-baseline
 
+models-on-webgpu-full: HALF := 0
+models-on-webgpu-baseline: HALF := 1
 models-on-webgpu-%:
-	FOVEAL_WEBGPU=$* pytest -q -m "webgpu or any_device" --device=webgpu $(ARGS)
+	FOVEAL_WEBGPU=$* pytest -q -m "webgpu or any_device" --device=webgpu \
+	  $(if $(THOROUGH),,--half=$(HALF)) $(ARGS)
 
 # On a stand-in for the device, and then on any GPU.
 test-cuda: .venv/installed .venv/group-test
@@ -65,7 +70,7 @@ with-mpi: .venv/installed
 
 test-sanitize: .venv/group-build
 	tools/require $(CXX_TEST_PACKAGES) clang-19 libclang-rt-19-dev
-	$(call build_and_test,sanitize)
+	$(call build_and_test,sanitize,-DFOVEAL_NATIVE=$(if $(THOROUGH),OFF,ON))
 	$(call build_and_test,threads)
 
 test-arm: .venv/group-build
@@ -124,7 +129,7 @@ bench-cluster: with-mpi .venv/group-bench
 	python -m bench.cluster $(ARGS)
 
 define build_and_test
-cmake --preset $(1) && cmake --build --preset $(1) && ctest --preset $(1) --parallel 2
+cmake --preset $(1) $(2) && cmake --build --preset $(1) && ctest --preset $(1) --parallel 2
 endef
 
 .venv/bin/uv:

@@ -15,6 +15,14 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="auto", help="where models run")
+    parser.addoption("--half", type=int, choices=[0, 1], help="run every other test, from this one")
+
+
+@pytest.hookimpl(trylast=True)  # after -m has chosen
+def pytest_collection_modifyitems(config, items):
+    if (half := config.getoption("half")) is not None:
+        config.hook.pytest_deselected(items=items[1 - half :: 2])
+        items[:] = items[half::2]
 
 
 @pytest.fixture(scope="session", autouse=True)
