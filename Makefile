@@ -80,7 +80,7 @@ test-arm: .venv/group-build
 test-wheel: .venv/group-build
 	tests/wheel.sh
 
-# Other people's agents, on a model of 1.7B parameters.
+# Other people's agents, and transformers, beside models of 1.7B and 3B parameters.
 test-agents: .venv/installed .venv/group-test .venv/group-agents
 	pytest -s tests/agents $(ARGS)
 

@@ -123,11 +123,11 @@ void foveal_engine_destroy(foveal_engine* engine) { delete engine; }
 foveal_status foveal_engine_info(const foveal_engine* engine, foveal_model_info* info) {
   return guarded([&] {
     const foveal::ModelInfo& model = c::present("engine", engine).engine.info();
-    c::write_sized(
-        foveal_model_info{c::checked_size("info", info), model.architecture.c_str(),
-                          model.parameters, model.vocabulary, model.context,
-                          model.end_tokens.data(), model.end_tokens.size(), &engine->sampling},
-        info);
+    c::write_sized(foveal_model_info{c::checked_size("info", info), model.architecture.c_str(),
+                                     model.parameters, model.vocabulary, model.context,
+                                     model.end_tokens.data(), model.end_tokens.size(),
+                                     &engine->sampling, model.warning.c_str()},
+                   info);
   });
 }
 

@@ -91,7 +91,8 @@ void bind_engine_structs(nb::module_& module) {
       .def_ro("device", &ModelInfo::device)
       .def_ro("experts_mapped", &ModelInfo::experts_mapped)
       .def_ro("sampling", &ModelInfo::sampling)
-      .def_ro("end_tokens", &ModelInfo::end_tokens);
+      .def_ro("end_tokens", &ModelInfo::end_tokens)
+      .def_ro("warning", &ModelInfo::warning);
   nb::class_<Footprint>(module, "Footprint")
       .def_ro("weight_bytes", &Footprint::weight_bytes)
       .def_ro("expert_bytes", &Footprint::expert_bytes)
@@ -141,6 +142,15 @@ std::string gguf_metadata(const std::filesystem::path& path) {
   return checkpoint.metadata ? checkpoint.metadata->dump() : "{}";
 }
 
+/// The same from the first bytes of a file, or nothing if its header needs more.
+std::optional<std::string> gguf_header(const nb::bytes& start, const std::string& source) {
+  const std::optional<Config> metadata =
+      read_gguf_header({static_cast<const std::byte*>(start.data()), start.size()}, source);
+  if (!metadata) return std::nullopt;
+  if (metadata->integer("split.no", 0, INT32_MAX, 0) == 0) engine::find_gguf_family(*metadata);
+  return metadata->dump();
+}
+
 /// Once a process has joined one, its engine is a rank's.
 std::unique_ptr<Cluster> joined;
 
@@ -172,6 +182,7 @@ void bind_engine(nb::module_& module) {
   module.def("check_architecture",
              [](const std::filesystem::path& config) { engine::find_family(Config(config)); });
   module.def("gguf_metadata", gguf_metadata);
+  module.def("gguf_header", gguf_header);
   const nb::class_<EngineOptions> options(module, "EngineOptions");
   module.def("engine_options", make_options);
   bind_cluster(module);

@@ -105,6 +105,8 @@ struct ModelInfo {
   bool experts_mapped = false;  // they did not fit in memory, and are read from the file
   Sampling sampling;            // what the model's files recommend
   std::vector<int64_t> end_tokens;
+  std::vector<int64_t> suppressed_tokens;  // never sampled, unless logit_bias names them
+  std::string warning;                     // names any tensors that the model left unused
 };
 
 /// Generations, and the pages of the KV cache.

@@ -1,14 +1,18 @@
 """Finding a model's folder or GGUF file, on disk or on the Hugging Face hub."""
 
 import contextlib
+import functools
+import json
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
+from urllib.parse import unquote
 
 from foveal import _native
 from foveal._files import read_json
+from foveal._gguf_names import files_in, is_whole, pick
 
 WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
@@ -19,7 +23,11 @@ OPTIONAL_FILES = (
     "chat_template.jinja",
     "tokenizer.json",
 )
-_PART = r"-\d{5}-of-(\d{5})"  # of a split GGUF file
+_URL = re.compile(
+    r"(https?://)?(www\.)?(hf|huggingface)\.co/(?P<name>[^/:?#]+/[^/:?#]+)"
+    r"(:(?P<tag>.+)|/(?P<view>tree|blob|resolve)/(?P<revision>[^/?#]+)(?P<path>/[^?#]*)?|/)?([?#].*)?"
+)
+_HEADER_SIZES = (1 << 18, 1 << 24, 1 << 27)  # with no vocabulary, with one, and past the limit
 _ADVICE = "check the spelling or, if it is private or gated, log in with `hf auth login`"
 
 Result = TypeVar("Result")
@@ -30,10 +38,19 @@ def find_model(model: str | os.PathLike[str]) -> Path:
     path = Path(name).expanduser()
     if not name:
         raise ValueError("model is empty, but needs a hub name, a folder or a GGUF file")
-    if path.is_dir() and not (path / "config.json").exists() and (files := _gguf_files(path)):
-        return path / _pick(name, files, "")[0]
+    files = files_in(path, "*.gguf") if path.is_dir() else []
+    if files and not (path / "config.json").exists():
+        return path / pick(name, files, "")[0]
     if path.exists():
         return path
+    before, _, tag = name.rpartition(":")
+    if before and (folder := Path(before).expanduser()).is_dir():
+        return folder / pick(before, files_in(folder), tag)[0]
+    if url := _URL.fullmatch(name.strip()):
+        inner = unquote(url["path"] or "").strip("/")
+        names_gguf = url["view"] == "tree" or inner.lower().endswith(".gguf")
+        tag = url["tag"] or (inner if names_gguf else "")
+        return _from_hub(url["name"], tag, url["revision"] and unquote(url["revision"]))
     repository, _, tag = name.partition(":")
     if (
         not isinstance(model, str)
@@ -42,62 +59,68 @@ def find_model(model: str | os.PathLike[str]) -> Path:
         or repository.endswith(".gguf")
     ):
         raise FileNotFoundError(f"there is no model folder or file {name}")
-    return _from_hub(repository, tag)
+    return _from_hub(repository, tag, None)
 
 
-def _from_hub(name: str, tag: str) -> Path:
+def _from_hub(name: str, tag: str, revision: str | None) -> Path:
     from huggingface_hub import errors, utils  # a local model starts sooner without this import
 
     try:
         utils.validate_repo_id(name)  # type: ignore[attr-defined]
     except errors.HFValidationError:
         raise FileNotFoundError(f"{name!r} is neither a folder nor a valid hub name") from None
+    if revision == "main":
+        revision = None
     if tag:
-        return _cached_gguf(name, tag) or _download_gguf(name, tag)
-    return _cached(name) or _download(name)
+        return _cached_gguf(name, tag, revision) or _download_gguf(name, tag, revision)
+    return _cached(name, revision) or _download(name, revision)
 
 
-def _gguf_files(folder: Path, pattern: str = "*.gguf") -> list[str]:
-    return [path.relative_to(folder).as_posix() for path in folder.glob(pattern)]
-
-
-def _pick(source: str, files: Iterable[str], tag: str) -> list[str]:
-    """The parts of the one model whose name ends in `tag`, such as Q4_K_M."""
-    models: dict[str, list[str]] = {}
-    for file in sorted(files):
-        if file.endswith(".gguf") and "mmproj" not in file:  # which holds only a vision encoder
-            models.setdefault(re.sub(rf"({_PART})?\.gguf$", "", file), []).append(file)
-    ending = rf"(?i)(^|[-._/]|$){re.escape(tag.removesuffix('.gguf'))}$"
-    matches = [stem for stem in models if re.search(ending, stem)]
-    if not matches:
-        listed = ", ".join(models) or "none at all"
-        raise FileNotFoundError(f"{source} has no GGUF file for {tag!r}; it has {listed}")
-    if len(matches) > 1:
-        raise ValueError(f"{source} has several GGUF files, so name one: {', '.join(matches)}")
-    return models[matches[0]]
-
-
-def _cached_gguf(name: str, tag: str) -> Path | None:
+def _cached_gguf(name: str, tag: str, revision: str | None) -> Path | None:
     from huggingface_hub import constants
 
     snapshots = Path(constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}", "snapshots")
     for folder in sorted(snapshots.glob("*"), key=os.path.getmtime, reverse=True):
         with contextlib.suppress(FileNotFoundError):
-            parts = _pick(name, _gguf_files(folder, "**/*.gguf"), tag)
-            split = re.search(_PART, parts[0])
-            if len(parts) == (int(split[1]) if split else 1):
+            if revision in (None, folder.name) and is_whole(
+                parts := pick(name, files_in(folder), tag)
+            ):
                 return folder / parts[0]
     return None
 
 
-def _download_gguf(name: str, tag: str) -> Path:
+def _download_gguf(name: str, tag: str, revision: str | None) -> Path:
     from huggingface_hub import model_info
 
-    listing = _ask(name, "the list of files", lambda: model_info(name))
+    listing = _ask(name, "the list of files", lambda: model_info(name, revision=revision))
     if listing is None:
         raise FileNotFoundError(f"{name} is not a model on the hub: {_ADVICE}")
-    parts = _pick(name, (file.rfilename for file in listing.siblings or []), tag)
+    parts = pick(name, (file.rfilename for file in listing.siblings or []), tag)
+    for part in parts:
+        _check_gguf(name, part, listing.sha)
     return min(_fetch_weights(name, part, listing.sha) for part in parts)
+
+
+def _check_gguf(name: str, file: str, revision: str | None) -> None:
+    """Refuses by its header a file that would not run."""
+    from huggingface_hub import get_session, hf_hub_url, utils
+
+    from foveal._text import gguf_tokenizer
+
+    def start(size: int) -> bytes:
+        url = hf_hub_url(name, file, revision=revision)
+        headers = utils.build_hf_headers() | {"Range": f"bytes=0-{size - 1}"}  # type: ignore[attr-defined]
+        with get_session().stream("GET", url, headers=headers, follow_redirects=True) as reply:
+            utils.hf_raise_for_status(reply)  # type: ignore[attr-defined]
+            return next(reply.iter_bytes(size), b"")  # a mirror may send the whole file
+
+    source = f"{name}/{file}"
+    for size in _HEADER_SIZES:
+        data = _ask(name, file, functools.partial(start, size)) or b""
+        if metadata := _native.gguf_header(data, source):
+            gguf_tokenizer.translate(json.loads(metadata), source)
+        if metadata or len(data) < size:
+            return
 
 
 def _shards(index: Path) -> list[str]:
@@ -107,11 +130,11 @@ def _shards(index: Path) -> list[str]:
     return sorted(set(map(str, files.values())))
 
 
-def _cached(name: str) -> Path | None:
+def _cached(name: str, revision: str | None) -> Path | None:
     """Weights are fetched last, so a folder that has them all needs no network."""
     from huggingface_hub import try_to_load_from_cache
 
-    config = try_to_load_from_cache(name, "config.json")
+    config = try_to_load_from_cache(name, "config.json", revision=revision)
     if not isinstance(config, str):
         return None
     folder = Path(config).parent
@@ -120,12 +143,12 @@ def _cached(name: str) -> Path | None:
         return None
     if not (folder / "tokenizer.json").exists():  # another program may have fetched weights alone
         with contextlib.suppress(OSError):
-            return _download(name)
+            return _download(name, revision)
     return folder
 
 
-def _download(name: str) -> Path:
-    config = _fetch(name, "config.json")
+def _download(name: str, revision: str | None) -> Path:
+    config = _fetch(name, "config.json", revision)
     if config is None:
         raise FileNotFoundError(
             f"{name} is neither a folder nor a model on the hub with a config.json: {_ADVICE}."

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -40,6 +41,8 @@ class Model:
         self.tokenizer = load_tokenizer(self.path)
         self.engine = SharedEngine(self.path, options, progress)
         self.info = self.engine.info
+        if self.info.warning:
+            warnings.warn(self.info.warning, stacklevel=3)
         self.context = self.info.context
         self.end_tokens = self.info.end_tokens
         if self.tokenizer is not None:

@@ -86,7 +86,7 @@ static_assert(dtype_of(Format::kFloat8E5M2) == DType::kFloat8E5M2);
 /// Float8 weights have a scale for each square of this size.
 inline constexpr int64_t kFloat8Block = 128;
 
-/// Evenly spaced rows of a matrix [outputs, inputs], as a checkpoint holds it in host memory.
+/// Some rows of a matrix [outputs, inputs], as a checkpoint holds it in host memory.
 struct StoredMatrix {
   Format format = Format::kFloat32;
   int64_t rows = 0;
@@ -100,29 +100,44 @@ struct StoredMatrix {
   DType scale_dtype = DType::kFloat32;
   int64_t scale_row_bytes = 0;
 
+  // Of the stored rows from first_row on, it has the first `run` of every `period`, less `skipped`.
   int64_t first_row = 0;
-  int64_t row_step = 1;
+  int64_t run = 1;
+  int64_t period = 1;
+  int64_t skipped = 0;
 
-  StoredMatrix part(int64_t first, int64_t count, int64_t step = 1) const {
+  StoredMatrix part(int64_t first, int64_t count) const {
     StoredMatrix some = *this;
     some.rows = count;
-    some.first_row += first * row_step;
-    some.row_step *= step;
+    some.skipped += first;
+    return some;
+  }
+  /// Of a whole matrix whose rows are in `groups` groups: `count` rows of each, from `first` on.
+  StoredMatrix part_of_each(int64_t groups, int64_t first, int64_t count) const {
+    if (groups == 1) return part(first, count);
+    StoredMatrix some = *this;
+    some.rows = groups * count;
+    some.first_row = first;
+    some.run = count;
+    some.period = rows / groups;
     return some;
   }
 
-  const std::byte* row(int64_t index) const {
-    return data + (first_row + index * row_step) * row_bytes;
+  int64_t stored_row(int64_t index) const {
+    index += skipped;
+    return first_row + (run == period ? index : index / run * period + index % run);
   }
+  const std::byte* row(int64_t index) const { return data + stored_row(index) * row_bytes; }
   const std::byte* scales_of(int64_t index) const {
     const int64_t sharing = is_plain(format) ? kFloat8Block : 1;
-    return scales + (first_row + index * row_step) / sharing * scale_row_bytes;
+    return scales + stored_row(index) / sharing * scale_row_bytes;
   }
 };
 
+/// Its rows must be consecutive.
 inline StoredMatrix transposed(const StoredMatrix& plain) {
   return {plain.format, plain.columns,      plain.rows,
-          plain.row(0), plain.column_bytes, plain.row_bytes * plain.row_step};
+          plain.row(0), plain.column_bytes, plain.row_bytes};
 }
 
 }  // namespace foveal

@@ -142,6 +142,10 @@ void Engine::check(const Generation& generation) const {
 
 int64_t Engine::submit(Generation generation) {
   check(generation);
+  constexpr double kSuppression = -1e30;  // finite, in case a grammar allows nothing else
+  for (const int64_t token : info().suppressed_tokens) {
+    generation.logit_bias.emplace(token, kSuppression);
+  }
   return state_->scheduler.submit(std::move(generation));
 }
 

@@ -75,12 +75,12 @@ DryRun::DryRun(const Checkpoint& checkpoint, const EngineOptions& options, Clust
                 .cluster = cluster,
                 .kv_dtype = options.kv_dtype.value_or(usual_kv_dtype(model)),
                 .ring = options.ring ? Ring{*options.ring, options.keep} : Ring{},
+                .context = options.ring.value_or(options.context.value_or(model.context)),
                 .deterministic = options.deterministic,
                 .residence = options.lock ? Residence::kLocked : Residence::kCopied} {
   check_options(options);
-  const int64_t asked = options.ring.value_or(options.context.value_or(model.context));
-  require(asked <= model.context, options.ring ? "ring is " : "context is ", asked,
-          ", but the model has only ", model.context, " positions");
+  require(placement.context <= model.context, options.ring ? "ring is " : "context is ",
+          placement.context, ", but the model has only ", model.context, " positions");
   footprint = Executor::dry_run(model, placement);
   const int64_t longest = options.ring ? kEndless : model.context;
   info = {.architecture = checkpoint.config.text("model_type"),
@@ -91,7 +91,11 @@ DryRun::DryRun(const Checkpoint& checkpoint, const EngineOptions& options, Clust
           .kv_dtype = placement.kv_dtype,
           .device = backend->name(),
           .sampling = read_sampling(checkpoint.generation),
-          .end_tokens = read_end_tokens(checkpoint)};
+          .end_tokens = read_end_tokens(checkpoint),
+          .suppressed_tokens = checkpoint.generation.integers("suppress_tokens"),
+          .warning = model.warning};
+  std::erase_if(info.suppressed_tokens,
+                [&](int64_t token) { return token < 0 || token >= info.vocabulary; });
 }
 
 LoadedModel::LoadedModel(Checkpoint checkpoint, const EngineOptions& options, Cluster* cluster)

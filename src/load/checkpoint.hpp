@@ -25,6 +25,7 @@ struct StoredTensor {
   }
 };
 using StoredTensors = std::map<std::string, StoredTensor>;
+using Renames = std::vector<std::pair<std::string_view, std::string_view>>;
 
 struct Checkpoint {
   /// A folder with config.json and safetensors, or a GGUF file, which may be any part of a split.
@@ -48,6 +49,10 @@ Config read_gguf(std::span<const std::byte> file, const std::string& source,
                  StoredTensors& tensors);
 void read_safetensors(std::span<const std::byte> file, const std::string& source,
                       StoredTensors& tensors);
+
+/// The metadata, from the first bytes of a file, or nothing if its header is longer than those.
+/// Refuses a type of tensor that foveal cannot run.
+std::optional<Config> read_gguf_header(std::span<const std::byte> start, const std::string& source);
 
 /// With the file's own names, and its metadata in place of the configs.
 Checkpoint open_gguf(const std::filesystem::path& path);

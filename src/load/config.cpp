@@ -1,5 +1,6 @@
 #include "load/config.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -40,6 +41,10 @@ Config Config::with_defaults(std::string_view defaults) const {
   Config filled = *this;
   filled.defaults_ = std::make_shared<Json>(Json::parse(defaults));
   return filled;
+}
+
+std::string Config::text_model_type() const {
+  return of_text_model().text("model_type", text("model_type"));
 }
 
 std::string Config::dump() const {
@@ -124,6 +129,16 @@ std::vector<int64_t> Config::integers(const std::string& key) const {
     numbers.push_back(*number);
   }
   return numbers;
+}
+
+std::vector<double> Config::positives(const std::string& key, size_t count) const {
+  const Json* value = find(key);
+  const auto is_positive = [](const Json& item) { return item.is_number() && item > 0; };
+  if (value == nullptr || !value->is_array() || value->size() != count ||
+      !std::ranges::all_of(*value, is_positive)) {
+    refuse_value(key, "a list of " + std::to_string(count) + " numbers above 0");
+  }
+  return *value;
 }
 
 std::vector<std::string> Config::texts(const std::string& key) const {

@@ -28,6 +28,7 @@ class Config {
   Config with_defaults(std::string_view defaults) const;
   /// Those of the text model, which one that also sees or hears keeps apart.
   Config of_text_model() const { return has("text_config") ? object("text_config") : *this; }
+  std::string text_model_type() const;
   /// Bytes that are not UTF-8 are replaced.
   std::string dump() const;
 
@@ -45,6 +46,8 @@ class Config {
                   std::optional<int64_t> fallback = {}) const;
   /// A list of integers, a single one, or none.
   std::vector<int64_t> integers(const std::string& key) const;
+  /// A list of `count` numbers above 0.
+  std::vector<double> positives(const std::string& key, size_t count) const;
   /// A list of strings, or none.
   std::vector<std::string> texts(const std::string& key) const;
   /// Null if absent.

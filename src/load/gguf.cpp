@@ -65,7 +65,7 @@ class Reader {
   Reader(std::span<const std::byte> file, const std::string& source)
       : file_(file), source_(source) {}
 
-  Config read(StoredTensors& tensors) {
+  Config read_header() {
     if (text(4) != "GGUF") refuse("is not a GGUF file; a safetensors model is given by its folder");
     const auto version = number<uint32_t>();
     if (version != 2 && version != 3) {
@@ -77,14 +77,16 @@ class Reader {
       const std::string key = name();
       (*metadata)[key] = value(number<uint32_t>(), 0);
     }
-    Config config(metadata, source_);
-    const int64_t alignment = config.integer("general.alignment", 1, 1 << 30, 32);
-
-    std::vector<Placed> placed;
     // The count is only a claim, so room is made for each tensor as it is read.
-    while (placed.size() < tensor_count) placed.push_back(describe_tensor());
+    while (placed_.size() < tensor_count) placed_.push_back(describe_tensor());
+    return {metadata, source_};
+  }
+
+  Config read(StoredTensors& tensors) {
+    Config config = read_header();
+    const int64_t alignment = config.integer("general.alignment", 1, 1 << 30, 32);
     const auto data = file_.subspan(std::min<size_t>(round_up(place_, alignment), file_.size()));
-    for (auto& [name, tensor, offset, bytes] : placed) {
+    for (auto& [name, tensor, offset, bytes] : placed_) {
       if (offset > data.size() || bytes > data.size() - offset) {
         refuse("is truncated: ", name, " needs ", bytes, " bytes from byte ", offset,
                " of the data, which has ", data.size());
@@ -94,6 +96,8 @@ class Reader {
     }
     return config;
   }
+
+  bool ran_out() const { return ran_out_; }
 
  private:
   struct Placed {
@@ -108,8 +112,9 @@ class Reader {
     fail(ErrorCode::kBadFile, source_, ": ", parts...);
   }
 
-  void expect(uint64_t bytes) const {
-    if (bytes > file_.size() - place_) {
+  void expect(uint64_t bytes) {
+    ran_out_ = bytes > file_.size() - place_;
+    if (ran_out_) {
       refuse("is truncated: its header needs ", bytes, " more bytes after byte ", place_, " of ",
              file_.size());
     }
@@ -212,6 +217,8 @@ class Reader {
   const std::string& source_;
   size_t place_ = 0;
   uint64_t values_ = 0;
+  std::vector<Placed> placed_;
+  bool ran_out_ = false;
 };
 
 /// As in model-00002-of-00005.gguf.
@@ -227,6 +234,17 @@ std::string split_suffix(int64_t index, int64_t count) {
 Config read_gguf(std::span<const std::byte> file, const std::string& source,
                  StoredTensors& tensors) {
   return Reader(file, source).read(tensors);
+}
+
+std::optional<Config> read_gguf_header(std::span<const std::byte> start,
+                                       const std::string& source) {
+  Reader reader(start, source);
+  try {
+    return reader.read_header();
+  } catch (const Error&) {
+    if (reader.ran_out() && start.size() <= Config::kMaxBytes) return std::nullopt;
+    throw;
+  }
 }
 
 Checkpoint open_gguf(const std::filesystem::path& path) {

@@ -19,6 +19,7 @@ constexpr std::pair<std::string_view, std::string_view> kUsualNames[] = {
     {"attn_q", "self_attn.q_proj"},
     {"attn_k", "self_attn.k_proj"},
     {"attn_v", "self_attn.v_proj"},
+    {"attn_qkv", "self_attn.qkv_proj"},
     {"attn_output", "self_attn.o_proj"},
     {"attn_q_norm", "self_attn.q_norm"},
     {"attn_k_norm", "self_attn.k_norm"},
@@ -61,6 +62,7 @@ std::vector<int64_t> end_tokens(const Config& metadata) {
 
 Json generation_config(const Config& metadata) {
   Json settings = {{"eos_token_id", end_tokens(metadata)},
+                   {"suppress_tokens", metadata.integers("tokenizer.ggml.suppress_tokens")},
                    {"do_sample", metadata.has("general.sampling.temp")}};
   for (const auto& [from, to] : Renames{{"temp", "temperature"},
                                         {"top_k", "top_k"},
@@ -92,6 +94,7 @@ GgufTranslator::GgufTranslator(Checkpoint& checkpoint, std::string_view model_ty
   set("head_dim", head_size());
   set("tie_word_embeddings", !checkpoint.tensors.contains("output.weight"));
   set("attention_bias", has_tensor("attn_output.bias"));
+  set("attention_input_bias", has_tensor("attn_q.bias") || has_tensor("attn_qkv.bias"));
   set("mlp_bias", has_tensor("ffn_down.bias"));
   set("use_bidirectional_attention", !metadata.flag(key("attention.causal"), true));
   for (const char* none : {"sliding_window", "attn_logit_softcapping", "final_logit_softcapping"}) {
@@ -104,6 +107,7 @@ GgufTranslator::GgufTranslator(Checkpoint& checkpoint, std::string_view model_ty
         {"attention.sliding_window_pattern", "sliding_window_pattern"},
         {"attn_logit_softcapping", "attn_logit_softcapping"},
         {"final_logit_softcapping", "final_logit_softcapping"},
+        {"nextn_predict_layers", "num_nextn_predict_layers"},
         {"expert_count", "num_local_experts"},
         {"expert_used_count", "num_experts_per_tok"},
         {"expert_feed_forward_length", "moe_intermediate_size"}});
@@ -129,6 +133,7 @@ void GgufTranslator::add_rope() {
         {"rope.scale_linear", "rope_scaling/factor"},
         {"rope.scaling.factor", "rope_scaling/factor"},
         {"rope.scaling.original_context_length", "rope_scaling/original_max_position_embeddings"},
+        {"rope.scaling.attn_factor", "rope_scaling/longrope_magnitude"},
         {"rope.scaling.yarn_truncate", "rope_scaling/truncate"},
         {"rope.scaling.yarn_attn_factor", "rope_scaling/attention_factor"},
         {"rope.scaling.yarn_beta_fast", "rope_scaling/beta_fast"},
@@ -179,7 +184,9 @@ std::string GgufTranslator::tensor_name(const std::string& name) const {
 void GgufTranslator::apply() {
   StoredTensors renamed;
   for (auto& [name, tensor] : checkpoint_.tensors) {
-    renamed.emplace(tensor_name(name), std::move(tensor));
+    const std::string own = tensor_name(name);
+    if (renamed.contains(own)) tensor.refuse("is a second ", own);
+    renamed.emplace(own, std::move(tensor));
   }
   checkpoint_.tensors = std::move(renamed);
   checkpoint_.config = config();

@@ -1,5 +1,6 @@
 // What llama.cpp's converter does to a model, undone. Where it changed the weights themselves,
 // the config says so in keys of our own: rope_interleave, norms_shifted and value_heads_tiled.
+// Two more, attention_input_bias and longrope_magnitude, go with tensors that a file may have.
 #pragma once
 
 #include <variant>
@@ -7,8 +8,6 @@
 #include "load/checkpoint.hpp"
 
 namespace foveal {
-
-using Renames = std::vector<std::pair<std::string_view, std::string_view>>;
 
 /// Starts with what all families share. Names of metadata leave out the architecture, and paths
 /// into the config have a slash between keys.

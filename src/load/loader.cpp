@@ -1,6 +1,7 @@
 #include "load/loader.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <numeric>
 
 #include "backends/cpu/ops/kernels.hpp"
@@ -36,18 +37,60 @@ std::vector<int64_t> squeezed(std::vector<int64_t> shape) {
 
 }  // namespace
 
-const StoredTensor& Loader::find(const std::string& name, const std::vector<int64_t>& shape) const {
+Loader::Loader(const Checkpoint& checkpoint, std::optional<Format> quantize)
+    : checkpoint_(checkpoint), quantize_(quantize) {
+  for (const auto& [name, tensor] : checkpoint.tensors) tensors_.emplace(name, Entry{&tensor});
+}
+
+void Loader::rename(const Renames& parts) {
+  for (const auto& [old, entry] : std::exchange(tensors_, {})) {
+    std::string name = old;
+    for (const auto& [from, to] : parts) {
+      if (const size_t at = name.find(from); at != name.npos) name.replace(at, from.size(), to);
+    }
+    if (!tensors_.emplace(name, entry).second) entry.tensor->refuse("is a second ", name);
+  }
+}
+
+bool Loader::are_same(const std::string& name, const std::string& other) const {
+  if (!has(name) || !has(other)) return false;
+  const StoredTensor& first = *tensors_.at(name).tensor;
+  const StoredTensor& second = *tensors_.at(other).tensor;
+  const bool same = first.type == second.type && first.bytes.size() == second.bytes.size() &&
+                    std::memcmp(first.bytes.data(), second.bytes.data(), first.bytes.size()) == 0;
+  checkpoint_.release(second.bytes);
+  return same;
+}
+
+void Loader::skip(const std::string& prefix) {
+  for (auto each = tensors_.lower_bound(prefix);
+       each != tensors_.end() && each->first.starts_with(prefix); ++each) {
+    each->second.used = true;
+  }
+}
+
+std::vector<std::pair<std::string_view, const StoredTensor*>> Loader::unused() const {
+  std::vector<std::pair<std::string_view, const StoredTensor*>> left;
+  for (const auto& [name, entry] : tensors_) {
+    if (!entry.used) left.emplace_back(name, entry.tensor);
+  }
+  return left;
+}
+
+const StoredTensor& Loader::find(const std::string& name, const std::vector<int64_t>& shape) {
   if (!has(name)) {
     fail(ErrorCode::kBadFile, checkpoint_.source, ": the weights lack the tensor ", name);
   }
-  const StoredTensor& tensor = checkpoint_.tensors.at(name);
+  Entry& entry = tensors_.at(name);
+  entry.used = true;
+  const StoredTensor& tensor = *entry.tensor;
   if (squeezed(tensor.shape) != squeezed(shape)) {
     tensor.refuse("has shape ", Shape{tensor.shape}, ", but the config implies ", Shape{shape});
   }
   return tensor;
 }
 
-Row Loader::row(const std::string& name, const std::vector<int64_t>& shape, int64_t index) const {
+Row Loader::row(const std::string& name, const std::vector<int64_t>& shape, int64_t index) {
   const StoredTensor& tensor = find(name, shape);
   const Format format = checked_format(tensor);
   if (!is_float(format)) tensor.refuse("has type ", tensor.type, ", but must be F32, F16 or BF16");
@@ -66,8 +109,7 @@ std::vector<float> Loader::floats(const std::string& name, const std::vector<int
   return values;
 }
 
-StoredMatrix Loader::matrix(const std::string& name, std::vector<int64_t> shape,
-                            int64_t index) const {
+StoredMatrix Loader::matrix(const std::string& name, std::vector<int64_t> shape, int64_t index) {
   const StoredTensor& tensor = find(name, shape);
   StoredMatrix matrix{checked_format(tensor), shape.end()[-2], shape.back()};
   const FormatTraits& traits = traits_of(matrix.format);
@@ -85,7 +127,7 @@ StoredMatrix Loader::matrix(const std::string& name, std::vector<int64_t> shape,
 }
 
 StoredMatrix Loader::mxfp4_matrix(const std::string& name, std::vector<int64_t> shape,
-                                  int64_t index) const {
+                                  int64_t index) {
   const auto bytes_of = [&](const char* ending) {
     const StoredTensor& tensor = find(name + ending, shape);
     if (tensor.type != "U8") tensor.refuse("has type ", tensor.type, ", but must be U8");
@@ -130,6 +172,26 @@ Projection Loader::linear(const std::string& name, int64_t outputs, int64_t inpu
   const StoredMatrix weight = matrix(name + ".weight", {outputs, inputs});
   return projection(weight, biased ? std::optional(row(name + ".bias", {outputs})) : std::nullopt,
                     precision);
+}
+
+std::vector<Projection> Loader::linears(const std::string& prefix, const std::vector<Part>& parts,
+                                        const std::string& fused, int64_t inputs, bool biased) {
+  int64_t total = 0;
+  for (const Part& part : parts) total += part.outputs;
+  std::vector<Projection> projections;
+  for (int64_t first = 0; const auto& [name, outputs, precision] : parts) {
+    const StoredMatrix weight =
+        has(fused + ".weight") ? matrix(fused + ".weight", {total, inputs}).part(first, outputs)
+                               : matrix(prefix + name + ".weight", {outputs, inputs});
+    std::optional<Row> bias;
+    if (biased) {
+      bias = has(fused + ".bias") ? row(fused + ".bias", {total}).from(first)
+                                  : row(prefix + name + ".bias", {outputs});
+    }
+    projections.push_back(projection(weight, bias, precision));
+    first += outputs;
+  }
+  return projections;
 }
 
 Format Loader::commonest_format() const {

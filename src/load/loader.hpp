@@ -15,21 +15,27 @@ class Loader {
   enum class Precision { kUsual, kHigh, kLogits, kExact };
 
   /// `quantize` is Q8_0, Q4_K or int8.
-  Loader(const Checkpoint& checkpoint, std::optional<Format> quantize)
-      : checkpoint_(checkpoint), quantize_(quantize) {}
+  Loader(const Checkpoint& checkpoint, std::optional<Format> quantize);
 
-  bool has(const std::string& name) const { return checkpoint_.tensors.contains(name); }
+  bool has(const std::string& name) const { return tensors_.contains(name); }
+  /// Replaces these parts of every name.
+  void rename(const Renames& parts);
+  /// Whether both are there, and hold the same bytes.
+  bool are_same(const std::string& name, const std::string& other) const;
+  /// The model has no use for the tensors whose names begin so.
+  void skip(const std::string& prefix);
+  /// Those that were neither asked for nor skipped, by their names here.
+  std::vector<std::pair<std::string_view, const StoredTensor*>> unused() const;
 
   /// They count among the model's parameters unless told not to.
   std::vector<float> floats(const std::string& name, const std::vector<int64_t>& shape,
                             bool counted = true);
   /// The last two axes of the tensor, at `index` of any before them.
-  StoredMatrix matrix(const std::string& name, std::vector<int64_t> shape, int64_t index = 0) const;
+  StoredMatrix matrix(const std::string& name, std::vector<int64_t> shape, int64_t index = 0);
   /// The same for `name`_blocks with `name`_scales.
-  StoredMatrix mxfp4_matrix(const std::string& name, std::vector<int64_t> shape,
-                            int64_t index) const;
+  StoredMatrix mxfp4_matrix(const std::string& name, std::vector<int64_t> shape, int64_t index);
   /// The last axis of a plain tensor, at `index` of any before it.
-  Row row(const std::string& name, const std::vector<int64_t>& shape, int64_t index = 0) const;
+  Row row(const std::string& name, const std::vector<int64_t>& shape, int64_t index = 0);
 
   /// That a matrix is to be kept in.
   Format format_for(Format stored, int64_t inputs, Precision precision) const;
@@ -40,13 +46,28 @@ class Loader {
   Projection linear(const std::string& name, int64_t outputs, int64_t inputs, bool biased = false,
                     Precision precision = Precision::kUsual);
 
+  struct Part {
+    std::string name;
+    int64_t outputs = 0;
+    Precision precision = Precision::kUsual;
+  };
+  /// Each is `prefix` and its name, unless the file has them one after another as `fused`.
+  std::vector<Projection> linears(const std::string& prefix, const std::vector<Part>& parts,
+                                  const std::string& fused, int64_t inputs, bool biased);
+
   int64_t parameters() const { return parameters_; }
   Format commonest_format() const;
 
  private:
-  const StoredTensor& find(const std::string& name, const std::vector<int64_t>& shape) const;
+  struct Entry {
+    const StoredTensor* tensor;
+    bool used = false;
+  };
+
+  const StoredTensor& find(const std::string& name, const std::vector<int64_t>& shape);
 
   const Checkpoint& checkpoint_;
+  std::map<std::string, Entry> tensors_;
   std::optional<Format> quantize_;
   int64_t parameters_ = 0;
   std::map<Format, int64_t> parameters_by_format_;

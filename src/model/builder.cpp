@@ -1,11 +1,14 @@
 #include "model/builder.hpp"
 
+#include <algorithm>
+
 namespace foveal::engine {
 
 using enum Loader::Precision;
 
 Builder::Builder(const Config& given, Loader& loader, std::string_view defaults, float norm_shift)
-    : config(given.of_text_model().with_defaults(defaults)),
+    : model_type(given.text_model_type()),
+      config(given.of_text_model().with_defaults(defaults)),
       loader(loader),
       width(size("hidden_size")),
       layers(size("num_hidden_layers")),
@@ -16,9 +19,18 @@ Builder::Builder(const Config& given, Loader& loader, std::string_view defaults,
     config.refuse(
         "this is an embedding model with bidirectional attention, which generates no text");
   }
-  const bool tied = given.flag("tie_word_embeddings", config.flag("tie_word_embeddings", false));
+  // As in transformers, either of two tied matrices stands for both, unless both are there and
+  // differ.
+  bool tied = given.flag("tie_word_embeddings", config.flag("tie_word_embeddings", false));
+  if (tied && !loader.has("model.embed_tokens.weight")) {
+    loader.rename({{"lm_head.", "model.embed_tokens."}});
+  }
+  if (tied && loader.has("lm_head.weight")) {
+    tied = loader.are_same("model.embed_tokens.weight", "lm_head.weight");
+    loader.skip("lm_head.weight");
+  }
   const int64_t tokens = size("vocab_size");
-  model.context = config.integer("max_position_embeddings", 1, INT32_MAX, 2048);
+  model.context = read_context(config);
   model.embedding =
       loader.linear("model.embed_tokens", tokens, width, false, tied ? kLogits : kUsual);
   if (!tied) model.head = loader.linear("lm_head", tokens, width, false, kLogits);
@@ -95,15 +107,58 @@ AttentionSpec Builder::windowed(AttentionSpec spec, int64_t layer, bool slides) 
 }
 
 void Builder::divide_frequencies(Rope& rope) const {
-  if (!loader.has("rope_freqs.weight")) return;
-  const std::vector<float> divisors =
-      loader.floats("rope_freqs.weight", {std::ssize(rope.frequencies)}, false);
-  for (size_t pair = 0; pair < divisors.size(); ++pair) rope.frequencies[pair] /= divisors[pair];
+  const auto divided = [&](const std::string& name) {
+    std::vector<double> frequencies = rope.frequencies;
+    const std::vector<float> divisors = loader.floats(name, {std::ssize(frequencies)}, false);
+    for (size_t pair = 0; pair < divisors.size(); ++pair) frequencies[pair] /= divisors[pair];
+    return frequencies;
+  };
+  if (loader.has("rope_freqs.weight")) {
+    rope.frequencies = divided("rope_freqs.weight");
+  } else if (loader.has("rope_factors_long.weight")) {
+    const Config settings = config.object("rope_scaling");
+    rope.original_context = settings.integer("original_max_position_embeddings", 1, INT32_MAX);
+    rope.magnitude = settings.number("longrope_magnitude", 1);
+    rope.long_frequencies = divided("rope_factors_long.weight");
+    rope.frequencies = divided("rope_factors_short.weight");
+  }
+}
+
+std::string Builder::unused_tensors() const {
+  // The heads that predict further tokens are layers after the last.
+  for (int64_t extra = config.integer("num_nextn_predict_layers", 0, 64, 0); extra-- > 0;) {
+    loader.skip(name(layers + extra, ""));
+  }
+  loader.skip("mtp.");
+  constexpr std::string_view kKnown[] = {"vision",
+                                         "visual",
+                                         "audio",
+                                         "multi_modal_projector",  // only text is read
+                                         "rotary_emb.inv_freq",    // follows from the config
+                                         ".input_scale",
+                                         ".k_scale",
+                                         ".v_scale"};  // of activations in float8
+  auto unused = loader.unused();
+  std::erase_if(unused, [&](const auto& item) {
+    return std::ranges::any_of(kKnown,
+                               [&](auto part) { return item.first.find(part) != part.npos; });
+  });
+  if (unused.empty()) return {};
+  constexpr size_t kListed = 5;
+  std::string warning = unused[0].second->source;
+  for (size_t index = 1; index < std::min(unused.size(), kListed); ++index) {
+    const std::string& source = unused[index].second->source;
+    warning.append(",").append(source, source.rfind(": ") + 1);
+  }
+  if (unused.size() > kListed)
+    warning += " and " + std::to_string(unused.size() - kListed) + " more";
+  return warning + ": the model has no use for these tensors, so its config may be wrong";
 }
 
 ModelSpec Builder::finish() {
   model.parameters = loader.parameters();
   model.weight_format = loader.commonest_format();
+  model.warning = unused_tensors();
   return std::move(model);
 }
 

@@ -45,7 +45,7 @@ class Builder {
                           const std::optional<Config>& rope) const;
   /// With sliding_window, if layer_types says so or, without that, if `slides`.
   AttentionSpec windowed(AttentionSpec spec, int64_t layer, bool slides) const;
-  /// By rope_freqs, in which GGUF keeps the llama3 and proportional schemes.
+  /// By the tensors in which GGUF keeps the llama3, proportional and LongRoPE schemes.
   void divide_frequencies(Rope& rope) const;
 
   template <class Kind>
@@ -57,6 +57,7 @@ class Builder {
   }
   ModelSpec finish();
 
+  const std::string model_type;  // of the text model
   const Config config;
   Loader& loader;
   const int64_t width;
@@ -64,6 +65,9 @@ class Builder {
   ModelSpec model;
 
  private:
+  /// A warning of those that are not known to be needless, if there are any.
+  std::string unused_tensors() const;
+
   const float norm_shift_;
   const std::vector<std::string> layer_types_ = config.texts("layer_types");
 };

@@ -29,13 +29,7 @@ template <class Names>
   config.refuse("the architecture '", name, "' is not supported; foveal runs ", list);
 }
 
-}  // namespace
-
-RegisteredFamily::RegisteredFamily(Family family) { families().push_back(std::move(family)); }
-
-const Family& find_family(const Config& config) {
-  if (config.has("quantization_config")) check_quantization(config.object("quantization_config"));
-  const std::string type = config.text("model_type");
+const Family& family_of(const Config& config, const std::string& type) {
   std::vector<std::string_view> known;
   for (const Family& family : families()) {
     for (const std::string_view name : family.model_types) {
@@ -46,21 +40,35 @@ const Family& find_family(const Config& config) {
   refuse_architecture(config, type, known);
 }
 
-Checkpoint in_transformers_terms(Checkpoint checkpoint) {
-  if (!checkpoint.metadata) return checkpoint;
-  const std::string architecture = checkpoint.metadata->text("general.architecture");
+}  // namespace
+
+RegisteredFamily::RegisteredFamily(Family family) { families().push_back(std::move(family)); }
+
+const Family& find_family(const Config& config) {
+  if (config.has("quantization_config")) check_quantization(config.object("quantization_config"));
+  family_of(config, config.text("model_type"));  // an unknown wrapper may use its model otherwise
+  return family_of(config, config.text_model_type());
+}
+
+std::pair<const Family*, std::string_view> find_gguf_family(const Config& metadata) {
+  const std::string architecture = metadata.text("general.architecture");
   std::vector<std::string_view> known;
   for (const Family& family : families()) {
     for (const auto& [name, type] : family.gguf_architectures) {
+      if (name == architecture) return {&family, type};
       known.push_back(name);
-      if (name != architecture) continue;
-      GgufTranslator gguf(checkpoint, type);
-      if (family.translate) family.translate(gguf);
-      gguf.apply();
-      return checkpoint;
     }
   }
-  refuse_architecture(*checkpoint.metadata, architecture, known);
+  refuse_architecture(metadata, architecture, known);
+}
+
+Checkpoint in_transformers_terms(Checkpoint checkpoint) {
+  if (!checkpoint.metadata) return checkpoint;
+  const auto [family, type] = find_gguf_family(*checkpoint.metadata);
+  GgufTranslator gguf(checkpoint, type);
+  if (family->translate) family->translate(gguf);
+  gguf.apply();
+  return checkpoint;
 }
 
 }  // namespace foveal::engine

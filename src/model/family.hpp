@@ -19,8 +19,10 @@ struct RegisteredFamily {
   explicit RegisteredFamily(Family family);
 };
 
-/// The one that the config's model_type names. Refuses a kind of quantization that it cannot read.
+/// The one that its text model's type names. Refuses a kind of quantization that it cannot read.
 const Family& find_family(const Config& config);
+/// The one that a GGUF file's architecture names, and the model_type that stands for.
+std::pair<const Family*, std::string_view> find_gguf_family(const Config& metadata);
 
 /// A GGUF file is given the config and the names that transformers would have saved.
 Checkpoint in_transformers_terms(Checkpoint checkpoint);

@@ -52,15 +52,52 @@ void scale_as_yarn(const Config& config, const Config& settings, double theta, R
   rope.softmax_factor = gain(all) * gain(all);
 }
 
+/// Each pair has a factor of its own, from one list within the original context and one beyond.
+void scale_as_longrope(const Config& config, const Config& settings, Rope& rope) {
+  const std::string key = "original_max_position_embeddings";
+  rope.original_context = (config.has(key) ? config : settings).integer(key, 2, INT32_MAX);
+  rope.long_frequencies = rope.frequencies;
+  const size_t pairs = rope.frequencies.size();
+  const std::vector<double> shorter = settings.positives("short_factor", pairs);
+  const std::vector<double> longer = settings.positives("long_factor", pairs);
+  for (size_t pair = 0; pair < pairs; ++pair) {
+    rope.frequencies[pair] /= shorter[pair];
+    rope.long_frequencies[pair] /= longer[pair];
+  }
+  const auto original = static_cast<double>(rope.original_context);
+  const double factor =
+      settings.positive("factor", config.positive("max_position_embeddings", original) / original);
+  rope.magnitude = settings.number(
+      "attention_factor", std::sqrt(1 + std::log(std::max(factor, 1.0)) / std::log(original)));
+}
+
+std::string scheme_of(const std::optional<Config>& settings) {
+  if (!settings) return "default";
+  if (settings->has("long_factor")) return "longrope";  // which Phi-3 once called su, and yarn
+  return settings->text("rope_type", settings->text("type", "default"));
+}
+
 }  // namespace
 
-void Rope::append(int64_t position, std::vector<float>& table) const {
+Rope Rope::for_context(int64_t context) const {
+  Rope chosen = *this;
+  if (!long_frequencies.empty() && context > original_context)
+    chosen.frequencies = long_frequencies;
+  return chosen;
+}
+
+double Rope::query_scale(int64_t position) const {
+  const int64_t contexts = position / original_context;
+  return 1 + query_growth * std::log1p(static_cast<double>(contexts));
+}
+
+void Rope::append(int64_t position, std::vector<float>& table, double scale) const {
   const size_t pairs = frequencies.size();
   const auto row = table.insert(table.end(), 2 * pairs, 0);
   for (size_t pair = 0; pair < pairs; ++pair) {
     const double angle = static_cast<double>(position) * frequencies[pair];
-    row[pair] = static_cast<float>(magnitude * std::cos(angle));
-    row[pairs + pair] = static_cast<float>(magnitude * std::sin(angle));
+    row[pair] = static_cast<float>(scale * magnitude * std::cos(angle));
+    row[pairs + pair] = static_cast<float>(scale * magnitude * std::sin(angle));
   }
 }
 
@@ -71,10 +108,18 @@ std::optional<Config> rope_settings(const Config& config) {
   return std::nullopt;
 }
 
+int64_t read_context(const Config& config) {
+  const int64_t stated = config.integer("max_position_embeddings", 1, INT32_MAX, 2048);
+  const std::optional<Config> settings = rope_settings(config);
+  if (!settings || scheme_of(settings) != "yarn") return stated;
+  const double reach = settings->positive("factor", 1) *
+                       settings->positive("original_max_position_embeddings", stated);
+  return std::max(stated, static_cast<int64_t>(std::min<double>(reach, INT32_MAX)));
+}
+
 Rope read_rope(const Config& config, const std::optional<Config>& settings, double theta,
                int64_t size) {
-  const std::string scheme =
-      settings ? settings->text("rope_type", settings->text("type", "default")) : "default";
+  const std::string scheme = scheme_of(settings);
   const double usual = config.number("partial_rotary_factor", 1);
   const double share = settings ? settings->number("partial_rotary_factor", usual) : usual;
   if (std::isnan(share) || share <= 0 || share > 1) {
@@ -101,10 +146,12 @@ Rope read_rope(const Config& config, const std::optional<Config>& settings, doub
     scale_as_llama3(*settings, rope.frequencies);
   } else if (scheme == "yarn") {
     scale_as_yarn(config, *settings, theta, rope);
-  } else if (scheme != "default") {
-    settings->refuse(
-        "the rotary scheme '", scheme,
-        "' is not supported; foveal has default, linear, llama3, yarn and proportional");
+  } else if (scheme == "longrope") {
+    scale_as_longrope(config, *settings, rope);
+  } else if (scheme != "default" && scheme != "dynamic") {  // which differ only past the context
+    settings->refuse("the rotary scheme '", scheme,
+                     "' is not supported; foveal has default, dynamic, linear, llama3, longrope, "
+                     "proportional and yarn");
   }
   return rope;
 }

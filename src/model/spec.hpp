@@ -85,6 +85,7 @@ struct ModelSpec {
 
   int64_t parameters = 0;
   Format weight_format = Format::kFloat32;  // of most weights
+  std::string warning;                      // of tensors that it left unused
 };
 
 }  // namespace foveal::engine

@@ -13,6 +13,10 @@ KvCacheGroup::KvCacheGroup(const Key& key, Placer& placer)
       pool(placer.pool({.window = recent_keys(), .keep = ring.keep})),
       rotations(placer.allocate(DType::kFloat32,
                                 {2 * Batch::kMaxTokens, 2 * std::ssize(key.rope.frequencies)})),
+      query_rotations(
+          key.rope.query_growth == 0
+              ? rotations
+              : placer.allocate(DType::kFloat32, {rotations.shape[0], rotations.shape[1]})),
       shape_{key.heads, placer.placement.kv_dtype, key.latent},
       all_slots_(placer.allocate(DType::kInt64, {Batch::kMaxTokens})) {}
 
@@ -52,17 +56,24 @@ void KvCacheGroup::start_plan(Plan& other, const Heads& heads, size_t passes) co
   for (Pass& pass : other.passes) pass.requests.clear();
 }
 
-void KvCacheGroup::place_tokens(const Forward& forward) {
-  const Batch& batch = *forward.batch;
+void KvCacheGroup::upload_rotations(const Forward& forward, bool scaled, const Array& out) {
   table_.clear();
-  for (const Batch::Token& token : batch.tokens) key.rope.append(token.position, table_);
-  for (const Batch::Token& token : batch.tokens) {
-    if (ring.keep > 0) key.rope.append(place_in_ring(token.position), table_);
+  for (int pass = 0; pass < (ring.keep > 0 ? 2 : 1); ++pass) {
+    for (const Batch::Token& token : forward.batch->tokens) {
+      const int64_t place = place_in_ring(token.position);
+      key.rope.append(pass == 0 ? token.position : place, table_,
+                      scaled ? key.rope.query_scale(place) : 1);
+    }
   }
-  forward.upload(table_, rotations);
+  forward.upload(table_, out);
+}
+
+void KvCacheGroup::place_tokens(const Forward& forward) {
+  upload_rotations(forward, false, rotations);
+  if (key.rope.query_growth != 0) upload_rotations(forward, true, query_rotations);
 
   indices_.clear();
-  for (const Batch::Sequence& sequence : batch.sequences) {
+  for (const Batch::Sequence& sequence : forward.batch->sequences) {
     for (int64_t index = sequence.cached; index < sequence.indices().end; ++index) {
       indices_.push_back(sequence.pages[pool].slot(index));
     }

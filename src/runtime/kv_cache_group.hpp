@@ -32,11 +32,13 @@ class KvCacheGroup {
   // Of the latest batch.
   Plan plan;
   Tensor slots;
-  Array rotations;  // of each token and then, with kept tokens, of its place in the ring
+  Array rotations;        // of each token and then, with kept tokens, of its place in the ring
+  Array query_rotations;  // the same, times any scale that queries have by their position
 
  private:
   int64_t recent_keys() const { return std::min(key.window, ring.size - ring.keep); }
   int64_t place_in_ring(int64_t position) const { return std::min(position, ring.size - 1); }
+  void upload_rotations(const Forward& forward, bool scaled, const Array& out);
   void place_tokens(const Forward& forward);
   void add_requests(const Forward& forward, const Batch::Sequence& sequence);
 

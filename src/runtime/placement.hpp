@@ -18,6 +18,7 @@ struct Placement {
   Cluster* cluster = nullptr;  // for tensor parallelism
   DType kv_dtype = DType::kFloat32;
   Ring ring;
+  int64_t context = 0;  // the most positions that a token may see
   bool deterministic = false;
   Residence residence = Residence::kCopied;
 

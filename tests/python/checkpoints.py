@@ -38,7 +38,8 @@ def random_model(family="llama", spread=0.15, **changes):
         for name, parameter in model.named_parameters():
             parameter.normal_(0, 1 if "sinks" in name else spread)
             is_shifted = (
-                family.startswith(("gemma2", "gemma3", "qwen3_5")) and "attn.norm" not in name
+                family.startswith(("gemma2", "gemma3", "qwen3_5", "qwen3_next"))
+                and "attn.norm" not in name
             )
             if ("norm" in name and not is_shifted) or name.endswith("scale"):
                 parameter += 1

@@ -13,13 +13,7 @@ LLAMA3 = {
     "original_max_position_embeddings": 64,
 }
 GEMMA = {"head_dim": 32, "query_pre_attn_scalar": 32, "sliding_window": 50}
-DEEPSEEK = {
-    "num_key_value_heads": 6,
-    "kv_lora_rank": 64,
-    "q_lora_rank": 32,
-    "qk_nope_head_dim": 32,
-    "qk_rope_head_dim": 8,
-    "v_head_dim": 16,
+EXPERTS = {
     "moe_intermediate_size": 32,
     "first_k_dense_replace": 1,
     "n_routed_experts": 12,
@@ -28,6 +22,14 @@ DEEPSEEK = {
     "n_group": 4,
     "topk_group": 2,
     "routed_scaling_factor": 1.5,
+}
+DEEPSEEK = EXPERTS | {
+    "num_key_value_heads": 6,
+    "kv_lora_rank": 64,
+    "q_lora_rank": 32,
+    "qk_nope_head_dim": 32,
+    "qk_rope_head_dim": 8,
+    "v_head_dim": 16,
     "rope_parameters": YARN | {"rope_theta": 1e4, "mscale": 0.707, "mscale_all_dim": 0.707},
 }
 QWEN3_5 = {
@@ -52,6 +54,45 @@ FAMILIES = {
     "llama2": ("llama", {}),
     "llama3": ("llama", {"rope_parameters": LLAMA3 | {"rope_theta": 5e5}}),
     "mistral": ("mistral", {"sliding_window": 50}),
+    "mixtral": (
+        "mixtral",
+        {"num_local_experts": 5, "num_experts_per_tok": 2, "intermediate_size": 64},
+    ),
+    "ministral3": (
+        "ministral3",
+        {
+            "head_dim": 32,
+            "rope_parameters": YARN
+            | {
+                "rope_theta": 1e6,
+                "mscale": 1.0,
+                "mscale_all_dim": 1.0,
+                "llama_4_scaling_beta": 0.3,
+            },
+        },
+    ),
+    "smollm3": ("smollm3", {"num_hidden_layers": 4}),
+    "phi3": (
+        "phi3",
+        {
+            "sliding_window": 50,
+            "rope_parameters": {
+                "rope_type": "default",
+                "rope_theta": 1e4,
+                "partial_rotary_factor": 0.75,
+            },
+        },
+    ),
+    "granite": (
+        "granite",
+        {
+            "embedding_multiplier": 1.5,
+            "attention_multiplier": 0.1,
+            "residual_multiplier": 0.22,
+            "logits_scaling": 3.0,
+            "rms_norm_eps": 1e-3,
+        },
+    ),
     "qwen2": ("qwen2", {"rope_parameters": YARN | {"rope_theta": 1e6}}),
     "qwen3": ("qwen3", {"head_dim": 32, "tie_word_embeddings": True}),
     "qwen3_moe": (
@@ -70,6 +111,16 @@ FAMILIES = {
         | {
             "linear_value_head_dim": 40,
             "linear_conv_kernel_dim": 3,
+            "num_experts": 6,
+            "num_experts_per_tok": 2,
+            "moe_intermediate_size": 32,
+            "shared_expert_intermediate_size": 64,
+        },
+    ),
+    "qwen3_next": (
+        "qwen3_next",
+        QWEN3_5
+        | {
             "num_experts": 6,
             "num_experts_per_tok": 2,
             "moe_intermediate_size": 32,
@@ -126,6 +177,14 @@ FAMILIES = {
     ),
     "deepseek_v2": ("deepseek_v2", DEEPSEEK | {"topk_method": "group_limited_greedy"}),
     "deepseek_v3": ("deepseek_v3", DEEPSEEK),
+    "glm4_moe": (
+        "glm4_moe",
+        EXPERTS | {"head_dim": 32, "attention_bias": True, "use_qk_norm": True},
+    ),
+    "glm4_moe_lite": (
+        "glm4_moe_lite",
+        DEEPSEEK | {"rope_parameters": {"rope_type": "default", "rope_theta": 1e6}},
+    ),
 }
 # Rounding now and then changes a token's experts, and so its whole row. With these it cannot.
 ALL_EXPERTS = {

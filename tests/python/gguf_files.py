@@ -9,6 +9,14 @@ import torch
 ARCHITECTURES = {
     "llama": "LLAMA",
     "mistral": "LLAMA",
+    "mixtral": "LLAMA",
+    "ministral3": "MISTRAL3",
+    "smollm3": "SMOLLM3",
+    "phi3": "PHI3",
+    "granite": "GRANITE",
+    "glm4_moe": "GLM4_MOE",
+    "glm4_moe_lite": "DEEPSEEK2",
+    "qwen3_next": "QWEN3NEXT",
     "qwen2": "QWEN2",
     "qwen3": "QWEN3",
     "qwen3_moe": "QWEN3MOE",
@@ -55,7 +63,13 @@ SETTINGS = {
     "num_kv_shared_layers": "shared_kv_layers",
     "hidden_size_per_layer_input": "embedding_length_per_layer_input",
     "norm_topk_prob": "expert_weights_norm",
+    "n_routed_experts": "expert_count",
+    "embedding_multiplier": "embedding_scale",
+    "attention_multiplier": "attention_scale",
+    "residual_multiplier": "residual_scale",
+    "logits_scaling": "logit_scale",
 }
+PERMUTED = ("llama", "mistral", "mixtral", "ministral3", "smollm3", "granite")
 _BLOCKS = "Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS MXFP4"
 BLOCK_TYPES = [gguf.GGMLQuantizationType[name] for name in _BLOCKS.split()]
 
@@ -88,13 +102,23 @@ def _converted_linear(config, name, tensor):
     """Value heads go from groups by key head to tiles."""
     keys, values = config.linear_num_key_heads, config.linear_num_value_heads
     tensor = tensor.squeeze(1) if "conv1d" in name else -tensor.exp() if "A_log" in name else tensor
-    if "norm" not in name:
+    if "qkvz" in name:  # of Qwen3-Next, whose heads stay in groups
+        sizes = [config.linear_key_head_dim] * 2 + [
+            values // keys * config.linear_value_head_dim
+        ] * 2
+        *mixed, gate = (
+            each.flatten(0, 1) for each in tensor.unflatten(0, (keys, -1)).split(sizes, 1)
+        )
+        yield name.replace("qkvz", "qkv"), torch.cat(mixed)
+        yield name.replace("qkvz", "z"), gate
+        return
+    if "norm" not in name and config.model_type != "qwen3_next":
         axis = int("out_proj" in name)
         first = 2 * keys * config.linear_key_head_dim if re.search("qkv|conv", name) else 0
         rows = tensor.transpose(0, axis)
         tiled = rows[first:].unflatten(0, (keys, values // keys, -1)).transpose(0, 1).flatten(0, 2)
         tensor = torch.cat([rows[:first], tiled]).transpose(0, axis)
-    return name.replace("dt_bias", "dt_proj.bias"), tensor
+    yield name.replace("dt_bias", "dt_proj.bias"), tensor
 
 
 def _add_settings(writer, model):
@@ -106,17 +130,26 @@ def _add_settings(writer, model):
     if config.model_type == "gemma4_text":
         _add_gemma4(writer, model)
         return
-    if config.model_type.startswith("qwen3_5"):
+    if config.model_type.startswith(("qwen3_5", "qwen3_next")):
         writer.add_ssm_inner_size(config.linear_num_value_heads * config.linear_value_head_dim)
-        writer.add_rope_dimension_count(config.head_dim // 4)
     if config.model_type == "gpt_oss":
         writer.add_expert_feed_forward_length(config.intermediate_size)
-    if config.model_type.startswith("deepseek"):
-        writer.add_expert_count(config.n_routed_experts)
+    if hasattr(config, "kv_lora_rank"):
         writer.add_key_length_mla(config.qk_nope_head_dim + config.qk_rope_head_dim)
     rotary = config.rope_parameters.get("full_attention", config.rope_parameters)
     writer.add_rope_freq_base(rotary["rope_theta"])
-    if rotary["rope_type"] == "llama3":
+    if rotary.get("partial_rotary_factor", 1) != 1:
+        writer.add_rope_dimension_count(2 * len(model.model.rotary_emb.inv_freq))
+    if "llama_4_scaling_beta" in rotary:
+        writer.add_attn_temperature_scale(rotary["llama_4_scaling_beta"])
+    if rotary["rope_type"] == "longrope":
+        writer.add_rope_scaling_orig_ctx_len(rotary["original_max_position_embeddings"])
+        writer.add_rope_scaling_attn_factors(model.model.rotary_emb.attention_scaling)
+        for length in ("long", "short"):
+            writer.add_tensor(
+                f"rope_factors_{length}.weight", np.float32(rotary[f"{length}_factor"])
+            )
+    elif rotary["rope_type"] == "llama3":
         scaled = model.model.rotary_emb.inv_freq
         plain = rotary["rope_theta"] ** -(torch.arange(len(scaled)) / len(scaled))
         writer.add_tensor("rope_freqs.weight", (plain / scaled).numpy())
@@ -133,16 +166,17 @@ def _converted(config, name, tensor):
     kind = config.model_type
     if name == "lm_head.weight" and config.tie_word_embeddings:
         return
-    if kind in ("llama", "mistral") and re.search("[qk]_proj", name):
-        halves = tensor.reshape(-1, 2, config.head_dim // 2, tensor.shape[1])
+    if kind in PERMUTED and re.search("[qk]_proj", name):
+        heads = config.num_attention_heads if "q_proj" in name else config.num_key_value_heads
+        halves = tensor.unflatten(0, (heads, 2, -1))
         yield name, halves.transpose(1, 2).reshape(tensor.shape)
     elif "linear_attn" in name:
-        yield _converted_linear(config, name, tensor)
+        yield from _converted_linear(config, name, tensor)
     elif kind == "gemma4_text":
         name = name.replace("router.scale", "router.proj.scale")
         name = name.replace("router.per_expert_scale", "experts.down_proj.scale")
         yield name if name.endswith((".weight", ".scale")) else f"{name}.weight", tensor
-    elif kind.startswith(("gemma", "qwen3_5")) and "norm" in name:
+    elif kind.startswith(("gemma", "qwen3_5", "qwen3_next")) and "norm" in name:
         yield name, tensor + 1
     elif "kv_b_proj" in name:
         heads = tensor.reshape(config.num_attention_heads, -1, tensor.shape[1])
@@ -164,19 +198,27 @@ def _converted(config, name, tensor):
         )
 
 
-def write_gguf(model, path, encode=lambda name, values: None, extra=lambda writer: None, **options):
+def write_gguf(
+    model, path, encode=lambda name, values: None, extra=lambda writer: None, fused=False, **options
+):
     """encode(name, values) may give the bytes of a tensor and their type."""
     architecture = gguf.MODEL_ARCH[ARCHITECTURES[model.config.model_type]]
     writer = gguf.GGUFWriter(path, gguf.MODEL_ARCH_NAMES[architecture], **options)
     _add_settings(writer, model)
     extra(writer)
     names = gguf.get_tensor_name_map(architecture, model.config.num_hidden_layers)
-    for item in model.state_dict().items():
-        for original, tensor in _converted(model.config, *item):
-            name = names.get_name(original, (".weight", ".bias", ".scale"))
-            values = np.ascontiguousarray(tensor.numpy())
-            values, kind = encode(name, values) or (values, None)
-            writer.add_tensor(name, values, raw_dtype=kind)
+    tensors = {
+        names.get_name(original, (".weight", ".bias", ".scale")): tensor
+        for item in model.state_dict().items()
+        for original, tensor in _converted(model.config, *item)
+    }
+    for name in [name for name in tensors if fused and "attn_q." in name]:
+        parts = [tensors.pop(name.replace("_q.", f"_{part}.")) for part in "qkv"]
+        tensors[name.replace("_q.", "_qkv.")] = torch.cat(parts)
+    for name, tensor in tensors.items():
+        values = np.ascontiguousarray(tensor.numpy())
+        values, kind = encode(name, values) or (values, None)
+        writer.add_tensor(name, values, raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

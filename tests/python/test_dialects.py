@@ -12,7 +12,7 @@ from hypothesis import strategies as some
 from foveal._native import Finish
 from foveal._text.dialects import CALL_FORMATS, calls, reasoning
 from foveal._text.dialects.gemma_calls import Gemma
-from foveal._text.dialects.tagged_calls import Tagged
+from foveal._text.dialects.tagged_calls import Glm, Tagged
 from foveal._text.grammar import Grammar
 from foveal._text.messages import Tool
 from foveal._text.parser import Parser, Syntax
@@ -71,6 +71,8 @@ QWEN = f"<tool_call>\n{OBJECT}\n</tool_call>"
 CODE, COUNT = "<parameter=code>\n12\n", "<parameter=count>\n3\n"
 FUNCTION = f"<function=find>\n{CODE}</parameter>\n</function>\n"
 ANALYSIS = "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant"
+PAIR = "<arg_key>{}</arg_key><arg_value>{}</arg_value>".format
+GLM = f"<tool_call>find{PAIR('code', 12)}</tool_call>"
 DEEP = calls.DeepSeek
 HABITS = {
     calls.Qwen: [
@@ -105,6 +107,15 @@ HABITS = {
             FUNCTION.replace("code", "place").replace("12", "{'tags': ['a']}"),
             [call({"place": {"tags": ["a"]}})],
         ),
+        (QWEN, [A]),
+    ],
+    Glm: [
+        (f"I will look.{GLM}{GLM}", [LOOK, A, A]),
+        (f"<think>Hm.</think>{GLM}".replace("><", ">\n<").replace("find", "find\n"), [HM, A]),
+        (f"<tool_call>find{PAIR('code', 12)}{PAIR('count', 3)}", [AB]),
+        (f"<tool_call>find<arg_key>code</arg_key><arg_value>12{PAIR('count', 3)}", [AB]),
+        (GLM.replace("12", "\na</arg_value>b\n"), [call({"code": "\na</arg_value>b\n"})]),
+        ("<tool_call>find</tool_call>", [("find", "{}")]),
         (QWEN, [A]),
     ],
     Gemma: [
@@ -187,9 +198,10 @@ def test_arguments_are_streamed_and_never_completed_when_cut(way):
     assert parser.take(None, Finish.LENGTH) == []
 
 
-def test_what_never_becomes_a_call_stays_text():
+@pytest.mark.parametrize("way", [calls.Qwen(), Glm()])
+def test_what_never_becomes_a_call_stays_text(way):
     for text in ("Write <tool_call> tags.", "<tool_call>{nonsense}</tool_call>", QWEN[:25]):
-        assert parse(TOKENIZERS["added"], syntax_of(calls.Qwen()), text) == [("text", text)]
+        assert parse(TOKENIZERS["added"], syntax_of(way), text) == [("text", text)]
 
 
 def test_text_that_spells_a_special_marker_is_text():
@@ -235,6 +247,8 @@ def test_whatever_the_grammar_allows_is_read_as_calls_that_fit_their_schemas(way
 def written(way, code):
     if isinstance(way, Tagged):
         arguments = f"<parameter=code>\n{code}\n</parameter>\n{COUNT}</parameter>\n"
+    elif isinstance(way, Glm):
+        arguments = PAIR("code", code) + PAIR("count", 3)
     elif isinstance(way, Gemma):
         arguments = f"{{code:{QUOTE}{code}{QUOTE},count:3}}"
     else:

@@ -24,6 +24,7 @@ TOKENS = random_tokens(300)
     [
         *((name, {}) for name in FAMILIES),
         ("qwen2", {"use_sliding_window": True, "sliding_window": 50, "max_window_layers": 1}),
+        ("qwen3_next", {"norm_topk_prob": False, "mlp_only_layers": [1]}),
         ("qwen3_moe", {"norm_topk_prob": False, "mlp_only_layers": [1], "attention_bias": True}),
         ("gemma2", {"query_pre_attn_scalar": 11, "final_logit_softcapping": None}),
         ("deepseek_v3", {"rope_interleave": False, "norm_topk_prob": False, "rms_norm_eps": 1e-3}),
@@ -104,6 +105,7 @@ def test_mxfp4_matches_its_decoded_twin(tmp_path):
     ("name", "prefix"),
     [
         ("gemma3", "language_model.model."),
+        ("ministral3", "language_model.model."),
         ("gemma4_moe", "model.language_model."),
         ("qwen3_5_moe", "model.language_model."),
     ],
@@ -119,7 +121,8 @@ def test_text_of_a_model_that_also_sees(name, prefix, tmp_path):
         del text["per_layer_config"]
         text |= FAMILIES[name][1] | {"use_bidirectional_attention": "vision"}
     (tmp_path / "config.json").write_text("{}")
-    edit_json(tmp_path / "config.json", model_type=text["model_type"][:-5], text_config=text)
+    wrapper = "mistral3" if name == "ministral3" else text["model_type"][:-5]
+    edit_json(tmp_path / "config.json", model_type=wrapper, text_config=text)
     assert worst_row_error(foveal.LLM(tmp_path).logits(TOKENS), logits_of(model, TOKENS)) < 2e-4
 
 

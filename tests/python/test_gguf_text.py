@@ -111,3 +111,22 @@ def test_sentence_piece(prefix, tmp_path):
 def test_other_tokenizer_is_refused_by_name(kind, fields, message, tmp_path):
     with pytest.raises(ValueError, match=message):
         with_tokenizer(tmp_path / "model.gguf", kind, ["a", "b"], [1, 1], **fields)
+
+
+def test_gemma4_has_bos_and_markers_whatever_its_file_says(tmp_path):
+    marker = "<|tool_response>"
+    tokens = ["<bos>", marker, "ab", *sorted({*"ab", *marker})]
+    llm = with_tokenizer(
+        tmp_path / "model.gguf",
+        "gemma4",
+        tokens,
+        [3, 4] + [1] * (len(tokens) - 2),
+        token_merges=["a b"],
+        bos_token_id=0,
+        add_bos_token=False,
+        add_space_prefix=False,
+        chat_template="{{ messages[0].content }}",
+    )
+    assert llm._model.tokenizer.encode(f"ab{marker}") == [0, 2, 1]
+    spelled = chat_tokens(llm._model.tokenizer, [{"role": "user", "content": marker}])
+    assert spelled == [tokens.index(letter) for letter in marker]

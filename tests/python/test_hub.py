@@ -5,10 +5,14 @@ import http.server
 import json
 import threading
 
+import gguf
+import numpy as np
 import pytest
 
 from checkpoints import edit_json, random_model
 from command import assert_refused, foveal
+from foveal._gguf_names import pick
+from foveal._hub import find_model
 from gguf_files import write_gguf
 
 
@@ -16,7 +20,9 @@ class Hub(http.server.BaseHTTPRequestHandler):
     def do_HEAD(self):
         name, _, rest = self.path[1:].partition("/resolve/")
         path = self.server.folder / rest.partition("/")[2]
-        self.server.requests.append((self.command, path.name))
+        self.server.requests.append(
+            ("RANGE" if "Range" in self.headers else self.command, path.name)
+        )
         errors = {"our/gated": (403, "GatedRepo"), "our/model": (404, "EntryNotFound")}
         found = name == "our/model" and path.is_file()
         status, code = (200, "") if found else errors.get(name, (401, "RepoNotFound"))
@@ -93,6 +99,108 @@ def test_unknown_architecture_is_refused_before_its_weights(hub, folder):
     edit_json(folder / "config.json", model_type="mamba")
     assert_refused(hub.run("our/model"), "'mamba' is not supported")
     assert {file for _, file in hub.requests} == {"config.json"}
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        (
+            {"encode": lambda *_: (np.zeros((2, 292), np.uint8), gguf.GGMLQuantizationType.Q8_K)},
+            "has type Q8_K",
+        ),
+        ({"extra": lambda out: out.add_string("general.architecture", "mamba")}, "'mamba' is not"),
+        (
+            {
+                "extra": lambda out: (
+                    out.add_token_list(["a" * 99] * 9999),
+                    out.add_tokenizer_model("rwkv"),
+                )
+            },
+            "tokenizer 'rwkv'",
+        ),
+    ],
+)
+def test_gguf_that_would_not_run_is_refused_by_its_header(changes, cause, hub, folder):
+    write_gguf(random_model(), folder / "tiny-F16.gguf", **changes)
+    assert_refused(hub.run("our/model:F16"), "our/model/tiny-F16.gguf", cause)
+    assert ("GET", "tiny-F16.gguf") not in hub.requests
+
+
+@pytest.mark.parametrize(
+    ("name", "wanted"),
+    [
+        ("https://huggingface.co/our/model", ("", None)),
+        ("huggingface.co/our/model/", ("", None)),
+        ("hf.co/our/model:Q4_K_M", ("Q4_K_M", None)),
+        ("https://hf.co/our/model/tree/main", ("", "main")),
+        ("https://huggingface.co/our/model/tree/main/Q8_0", ("Q8_0", "main")),
+        ("https://huggingface.co/our/model/blob/refs%2Fpr%2F1/config.json", ("", "refs/pr/1")),
+        (
+            "https://huggingface.co/our/model/resolve/v2/a/b%2B.gguf?download=true",
+            ("a/b+.gguf", "v2"),
+        ),
+    ],
+)
+def test_pasted_address(name, wanted, monkeypatch):
+    monkeypatch.setattr("foveal._hub._from_hub", lambda *arguments: arguments)
+    assert find_model(name) == ("our/model", *wanted)
+
+
+STEMS = [
+    "m-Q8_0",
+    "mtp-m-Q8_0",
+    "MTP/m-Q8_0-MTP",
+    "mmproj-m-F16",
+    "m-BF16",
+    "m-Q4_K_M",
+    "m-UD-Q4_K_M",
+    "m-UD-Q2_K_XL",
+    "imatrix",
+    "Q6_K/m-Q6_K-00001-of-00002",
+    "Q6_K/m-Q6_K-00002-of-00002",
+    "m-q5_0",
+    "m-q5_0-00001-of-00002",
+    "m-q5_0-00002-of-00002",
+    "m-Q3_K_S-imat",
+    "m.IQ4_XS",
+    "draft-m-Q4_0",
+    "a-Q5_1",
+    "b-Q5_1",
+]
+FILES = [f"{stem}.gguf" for stem in STEMS]
+
+
+@pytest.mark.parametrize(
+    ("tag", "stem"),
+    [
+        ("Q8_0", "m-Q8_0"),
+        ("m-Q8_0.gguf", "m-Q8_0"),
+        ("mtp-m-Q8_0", "mtp-m-Q8_0"),
+        ("q4_k_m", "m-Q4_K_M"),
+        ("UD-Q4_K_M", "m-UD-Q4_K_M"),
+        ("Q2_K_XL", "m-UD-Q2_K_XL"),
+        ("Q6_K", "Q6_K/m-Q6_K-00001-of-00002"),
+        ("Q6_K/m-Q6_K-00002-of-00002.gguf", "Q6_K/m-Q6_K-00001-of-00002"),
+        ("Q5_0", "m-q5_0"),
+        ("Q3_K_S", "m-Q3_K_S-imat"),
+        ("IQ4_XS", "m.IQ4_XS"),
+    ],
+)
+def test_a_tag_picks_the_model_among_its_companions(tag, stem):
+    assert pick("our/model", FILES, tag)[0] == f"{stem}.gguf"
+
+
+@pytest.mark.parametrize("tag", ["F16", "Q4_K", "Q2_K", "Q4_0", "Q5_1"])
+def test_a_tag_that_names_no_one_model_is_told_the_choices(tag):
+    with pytest.raises((FileNotFoundError, ValueError), match="a-Q5_1, b-Q5_1"):
+        pick("our/model", FILES, tag)
+
+
+def test_a_folder_takes_a_tag(tmp_path):
+    for file in FILES:
+        (tmp_path / file).parent.mkdir(exist_ok=True)
+        (tmp_path / file).touch()
+    assert find_model(f"{tmp_path}:Q6_K") == tmp_path / "Q6_K/m-Q6_K-00001-of-00002.gguf"
 
 
 def test_mistyped_gated_and_unreachable(hub):

@@ -4,6 +4,7 @@ import functools
 import inspect
 import os
 import sys
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -58,6 +59,7 @@ app.command()(expand_groups(info.info))
 
 def main() -> None:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # its retries would bury our one message
+    warnings.formatwarning = lambda message, *_, **__: f"{ranks.speaker()}: warning: {message}\n"
     try:
         app(prog_name="foveal")
     except (ValueError, TypeError, OSError, RuntimeError, MemoryError, FloatingPointError) as error:

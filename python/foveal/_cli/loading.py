@@ -1,5 +1,6 @@
 """The flags that load a model."""
 
+import warnings
 from inspect import Parameter, Signature
 from typing import Annotated, Any, get_args
 
@@ -49,7 +50,10 @@ class Loading:
 
     def dry_run(self, name: str) -> _native.DryRun:
         options = self._checked()
-        return _native.DryRun(find_model(name), options)
+        dry_run = _native.DryRun(find_model(name), options)
+        if dry_run.info.warning:
+            warnings.warn(dry_run.info.warning, stacklevel=1)
+        return dry_run
 
     def _checked(self) -> _native.EngineOptions:
         foveal.set_threads(self.threads)

@@ -1,5 +1,6 @@
 """The vocabulary in a GGUF file, as the tokenizer.json and the settings that it was made from."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -46,9 +47,8 @@ def _cased_words(ending: str, digits: str) -> str:
     )
 
 
-_LLAMA3 = _ByteLevel((_words(r"\p{N}{1,3}"),), whole_words=True, adds_bos=True)
-_QWEN2 = _ByteLevel((_words(r"\p{N}"),), normalizer="NFC")
-_PRE_TOKENIZERS = {
+_GPT4 = (_words(r"\p{N}{1,3}"),)
+_PRE_TOKENIZERS = {  # by the names that llama.cpp's converter gives them
     "deepseek-coder": _ByteLevel((r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", _EAST_ASIAN, r"\p{N}")),
     "deepseek-llm": _ByteLevel(
         (
@@ -60,7 +60,6 @@ _PRE_TOKENIZERS = {
             r"\p{N}",
         )
     ),
-    "deepseek-r1-qwen": _QWEN2,
     "deepseek-v3": _ByteLevel(
         (
             r"\p{N}{1,3}",
@@ -69,20 +68,40 @@ _PRE_TOKENIZERS = {
             rf"| ?[\p{{P}}\p{{S}}]+[\r\n]*|{_SPACES}",
         )
     ),
-    "gpt-2": _ByteLevel((_GPT2,)),
-    "gpt-4o": _ByteLevel((_cased_words(f"{_CONTRACTION}?", r"\p{N}{1,3}"),), whole_words=True),
-    "llama-bpe": _LLAMA3,
-    "llama-v3": _LLAMA3,
-    "llama3": _LLAMA3,
-    "qwen2": _QWEN2,
+    "dbrx smaug-bpe": _ByteLevel(_GPT4),
+    "falcon": _ByteLevel((r"[\p{P}$+<=>^~|`]+", _GPT2, "[0-9]{3}")),
+    "glm4 glm5": _ByteLevel(_GPT4, whole_words=True),
+    "gpt-2 granite-docling phi-2": _ByteLevel((_GPT2,)),
+    "gpt-4o llama4": _ByteLevel(
+        (_cased_words(f"{_CONTRACTION}?", r"\p{N}{1,3}"),), whole_words=True
+    ),
+    "falcon3 lfm2 llama-bpe llama-v3 llama3": _ByteLevel(_GPT4, whole_words=True, adds_bos=True),
+    "mpt olmo": _ByteLevel((_GPT2,), normalizer="NFC"),
+    "deepseek-r1-qwen qwen2": _ByteLevel((_words(r"\p{N}"),), normalizer="NFC"),
     "qwen35": _ByteLevel((_words(r"\p{N}", r"\p{L}\p{M}"),), normalizer="NFC"),
-    "smollm": _ByteLevel((r"\p{N}", _GPT2)),
-    "tekken": _ByteLevel((_cased_words("", r"\p{N}"),), whole_words=True, adds_bos=True),
+    "command-r refact smollm starcoder": _ByteLevel((r"\p{N}", _GPT2)),
+    "pixtral tekken": _ByteLevel((_cased_words("", r"\p{N}"),), whole_words=True, adds_bos=True),
 }
+_BY_NAME = {name: scheme for names, scheme in _PRE_TOKENIZERS.items() for name in names.split()}
+# Converters have marked these as ordinary text, which would let a message end a turn.
+_MARKERS = re.compile(
+    r"<\|(end|end_of_text|endoftext|eo[mt]_id|im_end|im_start|return|call)\|>|<(start|end)_of_turn>"
+    r"|<eos>|<\|(turn|channel|tool|tool_call|tool_response)>"
+    r'|<(turn|channel|tool|tool_call|tool_response)\|>|<\|"\|>'
+)
 
 
-def translate(metadata: Mapping[str, Any]) -> tuple[Json, Json] | None:
+def translate(metadata: Mapping[str, Any], source: str) -> tuple[Json, Json] | None:
     """None if the file has no vocabulary."""
+    try:
+        return _translate(metadata)
+    except ValueError as error:
+        raise ValueError(f"{source}: {error}") from None
+    except (LookupError, TypeError) as error:
+        raise ValueError(f"{source}: its tokenizer is malformed: {error!r}") from None
+
+
+def _translate(metadata: Mapping[str, Any]) -> tuple[Json, Json] | None:
     fields = {key.removeprefix("tokenizer.ggml."): value for key, value in metadata.items()}
     kind = fields.get("model", "none")
     if kind in ("none", "no_vocab"):
@@ -102,9 +121,17 @@ def translate(metadata: Mapping[str, Any]) -> tuple[Json, Json] | None:
         _byte_level(fields) if kind == "gpt2" else _sentence_piece(fields, vocabulary, types)
     )
     definition["model"] |= {"type": "BPE", "vocab": vocabulary}
-    plain = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+    plain = dict.fromkeys(("single_word", "lstrip", "normalized"), False)
+    # The files do not say that Phi-3's markers swallow the space after them.
+    strips = kind == "llama" and metadata.get("general.architecture") == "phi3"
     definition["added_tokens"] = [
-        {"id": index, "content": token, "special": types[index] != _USER_DEFINED, **plain}
+        {
+            "id": index,
+            "content": token,
+            "special": types[index] != _USER_DEFINED or bool(_MARKERS.fullmatch(token)),
+            "rstrip": strips and token not in ("<unk>", "<s>", "<|endoftext|>"),
+            **plain,
+        }
         for token, index in vocabulary.items()
         if types[index] in (_UNKNOWN, _CONTROL, _USER_DEFINED)
     ]
@@ -112,17 +139,18 @@ def translate(metadata: Mapping[str, Any]) -> tuple[Json, Json] | None:
     for ours, theirs in (("bos", "bos"), ("eos", "eos"), ("pad", "padding"), ("unk", "unknown")):
         if 0 <= (index := fields.get(f"{theirs}_token_id", -1)) < len(tokens):
             settings[f"{ours}_token"] = tokens[index]
-    if fields.get("add_bos_token", adds_bos) and "bos_token" in settings:
+    # Gemma 4 needs one, though its first files say otherwise.
+    if (kind == "gemma4" or fields.get("add_bos_token", adds_bos)) and "bos_token" in settings:
         definition["post_processor"] = _opening_with(fields["bos_token_id"])
     return definition, settings
 
 
 def _byte_level(fields: Json) -> tuple[Json, bool]:
     name = fields.get("pre", "default")
-    if name not in _PRE_TOKENIZERS:
-        known = ", ".join(_PRE_TOKENIZERS)
+    if name not in _BY_NAME:
+        known = ", ".join(sorted(_BY_NAME))
         raise ValueError(f"the pre-tokenizer {name!r} is not supported; foveal has {known}")
-    scheme = _PRE_TOKENIZERS[name]
+    scheme = _BY_NAME[name]
     splits = [
         {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
         for pattern in scheme.splits

@@ -54,13 +54,7 @@ def _from_folder(folder: Path) -> "Tokenizer | None":
 
 
 def _from_gguf(path: Path) -> "Tokenizer | None":
-    metadata = json.loads(_native.gguf_metadata(path))
-    try:
-        translated = gguf_tokenizer.translate(metadata)
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
-    except (LookupError, TypeError) as error:
-        raise ValueError(f"{path}: its tokenizer is malformed: {error!r}") from None
+    translated = gguf_tokenizer.translate(json.loads(_native.gguf_metadata(path)), str(path))
     return None if translated is None else Tokenizer(path, json.dumps(translated[0]), translated[1])
 
 

@@ -1,5 +1,7 @@
 #include "model/blocks/gated_delta.hpp"
 
+#include <numeric>
+
 #include "runtime/cache_groups.hpp"
 
 namespace foveal::engine {
@@ -75,22 +77,33 @@ GatedDelta::GatedDelta(Builder& builder, int64_t layer)
   }
   Loader& loader = builder.loader;
   const std::string prefix = Builder::name(layer, "linear_attn.");
-  // Two matrices, which a GGUF file may have as one.
-  const auto load_pair = [&](std::array<std::string, 2> names, std::array<int64_t, 2> rows,
-                             Loader::Precision precision) {
-    const std::string joined = prefix + "in_proj_" + names[0] + names[1] + ".weight";
-    for (const int part : {0, 1}) {
-      const std::string own = prefix + "in_proj_" + names[part] + ".weight";
-      const StoredMatrix matrix = loader.has(joined)
-                                      ? loader.matrix(joined, {rows[0] + rows[1], builder.width})
-                                            .part(part * rows[0], rows[part])
-                                      : loader.matrix(own, {rows[part], builder.width});
-      inputs.parts.push_back(loader.projection(matrix, {}, precision));
+  // In the matrices that Qwen3-Next fuses, each key head's rows are together.
+  const bool grouped = builder.model_type == "qwen3_next";
+  const auto load = [&](const std::string& name, std::initializer_list<int64_t> parts,
+                        Loader::Precision precision) {
+    const std::string tensor = prefix + "in_proj_" + name + ".weight";
+    const int64_t rows = std::accumulate(parts.begin(), parts.end(), int64_t{0});
+    const StoredMatrix all = loader.matrix(tensor, {rows, builder.width});
+    const int64_t groups = grouped && (name == "qkvz" || name == "ba") ? shape.key_heads : 1;
+    for (int64_t first = 0; const int64_t size : parts) {
+      inputs.parts.push_back(
+          loader.projection(all.part_of_each(groups, first, size / groups), {}, precision));
+      first += size / groups;
     }
   };
+  using enum Loader::Precision;
   norm = builder.norm(layer, "input_layernorm");
-  load_pair({"qkv", "z"}, {shape.channels(), shape.values()}, Loader::Precision::kUsual);
-  load_pair({"b", "a"}, {shape.heads, shape.heads}, Loader::Precision::kHigh);
+  if (loader.has(prefix + "in_proj_qkvz.weight")) {
+    load("qkvz", {shape.keys(), shape.keys(), shape.values(), shape.values()}, kUsual);
+  } else {
+    load("qkv", {shape.keys(), shape.keys(), shape.values()}, kUsual);
+    load("z", {shape.values()}, kUsual);
+  }
+  if (loader.has(prefix + "in_proj_ba.weight")) {
+    load("ba", {shape.heads, shape.heads}, kHigh);
+  } else {
+    for (const char* name : {"b", "a"}) load(name, {shape.heads}, kHigh);
+  }
   taps = loader.floats(prefix + "conv1d.weight", {shape.channels(), 1, shape.taps});
   const bool is_rate = loader.has(prefix + "rate");  // GGUF's, which is -exp(A_log)
   const auto rates = loader.floats(prefix + (is_rate ? "rate" : "A_log"), {shape.heads});
@@ -132,12 +145,8 @@ Layer GatedDelta::place(Placer& placer) const {
       placer.place(head_norm),
       placer.place(own_taps, {own.taps, own.channels()}),
       placer.place(std::span(gates).subspan(2 * heads.begin), {1, own.heads, 1, 2}),
-      placer.column_parallel(inputs, {{0, channels[0]},
-                                      {0, channels[1]},
-                                      {0, channels[2]},
-                                      {1, values},
-                                      {2, heads},
-                                      {3, heads}}),
+      placer.column_parallel(
+          inputs, {{0, keys}, {1, keys}, {2, values}, {3, values}, {4, heads}, {5, heads}}),
       placer.row_parallel(output, values)};
 }
 

@@ -13,7 +13,7 @@ struct GatedDelta final : Block {
   Layer place(Placer& placer) const override;
 
   RecurrentCacheGroup::Key shape;
-  Linear inputs;  // the channels, the output's gate, beta, and the decay
+  Linear inputs;  // queries, keys, values, the output's gate, beta, and the decay
   Linear output;
   std::vector<float> taps;   // [channels, taps]
   std::vector<float> gates;  // [heads, 2], as DeltaProblem's

@@ -12,8 +12,8 @@ struct GatedMlp final : Block {
     const std::string prefix = Builder::name(layer, module);
     const bool biased = builder.config.flag("mlp_bias", false);
     Loader& loader = builder.loader;
-    gate_and_up = {{loader.linear(prefix + ".gate_proj", inner, builder.width, biased),
-                    loader.linear(prefix + ".up_proj", inner, builder.width, biased)},
+    gate_and_up = {loader.linears(prefix, {{".gate_proj", inner}, {".up_proj", inner}},
+                                  prefix + ".gate_up_proj", builder.width, biased),
                    gate};
     down = loader.linear(prefix + ".down_proj", builder.width, inner, biased,
                          builder.precision(layer));

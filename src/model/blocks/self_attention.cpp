@@ -15,8 +15,10 @@ struct AttentionLayer {
 
     const Tensor queries = heads_of(all, heads, each);
     Tensor attended = forward.take(heads * size);
-    forward.attend(group.plan, {group.rotated(slice(queries, 2, {0, size}), &query_norm)}, cache,
-                   sinks, heads_of(attended, heads, size));
+    forward.attend(
+        group.plan,
+        {group.rotated(slice(queries, 2, {0, size}), &query_norm, &group.query_rotations)}, cache,
+        sinks, heads_of(attended, heads, size));
     if (kind.gated) {
       const NormGateAdd gating{.x = heads_of(attended, heads, size),
                                .activation = NormGateAdd::kSigmoid,
@@ -56,19 +58,21 @@ SelfAttention::SelfAttention(Builder& builder, int64_t layer, AttentionSpec atte
   const std::string prefix = Builder::name(layer, "self_attn.");
   const int64_t size = spec.heads.head_size;
   const int64_t queries = spec.heads.query_heads * size;
-  const auto project = [&](const char* module, int64_t outputs, Loader::Precision precision) {
-    query_key_value.parts.push_back(
-        builder.loader.linear(prefix + module, outputs, builder.width, kind.input_bias, precision));
-  };
   norm = builder.norm(layer, "input_layernorm");
-  project("q_proj", kind.gated ? 2 * queries : queries, Loader::Precision::kUsual);
+  std::vector<Loader::Part> parts{{"q_proj", kind.gated ? 2 * queries : queries}};
   if (kind.head_norms) query_norm = builder.norm(prefix + "q_norm", size);
   if (kind.owner == nullptr) {
     const int64_t keys = spec.heads.kv_heads * size;
-    project("k_proj", keys, Loader::Precision::kUsual);
-    if (!kind.keys_as_values) project("v_proj", keys, builder.precision(layer));
+    parts.push_back({"k_proj", keys});
+    if (!kind.keys_as_values) parts.push_back({"v_proj", keys, builder.precision(layer)});
     if (kind.head_norms) key_norm = builder.norm(prefix + "k_norm", size);
+  } else {
+    for (const char* unread : {"k_proj.", "k_norm.", "v_proj."})
+      builder.loader.skip(prefix + unread);
   }
+  query_key_value.parts =
+      builder.loader.linears(prefix, parts, Builder::name(layer, kind.fused_name), builder.width,
+                             builder.config.flag("attention_input_bias", kind.input_bias));
   output = builder.loader.linear(prefix + "o_proj", builder.width, queries, kind.output_bias);
 }
 
@@ -80,6 +84,7 @@ Layer SelfAttention::place(Placer& placer) const {
       shard_heads(placer.rank, spec.heads.query_heads, group_size, size, owner->output.block());
   const Range kv_heads = groups_of(heads, group_size);
   AttentionSpec own = spec;
+  own.rope = spec.rope.for_context(placer.placement.context);
   own.heads = {heads.size(), kv_heads.size(), size, size};
   KvCacheGroup& group = placer.groups.attention.join(own, placer);
   const Range queries = features_of(heads, kind.gated ? 2 * size : size);

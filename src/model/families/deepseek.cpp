@@ -1,6 +1,8 @@
 // DeepSeek V2 to V3.1 and R1: MLA, a few dense layers, and then a MoE with shared experts.
+// GLM-4.7-Flash is as V3, and the larger GLMs from 4.5 on have that MoE after GQA.
 #include "model/blocks/mla.hpp"
 #include "model/blocks/moe.hpp"
+#include "model/blocks/self_attention.hpp"
 
 namespace foveal::engine::deepseek {
 namespace {
@@ -40,20 +42,45 @@ void add_moe(Builder& builder, int64_t layer, int64_t experts, Gate gate) {
   }
 }
 
+std::string defaults_of(std::string_view type) {
+  if (type == "deepseek_v2") {
+    return R"({"rope_interleave": true, "q_lora_rank": 1536, "scoring_func": "softmax",
+               "topk_method": "greedy"})";
+  }
+  const std::string third =
+      R"({"scoring_func": "sigmoid", "topk_method": "noaux_tc", "norm_topk_prob": true,)";
+  if (type == "deepseek_v3") {
+    return third + R"("rope_interleave": true, "q_lora_rank": 1536, "routed_scaling_factor": 2.5})";
+  }
+  const std::string glm = third + R"("rms_norm_eps": 1e-5, "first_k_dense_replace": 1,
+                                     "n_shared_experts": 1, "n_group": 1, "topk_group": 1,)";
+  return glm +
+         (type == "glm4_moe"
+              ? R"("partial_rotary_factor": 0.5})"
+              : R"("rope_interleave": true, "q_lora_rank": 768, "routed_scaling_factor": 1.8})");
+}
+
 ModelSpec build(const Config& given, Loader& loader) {
-  constexpr std::string_view kSecond = R"({
-      "rope_interleave": true, "q_lora_rank": 1536, "scoring_func": "softmax",
-      "topk_method": "greedy"})";
-  constexpr std::string_view kThird = R"({
-      "rope_interleave": true, "q_lora_rank": 1536, "scoring_func": "sigmoid",
-      "topk_method": "noaux_tc", "norm_topk_prob": true, "routed_scaling_factor": 2.5})";
-  Builder builder(given, loader, given.text("model_type") == "deepseek_v2" ? kSecond : kThird);
+  const std::string type = given.text_model_type();
+  Builder builder(given, loader, defaults_of(type));
+  const Config& config = builder.config;
   const Gate gate = builder.activation("hidden_act");
-  const int64_t experts = builder.config.integer("n_routed_experts", 0, kMaxModelSize, 0);
-  const int64_t dense_layers = builder.config.integer("first_k_dense_replace", 0, kMaxModelSize, 0);
+  const int64_t experts = config.integer("n_routed_experts", 0, kMaxModelSize, 0);
+  const int64_t dense_layers = config.integer("first_k_dense_replace", 0, kMaxModelSize, 0);
+  const std::vector<std::string> listed = config.texts("mlp_layer_types");
   for (int64_t layer = 0; layer < builder.layers; ++layer) {
-    builder.add(MlaBlock(builder, layer));
-    if (experts > 0 && layer >= dense_layers && layer % builder.size("moe_layer_freq", 1) == 0) {
+    if (type == "glm4_moe") {
+      builder.add(SelfAttention(builder, layer, builder.attention(),
+                                {.input_bias = config.flag("attention_bias", false),
+                                 .head_norms = config.flag("use_qk_norm", false)}));
+    } else {
+      builder.add(MlaBlock(builder, layer));
+    }
+    const bool sparse =
+        layer < std::ssize(listed)
+            ? listed[layer] == "sparse"
+            : layer >= dense_layers && layer % builder.size("moe_layer_freq", 1) == 0;
+    if (experts > 0 && sparse) {
       add_moe(builder, layer, experts, gate);
     } else {
       builder.add(GatedMlp(builder, layer, gate));
@@ -62,16 +89,34 @@ ModelSpec build(const Config& given, Loader& loader) {
   return builder.finish();
 }
 
-void translate(GgufTranslator& gguf) {
+void translate_mla(GgufTranslator& gguf) {
   const int64_t rope_size = gguf.size("rope.dimension_count");
   const std::string split = gguf.has("attention.key_length_mla") ? "_mla" : "";
-  const int64_t experts = gguf.size("expert_count", 0);
   gguf.set("partial_rotary_factor", nullptr);
   gguf.set("qk_rope_head_dim", rope_size);
   gguf.set("qk_nope_head_dim", gguf.size("attention.key_length" + split) - rope_size);
   gguf.set("v_head_dim", gguf.size("attention.value_length" + split));
   gguf.set("kv_lora_rank", gguf.size("attention.kv_lora_rank"));
   gguf.set("q_lora_rank", gguf.size("attention.q_lora_rank", 0));
+  if (gguf.has_tensor("exp_probs_b.bias")) gguf.set("model_type", "deepseek_v3");
+  gguf.rename({{"attn_q_a", "self_attn.q_a_proj"},
+               {"attn_q_a_norm", "self_attn.q_a_layernorm"},
+               {"attn_q_b", "self_attn.q_b_proj"},
+               {"attn_kv_a_mqa", "self_attn.kv_a_proj_with_mqa"},
+               {"attn_kv_a_norm", "self_attn.kv_a_layernorm"},
+               {"attn_kv_b", "self_attn.kv_b_proj"},
+               {"attn_k_b", "self_attn.k_b_proj"},
+               {"attn_v_b", "self_attn.v_b_proj"}});
+}
+
+void translate(GgufTranslator& gguf) {
+  if (gguf.architecture == "deepseek2") {
+    translate_mla(gguf);
+  } else {
+    gguf.set("use_qk_norm", gguf.has_tensor("attn_q_norm.weight"));
+    if (!gguf.config().has("partial_rotary_factor")) gguf.set("partial_rotary_factor", 1.0);
+  }
+  const int64_t experts = gguf.size("expert_count", 0);
   gguf.set("n_routed_experts", experts);
   gguf.copy({{"expert_shared_count", "n_shared_experts"},
              {"leading_dense_block_count", "first_k_dense_replace"},
@@ -84,7 +129,6 @@ void translate(GgufTranslator& gguf) {
                            : gating == 2 ? "sigmoid"
                                          : std::to_string(gating));
   gguf.set("topk_method", corrected ? "noaux_tc" : "group_limited_greedy");
-  if (corrected) gguf.set("model_type", "deepseek_v3");
   // Older files omit the groups. V2 and V3, known by their depth, keep 3 and 4 of 8.
   const bool v2 = gguf.layers() == 60 && experts == 160;
   const bool v3 = gguf.layers() == 61 && experts == 256;
@@ -92,22 +136,16 @@ void translate(GgufTranslator& gguf) {
   gguf.set("n_group", std::max<int64_t>(gguf.size("expert_group_count", v2 || v3 ? 8 : 1), 1));
   gguf.set("topk_group", std::max<int64_t>(gguf.size("expert_group_used_count", kept), 1));
 
-  gguf.rename({{"attn_q_a", "self_attn.q_a_proj"},
-               {"attn_q_a_norm", "self_attn.q_a_layernorm"},
-               {"attn_q_b", "self_attn.q_b_proj"},
-               {"attn_kv_a_mqa", "self_attn.kv_a_proj_with_mqa"},
-               {"attn_kv_a_norm", "self_attn.kv_a_layernorm"},
-               {"attn_kv_b", "self_attn.kv_b_proj"},
-               {"attn_k_b", "self_attn.k_b_proj"},
-               {"attn_v_b", "self_attn.v_b_proj"},
-               {"exp_probs_b.bias", "mlp.gate.e_score_correction_bias"},
+  gguf.rename({{"exp_probs_b.bias", "mlp.gate.e_score_correction_bias"},
                {"ffn_gate_shexp", "mlp.shared_experts.gate_proj"},
                {"ffn_up_shexp", "mlp.shared_experts.up_proj"},
                {"ffn_down_shexp", "mlp.shared_experts.down_proj"}});
 }
 
-const RegisteredFamily kFamily(
-    {{"deepseek_v2", "deepseek_v3"}, build, {{"deepseek2", "deepseek_v2"}}, translate});
+const RegisteredFamily kFamily({{"deepseek_v2", "deepseek_v3", "glm4_moe", "glm4_moe_lite"},
+                                build,
+                                {{"deepseek2", "deepseek_v2"}, {"glm4moe", "glm4_moe"}},
+                                translate});
 
 }  // namespace
 }  // namespace foveal::engine::deepseek

@@ -25,7 +25,7 @@ Rope rope_of(const Config& config, const std::string& kind, const std::string& t
 }
 
 ModelSpec build(const Config& given, Loader& loader) {
-  const bool third = given.text("model_type").starts_with("gemma3");
+  const bool third = given.text_model_type().starts_with("gemma3");
   Builder builder(given, loader, std::string(third ? kThird : kSecond).append(kBoth),
                   given.flag("norms_shifted", false) ? 0.0F : 1.0F);
   const Config& config = builder.config;

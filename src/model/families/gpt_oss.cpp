@@ -20,7 +20,7 @@ void load_fused_experts(Builder& builder, int64_t layer, int64_t inner, Gate gat
                  : transposed(loader.matrix(name, {count, inputs, parts * outputs}, expert));
       Row bias = loader.row(name + "_bias", {count, parts * outputs}, expert).from(part);
       bias.stride *= parts;
-      return loader.projection(all.part(part, outputs, parts), bias);
+      return loader.projection(all.part_of_each(outputs, part, 1), bias);
     };
     const int64_t width = builder.width;
     moe.gate_and_up.push_back(

@@ -7,7 +7,7 @@ namespace foveal::engine::qwen {
 namespace {
 
 ModelSpec build(const Config& given, Loader& loader) {
-  const std::string type = given.text("model_type");
+  const std::string type = given.text_model_type();
   Builder builder(given, loader, R"({"max_position_embeddings": 32768, "sliding_window": 4096})");
   const Config& config = builder.config;
   const bool third = type != "qwen2";

@@ -1,5 +1,5 @@
-// Qwen3.5, and the later models of its architecture: most layers are Gated DeltaNet, and attention
-// has a gate on its output and rotates only part of each head.
+// Qwen3-Next, Qwen3.5 and later models of that architecture: most layers are Gated DeltaNet, and
+// attention has a gate on its output and rotates only part of each head.
 #include "model/blocks/gated_delta.hpp"
 #include "model/blocks/moe.hpp"
 #include "model/blocks/self_attention.hpp"
@@ -9,7 +9,8 @@ namespace {
 
 void add_moe(Builder& builder, int64_t layer, Gate gate) {
   MoeBlock& moe = builder.add(MoeBlock(builder, layer, "mlp.gate", builder.experts()));
-  moe.routing.normalized = true;
+  moe.routing.normalized =
+      builder.model_type != "qwen3_next" || builder.config.flag("norm_topk_prob", true);
   moe.load_experts(builder, layer, builder.size("moe_intermediate_size"), gate);
   moe.shared.emplace(builder, layer, "mlp.shared_expert",
                      builder.size("shared_expert_intermediate_size"), gate);
@@ -18,7 +19,8 @@ void add_moe(Builder& builder, int64_t layer, Gate gate) {
 }
 
 ModelSpec build(const Config& given, Loader& loader) {
-  const bool sparse = given.text("model_type").starts_with("qwen3_5_moe");
+  const std::string type = given.text_model_type();
+  const bool sparse = type == "qwen3_next" || type.starts_with("qwen3_5_moe");
   Builder builder(given, loader, R"({
       "head_dim": 256, "partial_rotary_factor": 0.25, "max_position_embeddings": 32768,
       "full_attention_interval": 4, "linear_conv_kernel_dim": 4, "linear_key_head_dim": 128,
@@ -33,11 +35,14 @@ ModelSpec build(const Config& given, Loader& loader) {
     if (builder.is_of_type(layer, "linear_attention", usual)) {
       builder.add(GatedDelta(builder, layer));
     } else {
-      builder.add(SelfAttention(
-          builder, layer, attention,
-          {.input_bias = biased, .output_bias = biased, .head_norms = true, .gated = true}));
+      builder.add(SelfAttention(builder, layer, attention,
+                                {.input_bias = biased,
+                                 .output_bias = biased,
+                                 .head_norms = true,
+                                 .gated = true,
+                                 .fused_name = "linear_attn.in_proj_qkv"}));  // one name in GGUF
     }
-    if (sparse) {
+    if (sparse && !loader.has(Builder::name(layer, "mlp.down_proj.weight"))) {
       add_moe(builder, layer, gate);
     } else {
       builder.add(GatedMlp(builder, layer, gate));
@@ -48,7 +53,7 @@ ModelSpec build(const Config& given, Loader& loader) {
 
 void translate(GgufTranslator& gguf) {
   gguf.set("norms_shifted", true);
-  gguf.set("value_heads_tiled", true);
+  gguf.set("value_heads_tiled", gguf.architecture != "qwen3next");
   if (!gguf.config().has("partial_rotary_factor")) gguf.set("partial_rotary_factor", 1.0);
   gguf.set("linear_value_head_dim",
            gguf.size("ssm.inner_size") / std::max<int64_t>(gguf.size("ssm.time_step_rank"), 1));
@@ -63,6 +68,8 @@ void translate(GgufTranslator& gguf) {
   gguf.rename({{"attn_qkv", "linear_attn.in_proj_qkv"},
                {"attn_gate", "linear_attn.in_proj_z"},
                {"attn_qkv_gate", "linear_attn.in_proj_qkvz"},
+               {"ssm_in", "linear_attn.in_proj_qkvz"},
+               {"ssm_ba", "linear_attn.in_proj_ba"},
                {"ssm_beta", "linear_attn.in_proj_b"},
                {"ssm_alpha", "linear_attn.in_proj_a"},
                {"ssm_beta_alpha", "linear_attn.in_proj_ba"},
@@ -77,10 +84,11 @@ void translate(GgufTranslator& gguf) {
                {"ffn_down_shexp", "mlp.shared_expert.down_proj"}});
 }
 
-const RegisteredFamily kFamily({{"qwen3_5", "qwen3_5_moe"},
-                                build,
-                                {{"qwen35", "qwen3_5_text"}, {"qwen35moe", "qwen3_5_moe_text"}},
-                                translate});
+const RegisteredFamily kFamily(
+    {{"qwen3_next", "qwen3_5", "qwen3_5_moe"},
+     build,
+     {{"qwen3next", "qwen3_next"}, {"qwen35", "qwen3_5_text"}, {"qwen35moe", "qwen3_5_moe_text"}},
+     translate});
 
 }  // namespace
 }  // namespace foveal::engine::qwen3_5

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 
 from foveal._text.dialects import calls, reasoning
 from foveal._text.dialects.gemma_calls import Gemma
-from foveal._text.dialects.tagged_calls import Tagged
+from foveal._text.dialects.tagged_calls import Glm, Tagged
 from foveal._text.messages import Call, Json, Message, Tool
 from foveal._text.tokenizer import Tokenizer
 
 CALL_FORMATS: Sequence[calls.CallFormat] = (
     Tagged(),
+    Glm(),
     calls.Qwen(),
     Gemma(),
     calls.Harmony(),
@@ -44,7 +45,20 @@ class Dialect:
         explains = self.calls.opening in listing and '"arguments"' in listing
         self.lists_tools = PROBE_TOOL.name in listing and (self.writes_calls or explains)
         added = tokenizer.added_tokens
-        self.end_tokens = [added[text] for text in self.calls.ends if text in added]
+        ends = dict.fromkeys((*self.calls.ends, self._end_of_turn()))
+        self.end_tokens = [added[text] for text in ends if text in added]
+
+    def _end_of_turn(self) -> str:
+        """The special token that follows an answer, which configs often leave out."""
+        question = Message("user", "?")
+        thought = dict.fromkeys(("reasoning", "reasoning_content", "thinking"), "probe_thought")
+        answer = Message("assistant", "probe_answer", extra=thought)
+        after = (self.probe([question, answer, question], {}) or "").partition("probe_answer")[2]
+        found = self._tokenizer.special_pattern.match(after.lstrip())
+        # In gpt-oss's templates and some others, that token also ends the reasoning.
+        last = self.probe([question, answer], {"add_generation_prompt": False}) or ""
+        between = last.partition("probe_thought")[2].partition("probe_answer")[0]
+        return found[0] if found and found[0] not in between else ""
 
     def _find_calls(self) -> bool:
         """DeepSeek's templates join arguments as text, or show calls only with no content."""

@@ -1,0 +1,57 @@
+"""Which of a folder's or a repository's GGUF files a tag such as Q4_K_M means."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+_NAME = re.compile(r"(.*?)(?:-\d{5}-of-(\d{5}))?\.gguf", re.IGNORECASE | re.DOTALL)
+# Vision towers, importance matrices and draft models, which are published beside the model.
+_COMPANION = re.compile(
+    r"mmproj|imatrix$|(^|/)(mtp|draft|eagle3?|dflash|dspark)[-_./]", re.IGNORECASE
+)
+
+
+def files_in(folder: Path, pattern: str = "**/*.gguf") -> list[str]:
+    return [path.relative_to(folder).as_posix() for path in folder.glob(pattern)]
+
+
+def is_whole(parts: list[str]) -> bool:
+    found = _NAME.fullmatch(parts[0])
+    return found is not None and len(parts) == int(found[2] or 1)
+
+
+def pick(source: str, files: Iterable[str], tag: str) -> list[str]:
+    """The parts of the one model that `tag` names: by its file, or by words of that."""
+    models = _models(files)
+    wanted = (named[1] if (named := _NAME.fullmatch(tag)) else tag).lower()
+    main = [stem for stem in models if not _COMPANION.search(stem)]
+    # Q4_K is no part of Q4_K_M, nor F16 of BF16.
+    within = re.compile(rf"(^|[-._/]){re.escape(wanted)}($|[-./])", re.IGNORECASE)
+    matches = (
+        [stem for stem in models if stem.lower() == wanted]
+        or [stem for stem in models if stem.lower().endswith(f"/{wanted}")]
+        or (_plainest([stem for stem in main if within.search(stem)]) if tag else main)
+    )
+    if not matches:
+        listed = ", ".join(main) or "none at all"
+        raise FileNotFoundError(f"{source} has no GGUF file for {tag!r}; it has {listed}")
+    if len(matches) > 1:
+        raise ValueError(f"{source} has several GGUF files, so name one: {', '.join(matches)}")
+    return models[matches[0]]
+
+
+def _models(files: Iterable[str]) -> dict[str, list[str]]:
+    """By their stems. Of one that is there in several forms, a whole one in the fewest parts."""
+    forms: dict[str, dict[str | None, list[str]]] = {}
+    for found in filter(None, map(_NAME.fullmatch, sorted(files))):
+        forms.setdefault(found[1], {}).setdefault(found[2], []).append(found[0])
+    return {
+        stem: min(own.values(), key=lambda parts: (not is_whole(parts), len(parts)))
+        for stem, own in forms.items()
+    }
+
+
+def _plainest(stems: list[str]) -> list[str]:
+    """Leaves out any that only adds words to another, as UD-Q4_K_M does to Q4_K_M."""
+    words = {stem: set(re.split("[-./]", stem.lower())) for stem in stems}
+    return [stem for stem in stems if not any(other < words[stem] for other in words.values())]
