@@ -12,7 +12,7 @@ from hypothesis import strategies as some
 from foveal._text.conversation import Chat, Conversation
 from foveal._text.dialects import Dialect, calls
 from foveal._text.dialects.gemma_calls import Gemma
-from foveal._text.dialects.tagged_calls import Tagged
+from foveal._text.dialects.tagged_calls import Glm, Tagged
 from foveal._text.messages import read_messages, read_tools
 from foveal._text.tokenizer import PromptTooLong
 from texts import END, byte_tokenizer, compiled, draw, parse, spelled
@@ -125,7 +125,8 @@ def test_only_what_the_template_cannot_take_is_reshaped():
         (f"[TOOL_CALLS]{NAME}[ARGS]{ARGUMENTS}", calls.Mistral),
         (f'{{"name": "{NAME}", "parameters": {ARGUMENTS}}}', calls.Llama),
         (f"to=functions.{NAME}<|channel|>", calls.Harmony),
-        (f"<tool_call>{NAME}<arg_key>", None),
+        (f"<tool_call>{NAME}<arg_key>", Glm),
+        (f"<tool_call>{NAME}(", None),
     ],
 )
 def test_the_format_is_told_from_what_the_template_writes(call, way):
