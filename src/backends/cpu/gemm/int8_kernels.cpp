@@ -18,7 +18,7 @@
 namespace foveal::cpu::FOVEAL_NAMESPACE {
 namespace {
 
-constexpr int64_t kSpan = 512;
+constexpr int64_t kSpan = 256;  // with 512, SmolLM2-1.7B is less accurate than in Q8_0
 constexpr int64_t kSpanBytes = (1 + kSpan / 4) * kSize<Words>;  // of a strip
 #ifdef FOVEAL_BYTE_PAIRS
 constexpr int kRows = kTileRows * 2 / 3;  // the weights' magnitudes take registers too
