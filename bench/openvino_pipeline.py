@@ -31,6 +31,7 @@ def _measure(model: str, cache: str, test: Test) -> float:
         "CPU",
         INFERENCE_NUM_THREADS=foveal.threads(),
         KV_CACHE_PRECISION={"q8_0": "u8"}.get(cache, cache),
+        ATTENTION_BACKEND="PA" if test.batch == 1 else "SDPA",  # the paged one takes no batch
     )
     shape = (test.batch, max(test.prompt, 1))
     for length in (min(shape[1], 512), shape[1]):  # the first warms it up
