@@ -16,6 +16,13 @@ template <class Vector>
 template <class Vector>
 FOVEAL_INLINE Vector load_prefix(const void* source, int64_t bytes) {
   if (bytes >= int64_t{sizeof(Vector)}) return load_whole<Vector>(source);
+  if constexpr (sizeof(Vector) == 32) {  // what a head of 40 or 72 leaves of 16-bit values
+    using Half = uint32_t __attribute__((vector_size(16)));
+    if (bytes == int64_t{sizeof(Half)}) {
+      return bit_cast<Vector>(
+          __builtin_shufflevector(load_whole<Half>(source), Half{}, 0, 1, 2, 3, 4, 5, 6, 7));
+    }
+  }
   return copy_prefix<Vector>(source, bytes);
 }
 
