@@ -40,7 +40,7 @@ class MmlaAccumulator {
   /// left(row) points at two steps, and right(strip, 0 or 1) gives half of their zipped columns.
   template <class Left, class Right>
   FOVEAL_INLINE void add(const Left& left, const Right& right) {
-    using Doubles = uint64_t __attribute__((vector_size(sizeof(Sum))));
+    using Doubles = uint64_t __attribute__((vector_size(sizeof(Words))));
     const auto rows = generate<kPairs>([&](int pair) FOVEAL_INLINED {
       return bit_cast<Words>(
           Doubles{load_whole<uint64_t>(left(2 * pair)),
