@@ -104,6 +104,10 @@ function(foveal_add_kernels owner)
     target_compile_options(${objects} PRIVATE ${options} -ffp-contract=off -fno-math-errno -Wno-psabi
       # GCC 12 takes the deliberately undefined values in its own intrinsics for mistakes.
       $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-uninitialized>)
+    if(header STREQUAL "neon")
+      # For Arm, GCC hoists loads before it allocates registers, which spills a tile's sums.
+      target_compile_options(${objects} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
+    endif()
     if(CMAKE_BUILD_TYPE STREQUAL "Sanitize")
       # Checks on pointers pin every variable of an unrolled tile in memory, and one file then takes
       # over ten minutes to compile. Each access is still checked for its address.
