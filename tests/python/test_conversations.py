@@ -242,3 +242,19 @@ def test_a_bare_call_that_is_demanded_may_follow_a_prefill():
     tokenizer, own = conversation(source, messages, tools=TOOLS, must_call=True, prefills=True)
     reply = draw(tokenizer, compiled(tokenizer, own.grammar()), 0)
     assert parse(tokenizer, own.syntax, reply) == [("find", "{}")]
+
+
+@pytest.mark.parametrize(("opening", "is_kept"), [("", True), ("<think></think>", False)])
+def test_the_latest_reasoning_goes_back_as_text_if_the_template_copies_replies(opening, is_kept):
+    source = "{# </think> #}" + template("", opening=opening)
+    made = [{"id": "1", "name": "find", "arguments": {}}]
+    messages = [
+        ASK,
+        {"role": "assistant", "content": "Because.", "reasoning_content": "Earlier."},
+        ASK,
+        {"role": "assistant", "tool_calls": made, "reasoning_content": "Latest."},
+        {"role": "tool", "tool_call_id": "1", "content": "Found."},
+    ]
+    text = prompt(source, messages, tools=TOOLS)
+    assert ("<think>Latest.</think>\n<tool_call>" in text) == is_kept
+    assert "Earlier." not in text

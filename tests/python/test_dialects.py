@@ -93,6 +93,7 @@ HABITS = {
         (QWEN.replace("12", "a </tool_call>\nb\\d"), [call({"code": "a </tool_call>\nb\\d"})]),
         ('{"name": "Bob", "age": 3}', [("text", '{"name": "Bob", "age": 3}')]),
         ("</think>\n\nI will look.", [LOOK]),
+        ("<think>Hm.</think>\n</think>\nI will look.", [HM, LOOK]),
     ],
     Tagged: [
         (f"I will look.\n\n<tool_call>\n{FUNCTION}</tool_call>", [LOOK, A]),

@@ -7,7 +7,7 @@ from typing import Literal
 
 from foveal._text.dialects import Dialect, listed
 from foveal._text.grammar import Answer, Grammar
-from foveal._text.history import calls_as_text, fitted
+from foveal._text.history import calls_as_text, fitted, reasoning_as_text
 from foveal._text.messages import Call, Json, Message, Tools
 from foveal._text.parser import Syntax
 from foveal._text.schemas import translated_tools
@@ -102,6 +102,7 @@ class Conversation:
         messages: Sequence[Message] = defuse(given)
         variables, tools = defuse(variables), defuse(list(self._chat.tools.values()))
         if tools and not dialect.writes_calls:
+            messages = list(reasoning_as_text(messages, dialect, variables))
             messages = list(calls_as_text(messages, dialect))
         if tools and dialect.lists_tools:
             variables = {"tools": listed(tools)} | variables

@@ -144,6 +144,20 @@ def _reply_after_results(messages: Messages) -> Iterator[Message]:
         yield message
 
 
+def reasoning_as_text(messages: Messages, dialect: Dialect, variables: Json) -> Iterator[Message]:
+    """Since the user last spoke. A model that cannot see why it called a tool may never answer."""
+    latest = list(itertools.takewhile(lambda each: each.role != "user", reversed(messages)))[::-1]
+    yield from messages[: len(messages) - len(latest)]
+    has_reasoned = any(each.reasoning for each in latest)
+    way = dialect.reasoning if has_reasoned and dialect.copies_replies(variables) else None
+    for message in latest:
+        if way and message.reasoning:
+            # Without the usual padding, as SmolLM3 writes it before a call.
+            text = f"{way.opening}{message.reasoning}{way.closing}\n{message.content}"
+            message = replace(message, content=text.rstrip(), reasoning="")
+        yield message
+
+
 def calls_as_text(messages: Messages, dialect: Dialect) -> Iterator[Message]:
     for is_result, run in itertools.groupby(messages, lambda each: each.role == "tool"):
         texts = [_result_as_text(m) if is_result else _call_as_text(m, dialect) for m in run]

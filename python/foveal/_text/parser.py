@@ -106,6 +106,9 @@ class Parser:
         if way and self.is_reasoning:
             yield from self._read_reasoning(way.closing)
             self.is_reasoning = False
+            if not syntax.exact:  # SmolLM3 may close it twice
+                parts.text((yield from scanner.space()))
+                yield from scanner.skip(way.closing)
         if syntax.calls:
             yield from self._read_answer(syntax.calls)
         else:

@@ -90,6 +90,14 @@ class Dialect:
         except ValueError:
             return None
 
+    def copies_replies(self, variables: Json) -> bool:
+        """The template takes a message's content as the whole reply, reasoning and all."""
+        question, answer = Message("user", "?"), Message("assistant", "probe_answer", reasoning="?")
+        prompt = self.probe([question], variables)
+        if not (self.reasoning and prompt) or prompt.rstrip().endswith(self.reasoning.closing):
+            return False
+        return (self.probe([question, answer], variables) or "").startswith(prompt + answer.content)
+
     def write_calls(self, made: Sequence[Call]) -> str:
         """As text, for a template that cannot."""
         way = self.calls
