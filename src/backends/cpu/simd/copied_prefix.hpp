@@ -17,10 +17,10 @@ template <class Vector>
 FOVEAL_INLINE Vector load_prefix(const void* source, int64_t bytes) {
   if (bytes >= int64_t{sizeof(Vector)}) return load_whole<Vector>(source);
   if constexpr (sizeof(Vector) == 32) {  // what a head of 40 or 72 leaves of 16-bit values
-    using Half = uint32_t __attribute__((vector_size(16)));
-    if (bytes == int64_t{sizeof(Half)}) {
-      return bit_cast<Vector>(
-          __builtin_shufflevector(load_whole<Half>(source), Half{}, 0, 1, 2, 3, 4, 5, 6, 7));
+    using Quarters = uint64_t __attribute__((vector_size(32)));
+    if (bytes == 16) {
+      const auto* half = static_cast<const std::byte*>(source);
+      return bit_cast<Vector>(Quarters{load_whole<uint64_t>(half), load_whole<uint64_t>(half + 8)});
     }
   }
   return copy_prefix<Vector>(source, bytes);
