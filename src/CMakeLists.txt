@@ -44,7 +44,7 @@ if(NOT FOVEAL_ENGINE)
 endif()
 
 file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
-  engine/*.cpp kv_cache/*.cpp load/*.cpp model/*.cpp runtime/*.cpp)
+  engine/*.cpp formats/*.cpp kv_cache/*.cpp load/*.cpp model/*.cpp runtime/*.cpp)
 add_library(foveal_engine_code STATIC
   backends/cpu/ceilings.cpp
   backends/cpu/gemm/gemm.cpp

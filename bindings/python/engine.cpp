@@ -162,7 +162,7 @@ void bind_cluster(nb::module_& module) {
       .def("follow",
            [](Cluster& self, const std::filesystem::path& path, const EngineOptions& options) {
              const Unlocked guard;
-             engine::LoadedModel model(engine::open_model(path), options, &self);
+             engine::LoadedModel model(engine::open_model(path, options.lora), options, &self);
              engine::Relay(self).follow(model.executor);
            })
       .def("dismiss", &engine::Relay::dismiss)
@@ -189,7 +189,7 @@ void bind_engine(nb::module_& module) {
   nb::class_<DryRun>(module, "DryRun")
       .def("__init__",
            [](DryRun* self, const std::filesystem::path& model, const EngineOptions& options) {
-             unlocked([&] { new (self) DryRun(engine::open_model(model), options, joined.get()); });
+             unlocked([&] { new (self) DryRun(engine::open_model(model, options.lora), options, joined.get()); });
            })
       .def_ro("info", &DryRun::info)
       .def_ro("footprint", &DryRun::footprint);

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 from urllib.parse import unquote
 
 from foveal import _native
@@ -16,6 +16,8 @@ from foveal._gguf_names import files_in, is_whole, pick
 
 WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
 OPTIONAL_FILES = (
     "generation_config.json",
     "tokenizer_config.json",
@@ -31,15 +33,29 @@ _HEADER_SIZES = (1 << 18, 1 << 24, 1 << 27)  # with no vocabulary, with one, and
 _ADVICE = "check the spelling or, if it is private or gated, log in with `hf auth login`"
 
 Result = TypeVar("Result")
+Location: TypeAlias = str | os.PathLike[str]
+FolderOnHub: TypeAlias = Callable[[str, str | None], Path]
 
 
-def find_model(model: str | os.PathLike[str]) -> Path:
+def find_model(model: Location) -> Path:
+    if not os.fspath(model):
+        raise ValueError("model is empty, but needs a hub name, a folder or a GGUF file")
+    path = _find(model, lambda name, revision: _cached(name, revision) or _download(name, revision))
+    if (path / ADAPTER_CONFIG).exists() and not (path / "config.json").exists():
+        raise ValueError(f"{model} is an adapter: name its base model, and give this as `lora`")
+    return path
+
+
+def find_adapter(adapter: Location) -> Path:
+    path = _find(adapter, _download_adapter)
+    return path.parent if path.name in (ADAPTER_CONFIG, ADAPTER_WEIGHTS) else path
+
+
+def _find(model: Location, folder_on_hub: FolderOnHub) -> Path:
     name = os.fspath(model)
     path = Path(name).expanduser()
-    if not name:
-        raise ValueError("model is empty, but needs a hub name, a folder or a GGUF file")
     files = files_in(path, "*.gguf") if path.is_dir() else []
-    if files and not (path / "config.json").exists():
+    if files and not any((path / file).exists() for file in ("config.json", ADAPTER_CONFIG)):
         return path / pick(name, files, "")[0]
     if path.exists():
         return path
@@ -50,7 +66,7 @@ def find_model(model: str | os.PathLike[str]) -> Path:
         inner = unquote(url["path"] or "").strip("/")
         names_gguf = url["view"] == "tree" or inner.lower().endswith(".gguf")
         tag = url["tag"] or (inner if names_gguf else "")
-        return _from_hub(url["name"], tag, url["revision"] and unquote(url["revision"]))
+        return _from_hub(url["name"], tag, url["revision"] and unquote(url["revision"]), folder_on_hub)
     repository, _, tag = name.partition(":")
     if (
         not isinstance(model, str)
@@ -59,10 +75,10 @@ def find_model(model: str | os.PathLike[str]) -> Path:
         or repository.endswith(".gguf")
     ):
         raise FileNotFoundError(f"there is no model folder or file {name}")
-    return _from_hub(repository, tag, None)
+    return _from_hub(repository, tag, None, folder_on_hub)
 
 
-def _from_hub(name: str, tag: str, revision: str | None) -> Path:
+def _from_hub(name: str, tag: str, revision: str | None, folder_on_hub: FolderOnHub) -> Path:
     from huggingface_hub import errors, utils  # a local model starts sooner without this import
 
     try:
@@ -73,7 +89,7 @@ def _from_hub(name: str, tag: str, revision: str | None) -> Path:
         revision = None
     if tag:
         return _cached_gguf(name, tag, revision) or _download_gguf(name, tag, revision)
-    return _cached(name, revision) or _download(name, revision)
+    return folder_on_hub(name, revision)
 
 
 def _cached_gguf(name: str, tag: str, revision: str | None) -> Path | None:
@@ -162,6 +178,15 @@ def _download(name: str, revision: str | None) -> Path:
     for file in _shards(index) if index else [WEIGHTS]:
         _fetch_weights(name, file, revision)
     return config.parent
+
+
+def _download_adapter(name: str, revision: str | None) -> Path:
+    config = _fetch(name, ADAPTER_CONFIG, revision)
+    if config is None:
+        raise FileNotFoundError(
+            f"{name} is neither a folder nor an adapter on the hub with an {ADAPTER_CONFIG}: {_ADVICE}"
+        )
+    return _fetch_weights(name, ADAPTER_WEIGHTS, config.parent.name).parent
 
 
 def _fetch_weights(name: str, file: str, revision: str | None) -> Path:

@@ -2,7 +2,6 @@
 
 import contextlib
 import inspect
-import os
 from collections.abc import Generator, Iterable, Sequence
 from typing import Annotated, Any, Unpack, get_origin
 
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 from foveal import _native
 from foveal._engine import OnProgress, engine_options
 from foveal._generation import GenerationOptions, checked_tokens
+from foveal._hub import Location
 from foveal._model import Model, Prompt
 from foveal._reply import Completion, Piece
 
@@ -25,7 +25,7 @@ class LLM:
 
     def __init__(
         self,
-        model: str | os.PathLike[str],
+        model: Location,
         *,
         device: Annotated[str, "cpu, cuda or webgpu. auto is the CPU."] = "auto",
         quantize: Annotated[
@@ -39,6 +39,7 @@ class LLM:
         deterministic: Annotated[bool, "The same logits whatever the batch or the cache."] = False,
         lock: Annotated[bool, "Keep the weights from being swapped out."] = False,
         draft: Annotated[str | None, "For speculative decoding: auto, ngram or none."] = "auto",
+        lora: Annotated[Location | None, "An adapter from PEFT or in GGUF: path or hub name."] = None,
         progress: OnProgress | None = None,
     ) -> None:
         deterministic, lock = bool(deterministic), bool(lock)

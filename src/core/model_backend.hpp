@@ -12,7 +12,7 @@
 
 #include "core/attention_backend.hpp"
 #include "core/cluster.hpp"
-#include "core/format.hpp"
+#include "formats/stored_matrix.hpp"
 
 namespace foveal {
 
@@ -187,6 +187,8 @@ class ModelBackend {
   virtual void embed(const Weights& table, const Tensor& tokens, float scale,
                      const Tensor& out) = 0;
   virtual void norm_gate_add(const NormGateAdd& how, const Tensor& out) = 0;
+  /// out[token][i] = x[token][order[i]]
+  virtual void gather_features(const Tensor& x, const Tensor& order, const Tensor& out) = 0;
   /// GEMM, or GEMV for one token: out = norm(x) W or, if W has no gate, out += norm(x) W.
   virtual void project(const Tensor& x, const RmsNorm& norm, const Weights& weights,
                        const Tensor& out, bool add) = 0;

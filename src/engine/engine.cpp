@@ -23,7 +23,7 @@ MemoryBudget shared_budget;
 
 struct Engine::State {
   State(const std::filesystem::path& path, const EngineOptions& options, Cluster* cluster)
-      : model(open_model(path), options, cluster),
+      : model(open_model(path, options.lora), options, cluster),
         kv_cache(model.footprint.pools, model.memory.context,
                  model.memory.shared_cache_bytes ? &shared_budget : nullptr),
         scheduler(kv_cache, model.footprint, model.memory.context,

@@ -6,6 +6,7 @@
 #include "engine/options.hpp"
 #include "engine/ranks.hpp"
 #include "engine/sampler.hpp"
+#include "load/adapter.hpp"
 #include "model/family.hpp"
 
 namespace foveal::engine {
@@ -64,8 +65,14 @@ MemoryPlan memory_for(const Checkpoint& checkpoint, const EngineOptions& options
 
 }  // namespace
 
-Checkpoint open_model(const std::filesystem::path& path) {
-  return in_transformers_terms(Checkpoint::open(path));
+Checkpoint open_model(const std::filesystem::path& path, const std::filesystem::path& adapter) {
+  Checkpoint checkpoint = Checkpoint::open(path);
+  std::error_code ignored;
+  const bool is_peft = is_directory(adapter, ignored);
+  if (!adapter.empty() && !is_peft) add_gguf_adapter(checkpoint, adapter);
+  checkpoint = in_transformers_terms(std::move(checkpoint));
+  if (is_peft) add_peft_adapter(checkpoint, adapter);
+  return checkpoint;
 }
 
 DryRun::DryRun(const Checkpoint& checkpoint, const EngineOptions& options, Cluster* cluster)

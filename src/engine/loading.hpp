@@ -23,7 +23,7 @@ struct DryRun {
   ModelInfo info;  // with the longest context that the model can take
 };
 
-Checkpoint open_model(const std::filesystem::path& path);
+Checkpoint open_model(const std::filesystem::path& path, const std::filesystem::path& adapter = {});
 
 /// Of several ranks, each loads one.
 struct LoadedModel : DryRun {

@@ -23,6 +23,7 @@ void for_each_option(Options& options, const Visitor& visit) {
   visit("deterministic", options.deterministic, kAllRanks);
   visit("lock", options.lock, kOwn);
   visit("draft", options.draft, kOwn);
+  visit("lora", options.lora, kOwn);  // its tensors are compared with the model's
 }
 
 /// Reads a text as the type of the option that it is for.

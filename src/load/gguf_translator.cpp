@@ -30,6 +30,7 @@ constexpr std::pair<std::string_view, std::string_view> kUsualNames[] = {
     {"ffn_gate_exps", "mlp.experts.gate_proj"},
     {"ffn_up_exps", "mlp.experts.up_proj"},
     {"ffn_down_exps", "mlp.experts.down_proj"},
+    {"ffn_gate_up_exps.scale", "mlp.experts.gate_up_proj.scale"},
     {"ffn_gate_up_exps.weight", "mlp.experts.gate_up_proj"}};
 
 /// Within objects, which are made as they are needed.
@@ -157,6 +158,11 @@ bool GgufTranslator::has_tensor(std::string_view ending) const {
 
 void GgufTranslator::set(std::string_view path, const Value& value) {
   std::visit([&](const auto& held) { at_path(*settings_, path) = held; }, value);
+}
+
+void GgufTranslator::note_interleaved_heads() {
+  set("rope_interleave", true);
+  set("head_rows_interleaved", true);
 }
 
 void GgufTranslator::add_layer_type(std::string_view type) {

@@ -1,6 +1,6 @@
 // What llama.cpp's converter does to a model, undone. Where it changed the weights themselves,
-// the config says so in keys of our own: rope_interleave, norms_shifted and value_heads_tiled.
-// Two more, attention_input_bias and longrope_magnitude, go with tensors that a file may have.
+// the config says so in keys of our own: head_rows_interleaved, norms_shifted and
+// value_heads_tiled. Two more, attention_input_bias and longrope_magnitude, go with tensors that a file may have.
 #pragma once
 
 #include <variant>
@@ -44,6 +44,8 @@ class GgufTranslator {
   /// As it is so far.
   Config config() const { return {settings_, checkpoint_.source}; }
   void set(std::string_view path, const Value& value);
+  /// The converter made the halves of each query and key head take turns.
+  void note_interleaved_heads();
   void add_layer_type(std::string_view type);
   /// Those of the metadata that are there.
   void copy(const Renames& keys);

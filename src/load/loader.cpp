@@ -2,44 +2,22 @@
 
 #include <algorithm>
 #include <cstring>
-#include <numeric>
 
 #include "backends/cpu/ops/kernels.hpp"
+#include "load/matrix_reader.hpp"
 
 namespace foveal {
-namespace {
-
-int64_t product(std::span<const int64_t> sizes) {
-  return std::accumulate(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies());
-}
-
-void check_bytes(const StoredTensor& tensor, int64_t needed) {
-  if (needed != std::ssize(tensor.bytes)) {
-    tensor.refuse("has ", tensor.bytes.size(), " bytes, but its shape needs ", needed);
-  }
-}
-
-Format checked_format(const StoredTensor& tensor) {
-  if (!tensor.format) {
-    tensor.refuse("has type ", tensor.type,
-                  ", but foveal runs F32, F16, BF16, F8_E4M3 and F8_E5M2 weights");
-  }
-  const FormatTraits& traits = traits_of(*tensor.format);
-  check_bytes(tensor, product(tensor.shape) / traits.block * traits.block_bytes);
-  return *tensor.format;
-}
-
-/// GGUF files may drop axes of size 1.
-std::vector<int64_t> squeezed(std::vector<int64_t> shape) {
-  if (!shape.empty()) shape.erase(std::remove(shape.begin(), shape.end() - 1, 1), shape.end() - 1);
-  return shape.empty() ? std::vector<int64_t>{1} : shape;
-}
-
-}  // namespace
 
 Loader::Loader(const Checkpoint& checkpoint, std::optional<Format> quantize)
-    : checkpoint_(checkpoint), quantize_(quantize) {
+    : checkpoint_(checkpoint), packing_(read_packing(checkpoint.config)), quantize_(quantize) {
   for (const auto& [name, tensor] : checkpoint.tensors) tensors_.emplace(name, Entry{&tensor});
+  rename({{".qweight", ".weight"},
+          {".weight_packed", ".weight"},
+          // MLX's
+          {".switch_mlp.", ".experts."},
+          {".switch_glu.", "."},
+          {".embed_q.", ".k_b_proj."},
+          {".unembed_out.", ".v_b_proj."}});
 }
 
 void Loader::rename(const Renames& parts) {
@@ -77,26 +55,21 @@ std::vector<std::pair<std::string_view, const StoredTensor*>> Loader::unused() c
   return left;
 }
 
-const StoredTensor& Loader::find(const std::string& name, const std::vector<int64_t>& shape) {
-  if (!has(name)) {
-    fail(ErrorCode::kBadFile, checkpoint_.source, ": the weights lack the tensor ", name);
-  }
+const StoredTensor& Loader::find(const std::string& name) {
+  if (!has(name)) refuse("the weights lack the tensor ", name);
   Entry& entry = tensors_.at(name);
   entry.used = true;
-  const StoredTensor& tensor = *entry.tensor;
-  if (squeezed(tensor.shape) != squeezed(shape)) {
-    tensor.refuse("has shape ", Shape{tensor.shape}, ", but the config implies ", Shape{shape});
-  }
-  return tensor;
+  return *entry.tensor;
 }
 
 Row Loader::row(const std::string& name, const std::vector<int64_t>& shape, int64_t index) {
-  const StoredTensor& tensor = find(name, shape);
-  const Format format = checked_format(tensor);
+  const StoredTensor& tensor = find(name);
+  tensor.check_shape(shape);
+  const Format format = tensor.checked_format();
   if (!is_float(format)) tensor.refuse("has type ", tensor.type, ", but must be F32, F16 or BF16");
   const DType dtype = dtype_of(format);
   const Row first{const_cast<std::byte*>(tensor.bytes.data()), dtype, size_of(dtype)};
-  return first.from(index * shape.back());
+  return first.from(index == 0 ? 0 : index * shape.back());
 }
 
 std::vector<float> Loader::floats(const std::string& name, const std::vector<int64_t>& shape,
@@ -109,42 +82,36 @@ std::vector<float> Loader::floats(const std::string& name, const std::vector<int
   return values;
 }
 
-StoredMatrix Loader::matrix(const std::string& name, std::vector<int64_t> shape, int64_t index) {
-  const StoredTensor& tensor = find(name, shape);
-  StoredMatrix matrix{checked_format(tensor), shape.end()[-2], shape.back()};
-  const FormatTraits& traits = traits_of(matrix.format);
-  matrix.column_bytes = traits.block_bytes;
-  matrix.row_bytes = matrix.columns / traits.block * traits.block_bytes;
-  matrix.data = tensor.bytes.data() + index * matrix.rows * matrix.row_bytes;
-  if (!is_plain(matrix.format) || is_float(matrix.format)) return matrix;
-
-  for (int64_t& size : std::span(shape).last(2)) size = ceil_div(size, kFloat8Block);
-  const Row scales = row(name + "_scale_inv", shape, index * shape.end()[-2]);
-  matrix.scales = scales.data;
-  matrix.scale_dtype = scales.dtype;
-  matrix.scale_row_bytes = shape.back() * scales.stride;
+StoredMatrix Loader::matrix(const std::string& name, const std::vector<int64_t>& shape,
+                            int64_t index) {
+  StoredMatrix matrix = MatrixReader(*this, name, shape, index).read(packing_);
+  const std::string module = name.substr(0, name.rfind('.'));
+  if (shape.size() == 2 && has(module + ".lora_b")) {
+    matrix.adapter = std::make_shared<LowRank>(low_rank(module, matrix.rows, matrix.columns));
+  }
   return matrix;
 }
 
-StoredMatrix Loader::mxfp4_matrix(const std::string& name, std::vector<int64_t> shape,
-                                  int64_t index) {
-  const auto bytes_of = [&](const char* ending) {
-    const StoredTensor& tensor = find(name + ending, shape);
-    if (tensor.type != "U8") tensor.refuse("has type ", tensor.type, ", but must be U8");
-    check_bytes(tensor, product(shape));
-    return tensor.bytes.data() + index * (std::ssize(tensor.bytes) / shape[0]);
+LowRank Loader::low_rank(const std::string& module, int64_t rows, int64_t columns) {
+  const auto read = [&](const char* ending, int64_t outputs, int64_t inputs) {
+    return MatrixReader(*this, module + ending, {outputs, inputs}, 0).read(Packing::kByOutput);
   };
-  StoredMatrix matrix{Format::kMxfp4, shape.end()[-2], shape.back()};
-  if (matrix.columns % 32 != 0) {
-    checkpoint_.config.refuse(name, " has rows of ", matrix.columns,
-                              ", but MXFP4 has blocks of 32");
+  const StoredTensor& second = find(module + ".lora_b");
+  const int64_t rank = second.shape.size() == 2 ? second.shape[1] : 0;
+  if (rank < 1 || rank > kMaxRank) {
+    second.refuse("has shape ", Shape{second.shape}, ", but must be a matrix with a rank of 1 to ", kMaxRank);
   }
-  matrix.scale_row_bytes = shape.back() = matrix.columns / 32;
-  matrix.scales = bytes_of("_scales");
-  shape.push_back(16);
-  matrix.row_bytes = matrix.columns / 2;
-  matrix.data = bytes_of("_blocks");
-  return matrix;
+  LowRank pair;
+  if (!module.starts_with("model.embed_tokens")) {
+    pair = {read(".lora_a", rank, columns), read(".lora_b", rows, rank)};
+  } else if (has(module + ".lora_a")) {
+    pair = {read(".lora_a", rows, rank), read(".lora_b", columns, rank)};
+  } else {
+    row(module + ".lora_a_transposed", {rank, rows});  // refuses all but floats
+    pair = {transposed(read(".lora_a_transposed", rank, rows)), read(".lora_b", columns, rank)};
+  }
+  pair.up.factor *= second.factor;
+  return pair;
 }
 
 Format Loader::format_for(Format stored, int64_t inputs, Precision precision) const {

@@ -4,6 +4,7 @@
 
 #include "core/model_backend.hpp"
 #include "load/checkpoint.hpp"
+#include "load/quantization.hpp"
 
 namespace foveal {
 
@@ -18,6 +19,9 @@ class Loader {
   Loader(const Checkpoint& checkpoint, std::optional<Format> quantize);
 
   bool has(const std::string& name) const { return tensors_.contains(name); }
+  bool is_gguf() const { return checkpoint_.metadata.has_value(); }
+  /// It then counts as used.
+  const StoredTensor& find(const std::string& name);
   /// Replaces these parts of every name.
   void rename(const Renames& parts);
   /// Whether both are there, and hold the same bytes.
@@ -30,10 +34,8 @@ class Loader {
   /// They count among the model's parameters unless told not to.
   std::vector<float> floats(const std::string& name, const std::vector<int64_t>& shape,
                             bool counted = true);
-  /// The last two axes of the tensor, at `index` of any before them.
-  StoredMatrix matrix(const std::string& name, std::vector<int64_t> shape, int64_t index = 0);
-  /// The same for `name`_blocks with `name`_scales.
-  StoredMatrix mxfp4_matrix(const std::string& name, std::vector<int64_t> shape, int64_t index);
+  /// The last two axes of the tensor, at `index` of any before them, with its scales and adapter.
+  StoredMatrix matrix(const std::string& name, const std::vector<int64_t>& shape, int64_t index = 0);
   /// The last axis of a plain tensor, at `index` of any before it.
   Row row(const std::string& name, const std::vector<int64_t>& shape, int64_t index = 0);
 
@@ -58,15 +60,23 @@ class Loader {
   int64_t parameters() const { return parameters_; }
   Format commonest_format() const;
 
+  template <class... Parts>
+  [[noreturn]] void refuse(const Parts&... parts) const {
+    fail(ErrorCode::kBadFile, checkpoint_.source, ": ", parts...);
+  }
+
  private:
   struct Entry {
     const StoredTensor* tensor;
     bool used = false;
   };
 
-  const StoredTensor& find(const std::string& name, const std::vector<int64_t>& shape);
+  static constexpr int64_t kMaxRank = 4096;
+
+  LowRank low_rank(const std::string& module, int64_t rows, int64_t columns);
 
   const Checkpoint& checkpoint_;
+  const Packing packing_;
   std::map<std::string, Entry> tensors_;
   std::optional<Format> quantize_;
   int64_t parameters_ = 0;

@@ -17,14 +17,6 @@ std::optional<Format> format_named(std::string_view type) {
   return std::nullopt;
 }
 
-/// A model that also sees images keeps its text model under one of these.
-std::string text_model_name(const std::string& name) {
-  constexpr std::string_view kInner = "model.language_model.";
-  constexpr std::string_view kOuter = "language_model.";
-  if (name.starts_with(kInner)) return "model." + name.substr(kInner.size());
-  return name.starts_with(kOuter) ? name.substr(kOuter.size()) : name;
-}
-
 std::set<std::filesystem::path> weight_files(const std::filesystem::path& folder) {
   const auto index = folder / "model.safetensors.index.json";
   std::error_code ignored;
@@ -43,6 +35,13 @@ std::set<std::filesystem::path> weight_files(const std::filesystem::path& folder
 }
 
 }  // namespace
+
+std::string text_model_name(const std::string& name) {
+  constexpr std::string_view kInner = "model.language_model.";
+  constexpr std::string_view kOuter = "language_model.";
+  if (name.starts_with(kInner)) return "model." + name.substr(kInner.size());
+  return name.starts_with(kOuter) ? name.substr(kOuter.size()) : name;
+}
 
 void read_safetensors(std::span<const std::byte> file, const std::string& source,
                       StoredTensors& tensors) {
@@ -75,9 +74,13 @@ void read_safetensors(std::span<const std::byte> file, const std::string& source
              data.size());
     }
     const std::string type = description.text("dtype");
+    const std::vector<int64_t> shape = description.integers("shape");
+    for (const int64_t size : shape) {
+      if (size < 0 || size >> 48 != 0) description.refuse("has an impossible size");
+    }
     tensors.emplace(text_model_name(name),
                     StoredTensor{std::string(source).append(": ").append(name), type,
-                                 format_named(type), description.integers("shape"),
+                                 format_named(type), shape,
                                  data.subspan(offsets[0], offsets[1] - offsets[0])});
   }
 }

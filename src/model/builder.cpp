@@ -26,8 +26,9 @@ Builder::Builder(const Config& given, Loader& loader, std::string_view defaults,
     loader.rename({{"lm_head.", "model.embed_tokens."}});
   }
   if (tied && loader.has("lm_head.weight")) {
-    tied = loader.are_same("model.embed_tokens.weight", "lm_head.weight");
-    loader.skip("lm_head.weight");
+    tied = loader.are_same("model.embed_tokens.weight", "lm_head.weight") &&
+           !loader.has("model.embed_tokens.lora_b") && !loader.has("lm_head.lora_b");
+    if (tied) loader.skip("lm_head.");
   }
   const int64_t tokens = size("vocab_size");
   model.context = read_context(config);
@@ -130,19 +131,21 @@ std::string Builder::unused_tensors() const {
     loader.skip(name(layers + extra, ""));
   }
   loader.skip("mtp.");
-  constexpr std::string_view kKnown[] = {"vision",
-                                         "visual",
-                                         "audio",
-                                         "multi_modal_projector",  // only text is read
-                                         "rotary_emb.inv_freq",    // follows from the config
-                                         ".input_scale",
-                                         ".k_scale",
-                                         ".v_scale"};  // of activations in float8
+  constexpr std::string_view kKnown[] = {
+      // Only text is read.
+      "vision", "visual", "audio", "multi_modal_projector",
+      // These follow from the config.
+      "rotary_emb.inv_freq", ".weight_shape",
+      // Activations and the cache are rounded in our own way.
+      ".input_scale", ".input_global_scale", ".input_zero_point", ".k_scale", ".v_scale"};
   auto unused = loader.unused();
   std::erase_if(unused, [&](const auto& item) {
     return std::ranges::any_of(kKnown,
                                [&](auto part) { return item.first.find(part) != part.npos; });
   });
+  for (const auto& [name, tensor] : unused) {
+    if (tensor->of_adapter) tensor->refuse("fits no matrix of the model that foveal can adapt");
+  }
   if (unused.empty()) return {};
   constexpr size_t kListed = 5;
   std::string warning = unused[0].second->source;

@@ -5,17 +5,6 @@
 namespace foveal::engine {
 namespace {
 
-void check_quantization(const Config& settings) {
-  const std::string method = settings.text("quant_method");
-  if (method != "fp8" && method != "mxfp4") {
-    settings.refuse("the quantization '", method, "' is not supported; foveal reads fp8 and mxfp4");
-  }
-  if (method == "fp8" &&
-      settings.integers("weight_block_size") != std::vector{kFloat8Block, kFloat8Block}) {
-    settings.refuse("weight_block_size must be [128, 128]");
-  }
-}
-
 std::vector<Family>& families() {
   static std::vector<Family> all;
   return all;
@@ -45,7 +34,7 @@ const Family& family_of(const Config& config, const std::string& type) {
 RegisteredFamily::RegisteredFamily(Family family) { families().push_back(std::move(family)); }
 
 const Family& find_family(const Config& config) {
-  if (config.has("quantization_config")) check_quantization(config.object("quantization_config"));
+  read_packing(config);
   family_of(config, config.text("model_type"));  // an unknown wrapper may use its model otherwise
   return family_of(config, config.text_model_type());
 }

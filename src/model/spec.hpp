@@ -30,8 +30,7 @@ struct Linear {
   int64_t outputs() const { return parts[0].matrix.rows; }  // of the first
   /// Its inputs can be split only at multiples of this.
   int64_t block() const {
-    return std::max<int64_t>(traits_of(parts[0].format).block,
-                             parts[0].matrix.scales ? kFloat8Block : 1);
+    return std::max<int64_t>(traits_of(parts[0].format).block, parts[0].matrix.block());
   }
 
   std::vector<Projection> parts;

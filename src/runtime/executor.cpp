@@ -21,7 +21,7 @@ Executor::Executor(const ModelSpec& model, const Placement& placement, const Mem
                    const OnPlaced& on_placed)
     : model_(model), placement_(placement), dry_(memory == nullptr) {
   Placer placer(placement_, memory, groups_, on_placed);
-  embedding_ = placer.vocabulary_parallel(model.embedding);
+  embedding_ = placer.embedding(model.embedding);
   int64_t operations_before_tail = 0;
   for (const auto& block : model.blocks) {
     layers_.push_back(placer.place(*block));

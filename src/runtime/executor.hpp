@@ -44,7 +44,7 @@ class Executor {
   Footprint footprint_;
   CacheGroups groups_;
   std::vector<std::vector<Array>> pool_arrays_;
-  std::shared_ptr<Weights> embedding_, head_;
+  std::shared_ptr<PlacedLinear> embedding_, head_;
   std::vector<Layer> layers_;
   RmsNorm final_norm_;
   /// The layers from here on write no cache, so a token that is no output skips them.

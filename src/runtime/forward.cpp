@@ -12,6 +12,12 @@ OpRecord gemm_work(std::string_view name, const Weights& weights, double rows, d
           copies * static_cast<double>(weights.bytes)};
 }
 
+void multiply(const Forward& forward, std::string_view name, const Tensor& x, const RmsNorm& norm,
+              const Weights& weights, const Tensor& out, bool add) {
+  forward.run(gemm_work(name, weights, static_cast<double>(x.shape[0]), 1),
+              [&](ModelBackend& backend) { backend.project(x, norm, weights, out, add); });
+}
+
 OpRecord attention_work(const Plan& plan, const KvCache& cache, int64_t page_bytes) {
   OpRecord work{"attention", cache.dtype};
   const int64_t key_operations =
@@ -38,8 +44,16 @@ Tensor heads_of(const Tensor& x, int64_t heads, int64_t size, int64_t first) {
 }
 
 /// Each rank has a part of the vocabulary, and gives zeros for the rest.
-void Forward::embed(const Weights& table, float scale, const Tensor& out) const {
-  run({"embedding"}, [&](ModelBackend& backend) { backend.embed(table, ids, scale, out); });
+void Forward::embed(const PlacedLinear& table, float scale, const Tensor& out) const {
+  const auto look_up = [&](const Weights& weights, const Tensor& rows) {
+    run({"embedding"}, [&](ModelBackend& backend) { backend.embed(weights, ids, scale, rows); });
+  };
+  look_up(*table.weights, out);
+  if (table.down) {
+    const Tensor low = take(table.down->inputs);
+    look_up(*table.down, low);
+    multiply(*this, "LoRA", low, {}, *table.adapters[0].up, out, true);
+  }
   all_reduce(out);
 }
 
@@ -48,16 +62,38 @@ void Forward::norm_gate_add(const NormGateAdd& how, const Tensor& out) const {
 }
 
 Tensor Forward::project(std::string_view name, const Tensor& x, const RmsNorm& norm,
-                        const Weights& weights) const {
-  const Tensor out = take(weights.outputs);
-  project(name, x, norm, weights, out, false);
+                        const PlacedLinear& linear) const {
+  const Tensor out = take(linear.outputs);
+  project(name, x, norm, linear, out, false);
   return out;
 }
 
 void Forward::project(std::string_view name, const Tensor& x, const RmsNorm& norm,
-                      const Weights& weights, const Tensor& out, bool add) const {
-  run(gemm_work(name, weights, static_cast<double>(x.shape[0]), 1),
-      [&](ModelBackend& backend) { backend.project(x, norm, weights, out, add); });
+                      const PlacedLinear& linear, const Tensor& out, bool add) const {
+  const auto scratch = [&](int64_t features) { return arena.take(x.shape[0], features); };
+  const Tensor low = linear.down ? scratch(linear.down->outputs) : Tensor();
+  if (linear.down) multiply(*this, "LoRA", x, norm, *linear.down, low, false);
+
+  const Gate::Kind gate = linear.late_gate.kind;
+  const Tensor sums = gate == Gate::kNone ? out : scratch(linear.weights->outputs);
+  if (linear.input_order) {
+    const Tensor normed = norm ? scratch(linear.inputs) : x;
+    const Tensor ordered = scratch(linear.inputs);
+    if (norm) norm_gate_add({x, &norm}, normed);
+    run({"act-order"},
+        [&](ModelBackend& backend) { backend.gather_features(normed, linear.input_order, ordered); });
+    multiply(*this, name, ordered, {}, *linear.weights, sums, add);
+  } else {
+    multiply(*this, name, x, norm, *linear.weights, sums, add);
+  }
+  for (const auto& [ranks, outputs, up] : linear.adapters) {
+    multiply(*this, "LoRA", slice(low, 1, ranks), {}, *up, slice(sums, 1, outputs), true);
+  }
+  if (gate == Gate::kNone) return;
+  norm_gate_add({.x = slice(sums, 1, {linear.outputs, 2 * linear.outputs}),
+                 .activation = gate == Gate::kGelu ? NormGateAdd::kGelu : NormGateAdd::kSilu,
+                 .gate = slice(sums, 1, {0, linear.outputs})},
+                out);
 }
 
 void Forward::project_heads(std::string_view name, const Tensor& x,

@@ -2,6 +2,7 @@
 
 #include "runtime/arena.hpp"
 #include "runtime/batch_mask.hpp"
+#include "runtime/placed_linear.hpp"
 #include "runtime/placement.hpp"
 #include "runtime/profile.hpp"
 
@@ -20,12 +21,12 @@ struct Forward {
     return part;
   }
 
-  void embed(const Weights& table, float scale, const Tensor& out) const;
+  void embed(const PlacedLinear& table, float scale, const Tensor& out) const;
   void norm_gate_add(const NormGateAdd& how, const Tensor& out) const;
   // `name` is what the profile calls these GEMMs.
   Tensor project(std::string_view name, const Tensor& x, const RmsNorm& norm,
-                 const Weights& weights) const;
-  void project(std::string_view name, const Tensor& x, const RmsNorm& norm, const Weights& weights,
+                 const PlacedLinear& linear) const;
+  void project(std::string_view name, const Tensor& x, const RmsNorm& norm, const PlacedLinear& linear,
                const Tensor& out, bool add) const;
   void project_heads(std::string_view name, const Tensor& x,
                      std::span<const std::shared_ptr<Weights>> weights, const Tensor& out) const;

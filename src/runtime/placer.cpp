@@ -7,10 +7,10 @@
 namespace foveal::engine {
 namespace {
 
-std::span<const std::byte> stored_bytes(const StoredMatrix& matrix) {
-  const int64_t row_bytes =
-      is_plain(matrix.format) ? (matrix.columns - 1) * matrix.column_bytes + 1 : matrix.row_bytes;
-  return {matrix.row(0), matrix.row(matrix.rows - 1) + row_bytes};
+Projection as_stored(const StoredMatrix& matrix) { return {matrix, matrix.format}; }
+
+bool has_adapter(const Linear& linear) {
+  return std::ranges::any_of(linear.parts, [](auto& part) { return bool{part.matrix.adapter}; });
 }
 
 /// What `out` held goes into the sum only once, from the first rank.
@@ -70,22 +70,77 @@ Placer::Placed Placer::row_parallel(const Linear& linear, Range inputs) {
   require(inputs.begin % linear.block() == 0, "cannot split a matrix among ", rank.count,
           " ranks, since its blocks keep ", linear.block(), " inputs together");
   Projection part = linear.parts[0];
-  StoredMatrix& matrix = part.matrix;
-  matrix.columns = inputs.size();
-  matrix.data += inputs.begin / traits_of(matrix.format).block * matrix.column_bytes;
-  if (matrix.scales) matrix.scales += inputs.begin / kFloat8Block * size_of(matrix.scale_dtype);
+  part.matrix = part.matrix.with_columns(inputs);
   if (!rank.leads()) part.bias.reset();
   return replicated(part, Use::kEachToken);
 }
 
 Placer::Placed Placer::vocabulary_parallel(const Linear& linear) {
   const Range own = shard(rank, linear.outputs(), 1, "tokens");
-  Placed weights = column_parallel(linear, {{0, own}}, Use::kSometimes);
-  weights->first_output = own.begin;
-  return weights;
+  Placed placed = column_parallel(linear, {{0, own}}, Use::kSometimes);
+  placed->weights->first_output = own.begin;
+  return placed;
 }
 
-Placer::Placed Placer::replicated(Linear linear, Use use) {
+Placer::Placed Placer::embedding(Linear linear) {
+  require(!linear.parts[0].matrix.order, "an embedding in GPTQ's act-order is not supported");
+  const std::shared_ptr<const LowRank> adapter = std::exchange(linear.parts[0].matrix.adapter, {});
+  Placed placed = vocabulary_parallel(linear);
+  if (!adapter) return placed;
+  placed->down = vocabulary_parallel(as_stored(adapter->down))->weights;
+  placed->adapters.push_back({.up = pack(as_stored(adapter->up), Use::kEachToken)});
+  return placed;
+}
+
+Placer::Placed Placer::replicated(const Linear& linear, Use use) {
+  const auto placed = std::make_shared<PlacedLinear>();
+  if (has_adapter(linear)) place_adapters(linear, use, *placed);
+  const bool gates_late = placed->late_gate.kind != Gate::kNone;
+  placed->weights = pack({linear.parts, gates_late ? Gate{} : linear.gate}, use);
+  static_cast<WeightsSummary&>(*placed) = *placed->weights;
+  if (gates_late) placed->outputs = linear.outputs();
+
+  const auto& order = linear.parts[0].matrix.order;
+  for (const Projection& part : linear.parts) {
+    const auto& own = part.matrix.order;
+    require(own && order ? *own == *order : own == order,
+            "projections of one input differ in their g_idx, which is not supported");
+  }
+  if (order) {
+    placed->input_order = allocate(DType::kInt64, {linear.inputs()});
+    if (memory) placement.backend.write(Tensor::of(*order), placed->input_order);
+  }
+  return placed;
+}
+
+std::shared_ptr<Weights> Placer::member(const Linear& linear, Use use) {
+  constexpr std::string_view kWhere = " on routed experts or on kv_b_proj is not supported";
+  require(!has_adapter(linear), "LoRA", kWhere, "; merge the adapter into its model with PEFT");
+  require(!linear.parts[0].matrix.order && !linear.parts.back().matrix.order, "GPTQ's act-order", kWhere);
+  return pack(linear, use);
+}
+
+/// Parts that were cut from one matrix share their ranks.
+void Placer::place_adapters(const Linear& linear, Use use, PlacedLinear& placed) {
+  Linear down;
+  Range ranks, outputs;
+  for (const LowRank* latest = nullptr; const Projection& part : linear.parts) {
+    const StoredMatrix& matrix = part.matrix;
+    outputs = {outputs.end, outputs.end + matrix.rows};
+    if (!matrix.adapter) continue;
+    if (std::exchange(latest, matrix.adapter.get()) != matrix.adapter.get()) {
+      const Range inputs = Range{0, matrix.columns}.shift(matrix.first_column);
+      require(inputs.begin % latest->down.block() == 0, "cannot split this quantized adapter among ranks");
+      down.parts.push_back(as_stored(latest->down.with_columns(inputs)));
+      ranks = {ranks.end, ranks.end + latest->down.rows};
+    }
+    placed.adapters.push_back({ranks, outputs, pack(as_stored(latest->up.with_rows_of(matrix)), use)});
+  }
+  placed.down = pack(down, use);
+  placed.late_gate = linear.gate;
+}
+
+std::shared_ptr<Weights> Placer::pack(Linear linear, Use use) {
   InterruptScope::throw_if_requested();
   const bool mapped = use == Use::kExpert && memory && memory->experts_mapped;
   const std::vector<Projection> stored = linear.parts;
@@ -103,10 +158,10 @@ Placer::Placed Placer::replicated(Linear linear, Use use) {
   }
   if (!memory) return std::make_shared<Weights>(summary);
 
-  Placed weights = placement.backend.pack(linear.parts, linear.gate,
+  std::shared_ptr<Weights> weights = placement.backend.pack(linear.parts, linear.gate,
                                           mapped ? Residence::kMapped : placement.residence);
   for (const Projection& part : stored) {
-    if (!mapped && on_placed_) on_placed_(stored_bytes(part.matrix), footprint.weight_bytes);
+    if (!mapped && on_placed_) on_placed_(part.matrix.bytes(), footprint.weight_bytes);
   }
   return weights;
 }
@@ -116,7 +171,7 @@ StoredMatrix Placer::widen(const StoredMatrix& matrix, std::vector<float>& value
   if (is_float(matrix.format)) return matrix;
   if (memory) {
     ModelBackend& backend = placement.backend;
-    const Projection all{matrix, matrix.format};
+    const Projection all = as_stored(matrix);
     std::vector<int64_t> rows(matrix.rows);
     std::iota(rows.begin(), rows.end(), 0);
     const Array indices = allocate(DType::kInt64, {matrix.rows});

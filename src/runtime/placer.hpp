@@ -13,7 +13,7 @@ struct CacheGroups;
 /// plan it is a dry run, which only counts.
 class Placer {
  public:
-  using Placed = std::shared_ptr<Weights>;
+  using Placed = std::shared_ptr<PlacedLinear>;
   enum class Use { kEachToken, kSometimes, kExpert };
   /// Of the outputs of one projection.
   struct Cut {
@@ -31,7 +31,9 @@ class Placer {
   /// With no values, it gives no array.
   Array place(std::span<const float> values, std::initializer_list<int64_t> shape);
 
-  Placed replicated(Linear linear, Use use = Use::kEachToken);
+  Placed replicated(const Linear& linear, Use use = Use::kEachToken);
+  /// Of an expert or a head, which the backend multiplies with nothing around it.
+  std::shared_ptr<Weights> member(const Linear& linear, Use use);
   /// Cuts of parts that it lacks are ignored.
   Placed column_parallel(const Linear& linear, std::initializer_list<Cut> cuts,
                          Use use = Use::kEachToken);
@@ -39,6 +41,8 @@ class Placer {
   Placed row_parallel(const Linear& linear, Range inputs);
   /// With one output for each token.
   Placed vocabulary_parallel(const Linear& linear);
+  /// Likewise, to look tokens up in.
+  Placed embedding(Linear linear);
 
   Array allocate(DType dtype, std::initializer_list<int64_t> shape) const;
   /// The number of the pool with this window, which is started if it is new.
@@ -55,6 +59,8 @@ class Placer {
   std::vector<std::vector<Array>> pool_arrays;
 
  private:
+  std::shared_ptr<Weights> pack(Linear linear, Use use);
+  void place_adapters(const Linear& linear, Use use, PlacedLinear& placed);
   StoredMatrix widen(const StoredMatrix& matrix, std::vector<float>& values) const;
 
   OnPlaced on_placed_;

@@ -70,20 +70,20 @@ SETTINGS = {
     "logits_scaling": "logit_scale",
 }
 PERMUTED = ("llama", "mistral", "mixtral", "ministral3", "smollm3", "granite")
-_BLOCKS = "Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS MXFP4"
-BLOCK_TYPES = [gguf.GGMLQuantizationType[name] for name in _BLOCKS.split()]
+BLOCK_TYPES = [kind for kind in gguf.quants._type_traits if kind.name != "BF16"]
 
 
-def random_blocks(kind, rows, columns, largest=0x3F):
-    """Any float16 among the bytes is finite: its high byte, less its sign, is up to `largest`."""
+def random_blocks(kind, rows, columns, largest=100.0):
+    """Any bytes, but for blocks whose weights would be above `largest` or far below it."""
     block, block_bytes = gguf.GGML_QUANT_SIZES[kind]
-    stored = np.random.default_rng(0).integers(
-        256, size=(rows * columns // block, block_bytes), dtype=np.uint8
-    )
-    stored[:, 1::2] &= 0x80 | largest
-    if kind.name == "MXFP4":
-        stored[:, 0] = stored[:, 0] % 8 + 123
-    return stored.reshape(rows, -1)
+    random = np.random.default_rng(0)
+    kept, count = [], rows * columns // block
+    while sum(map(len, kept)) < count:
+        stored = random.integers(256, size=(4 * count, block_bytes), dtype=np.uint8)
+        with np.errstate(all="ignore"):
+            sizes = abs(gguf.dequantize(stored, kind)).max(-1)
+        kept.append(stored[(largest / 1e5 < sizes) & (sizes < largest)])
+    return np.concatenate(kept)[:count].reshape(rows, -1)
 
 
 def _add_gemma4(writer, model):

@@ -60,7 +60,7 @@ def test_each_block_format_in_each_kernel(kind, tmp_path):
     model = random_model(
         hidden_size=512, vocab_size=258, num_attention_heads=8, num_hidden_layers=1, head_dim=4
     )
-    stored = random_blocks(kind, 258, 512, largest=0x1F)
+    stored = random_blocks(kind, 258, 512, largest=10.0)
 
     def encode(name, values):
         if name in ("token_embd.weight", "output.weight"):

@@ -1,12 +1,10 @@
-"""Each family against transformers, and the formats of safetensors against their decoded twins."""
+"""Each family against transformers."""
 
-import shutil
 
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 import foveal
 from checkpoints import edit_json, logits_of, random_tokens
@@ -45,60 +43,6 @@ def test_prefilled_and_decoded_past_the_window(name, changes, device, tmp_path):
         tensor.numel()
         for tensor in safetensors.torch.load_file(tmp_path / "model.safetensors").values()
     )
-
-
-def twins(folder, encode, **settings):
-    """encode(name, tensor) gives the tensors to store and what they decode to, or None."""
-    stored, decoded = {}, safetensors.torch.load_file(folder / "model.safetensors")
-    for name, tensor in decoded.items():
-        parts, decoded[name] = encode(name, tensor) or ({name: tensor}, tensor)
-        stored |= parts
-    logits = []
-    for kind, tensors in (("decoded", decoded), ("stored", stored)):
-        copy = shutil.copytree(folder, folder.with_name(kind))
-        safetensors.torch.save_file(
-            {n: t.contiguous() for n, t in tensors.items()}, copy / "model.safetensors"
-        )
-        if kind == "stored":
-            edit_json(copy / "config.json", quantization_config=settings)
-        logits.append(foveal.LLM(copy, kv_dtype="float32").logits(TOKENS))
-    return logits
-
-
-@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2])
-def test_float8_matches_its_decoded_twin(dtype, tmp_path):
-    def encode(name, tensor):
-        if "proj" not in name:
-            return None
-        scales = torch.rand([-(-size // 128) for size in tensor.shape]) * 0.01 + 0.005
-        spread = torch.kron(scales, torch.ones(128, 128))[: len(tensor), : tensor.shape[1]]
-        narrow = (tensor / spread).to(dtype)
-        return {name: narrow, f"{name}_scale_inv": scales}, narrow.float() * spread
-
-    family_model("deepseek_v3", hidden_size=144, kv_lora_rank=160).save_pretrained(
-        tmp_path / "model"
-    )
-    wanted, got = twins(
-        tmp_path / "model", encode, quant_method="fp8", weight_block_size=[128, 128]
-    )
-    assert worst_row_error(got, wanted) < 2e-4
-
-
-def test_mxfp4_matches_its_decoded_twin(tmp_path):
-    def encode(name, tensor):
-        if not name.endswith(("gate_up_proj", "down_proj")):
-            return None
-        experts, inputs, outputs = tensor.shape
-        blocks = torch.randint(256, [experts, outputs, inputs // 32, 16], dtype=torch.uint8)
-        scales = torch.randint(120, 123, blocks.shape[:3], dtype=torch.uint8)
-        decoded = convert_moe_packed_tensors(blocks, scales, dtype=torch.float32)
-        return {f"{name}_blocks": blocks, f"{name}_scales": scales}, decoded
-
-    family_model("gpt_oss", num_hidden_layers=2, **ALL_EXPERTS["gpt_oss"]).save_pretrained(
-        tmp_path / "model"
-    )
-    wanted, got = twins(tmp_path / "model", encode, quant_method="mxfp4")
-    assert worst_row_error(got, wanted) < 1e-2
 
 
 @pytest.mark.parametrize(

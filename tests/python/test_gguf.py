@@ -21,13 +21,11 @@ def test_family_matches_its_original(name, tmp_path):
     assert worst_row_error(llm.logits(TOKENS), logits_of(model, TOKENS)) < 2e-4
 
 
-@pytest.mark.parametrize("kind", [Type.F16, Type.BF16, *BLOCK_TYPES], ids=str)
-def test_each_type_decodes_as_the_gguf_package_does(kind, tmp_path):
-    """Random bytes are the embedding of a model whose logits are that, normalized."""
+def check_embedding(folder, stored, kind, wanted, extra=lambda writer: None):
+    """The bytes are the embedding of a model whose logits are that, normalized."""
     model = random_model(
         hidden_size=512, vocab_size=512, num_attention_heads=8, num_hidden_layers=1
     )
-    stored = random_blocks(kind, 512, 512)
 
     def encode(name, values):
         if name == "token_embd.weight":
@@ -36,10 +34,53 @@ def test_each_type_decodes_as_the_gguf_package_does(kind, tmp_path):
             return np.eye(512, dtype=np.float32), None
         return np.full_like(values, name == "output_norm.weight"), None
 
-    got = foveal.LLM(write_gguf(model, tmp_path / "model.gguf", encode)).logits(range(512))
-    wanted = gguf.dequantize(stored, kind).astype(np.float64)
+    got = foveal.LLM(write_gguf(model, folder / "model.gguf", encode, extra)).logits(range(512))
+    wanted = wanted.astype(np.float64)
     wanted /= np.sqrt((wanted**2).mean(-1, keepdims=True) + model.config.rms_norm_eps)
     np.testing.assert_allclose(got, wanted, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", [Type.F16, Type.BF16, *BLOCK_TYPES], ids=lambda kind: kind.name)
+def test_each_type_decodes_as_the_gguf_package_does(kind, tmp_path):
+    stored = random_blocks(kind, 512, 512)
+    check_embedding(tmp_path, stored, kind, gguf.dequantize(stored, kind))
+
+
+@pytest.mark.parametrize(("number", "bits", "levels"), [(41, 1, [-1, 1]), (42, 2, [-1, 0, 1, 2])])
+def test_q1_0_and_q2_0_which_are_newer_than_the_package(number, bits, levels, tmp_path, monkeypatch):
+    monkeypatch.setitem(gguf.GGML_QUANT_SIZES, number, (128 // bits, 18))
+    random = np.random.default_rng(0)
+    scales = random.normal(size=(2048 * bits, 1)).astype(np.float16)
+    packed = random.integers(256, size=(len(scales), 16), dtype=np.uint8)
+    codes = packed[..., None] >> np.arange(0, 8, bits) & (len(levels) - 1)
+    wanted = scales.astype(np.float64) * np.take(levels, codes).reshape(len(scales), -1)
+    stored = np.hstack([scales.view(np.uint8), packed]).reshape(512, -1)
+    check_embedding(tmp_path, stored, number, wanted.reshape(512, 512))
+
+
+@pytest.mark.any_device
+def test_nvfp4_takes_the_scale_of_each_tensor_and_expert(tmp_path):
+    model = family_model("qwen3_moe", hidden_size=128, head_dim=64, moe_intermediate_size=64, **ALL_EXPERTS["qwen3_moe"])
+    factors = {}
+
+    def quantized(name, values):
+        if values.ndim == 1 or "inp" in name:
+            return None
+        stored = random_blocks(Type.NVFP4, values.size // 64, 64).reshape(*values.shape[:-1], -1)
+        factors[name] = np.linspace(3e-3, 6e-3, values[..., 0, 0].size, dtype=np.float32)
+        return stored, Type.NVFP4
+
+    def decoded(name, values):
+        stored = quantized(name, values)
+        return stored and (gguf.dequantize(*stored) * factors[name].reshape(*values.shape[:-2], 1, 1), None)
+
+    def add_factors(writer):
+        for name, values in factors.items():
+            writer.add_tensor(name.replace(".weight", ".scale"), values)
+
+    wanted = foveal.LLM(write_gguf(model, tmp_path / "twin.gguf", decoded)).logits(TOKENS)
+    got = foveal.LLM(write_gguf(model, tmp_path / "model.gguf", quantized, add_factors)).logits(TOKENS)
+    assert worst_row_error(got, wanted) < 5e-2
 
 
 @pytest.mark.parametrize("name", ["qwen3_moe", "deepseek_v3"])
@@ -79,9 +120,9 @@ def test_split_files_load_from_any_part_and_a_missing_one_is_named(tmp_path):
 
 def test_other_type_is_refused_by_name(tmp_path):
     def encode(name, values):
-        return (np.zeros((72, 66), np.uint8), Type.IQ2_XXS) if "down" in name else None
+        return (np.zeros((72, 292), np.uint8), Type.Q8_K) if "down" in name else None
 
-    with pytest.raises(ValueError, match=r"ffn_down\.weight: has type IQ2_XXS"):
+    with pytest.raises(ValueError, match=r"ffn_down\.weight: has type Q8_K"):
         foveal.LLM(write_gguf(random_model(), tmp_path / "model.gguf", encode))
 
 

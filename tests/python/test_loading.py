@@ -24,7 +24,10 @@ LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 
         ({"num_key_value_heads": 4}, "multiple of num_key_value_heads"),
         ({"hidden_act": "relu"}, "hidden_act is 'relu'"),
         ({"rope_parameters": {"rope_type": "spiral"}}, "rotary scheme 'spiral'"),
-        ({"quantization_config": {"quant_method": "awq"}}, "quantiz"),
+        ({"quantization_config": {"quant_method": "bitsandbytes"}}, "'bitsandbytes' is not .* awq"),
+        ({"quantization_config": {"quant_method": "gptq", "bits": 3}}, "bits is 3"),
+        ({"quantization_config": {"quant_method": "awq", "version": "GEMV"}}, "'GEMV' is not"),
+        ({"quantization": {"bits": 4, "group_size": 48}}, "group_size is 48"),
     ],
 )
 def test_bad_config(changes, message, folder):

@@ -10,7 +10,7 @@ import foveal
 from foveal import _native
 from foveal._cli.display import progress
 from foveal._engine import engine_options
-from foveal._hub import find_model
+from foveal._hub import Location, find_model
 from foveal._llm import ENGINE_OPTIONS
 from foveal._model import Model
 
@@ -19,6 +19,8 @@ _Threads = Annotated[int | None, Option(help="Default: the physical performance 
 
 def _flag(option: Parameter) -> Parameter:
     kind, meaning = get_args(option.annotation)
+    if kind == Location | None:
+        kind = str | None
     flag = Option(f"--{option.name.replace('_', '-')}", help=meaning)
     return option.replace(annotation=Annotated[kind, flag])
 

@@ -56,7 +56,7 @@ class Backend final : public KvCacheBackend {
     const auto unpack = [&](int64_t row, const auto& panel_at) {
       const int64_t output = index_at(tokens, row) - table.first_output;
       if (Range{0, table.outputs}.contains(output)) {
-        panels.kernels->unpack(panel_at(output / kPanelColumns), output % kPanelColumns, scale,
+        panels.kernels->unpack(panel_at(output / kPanelColumns), output % kPanelColumns, scale * panels.source.factor,
                                floats_of(out, row));
       } else {
         std::fill_n(floats_of(out, row), out.shape[1], 0.0F);
@@ -87,6 +87,14 @@ class Backend final : public KvCacheBackend {
             how, floats_of(how.x, how.rows ? index_at(*how.rows, token) : token, head),
             gated ? floats_of(how.gate, token, head) : nullptr, size, floats_of(out, token, head));
       }
+    });
+  }
+
+  void gather_features(const Tensor& x, const Tensor& order, const Tensor& out) override {
+    parallel_each(x.shape[0], 4 * x.shape[1], [&](int64_t token) {
+      const float* from = floats_of(x, token);
+      float* to = floats_of(out, token);
+      for (int64_t place = 0; place < x.shape[1]; ++place) to[place] = from[index_at(order, place)];
     });
   }
 

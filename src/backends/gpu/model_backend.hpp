@@ -63,6 +63,14 @@ class Backend : public ModelBackend {
   void norm_gate_add(const NormGateAdd& how, const Tensor& out) override {
     move(move_for(how, out));
   }
+  void gather_features(const Tensor& x, const Tensor& order, const Tensor& out) override {
+    const auto features_first = [](Tensor rows) {
+      std::swap(rows.shape[0], rows.shape[1]);
+      std::swap(rows.strides[0], rows.strides[1]);
+      return with_heads(rows);
+    };
+    move({.from = {features_first(x)}, .to = features_first(out), .gather = &order});
+  }
 
   int64_t page_bytes(const KvCacheShape& shape) const override {
     require(shape.dtype != DType::kInt8,

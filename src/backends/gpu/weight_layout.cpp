@@ -1,5 +1,6 @@
 #include "backends/gpu/weight_layout.hpp"
 
+#include <bit>
 #include <cstring>
 
 #include "backends/cpu/dispatch.hpp"
@@ -34,15 +35,14 @@ void lay_out_plain(const StoredMatrix& matrix, const WeightLayout& layout, uint3
       const int64_t lanes = layout.whole_rows ? 1 : 4;
       uint32_t* lane = band + round_down(row, lanes) * row_words + row % lanes;
       for (int64_t word = 0; word < row_words; ++word) lane[lanes * word] = words[word];
-      if (layout.header_words == 0) continue;
-
-      float one = 1;
-      const Row scales = matrix.scales == nullptr
-                             ? Row{reinterpret_cast<std::byte*>(&one), DType::kFloat32, 0}
-                             : Row{const_cast<std::byte*>(matrix.scales_of(row)),
-                                   matrix.scale_dtype, size_of(matrix.scale_dtype)};
-      uint32_t* header = band + 4 * (layout.headers() + row / 4 * layout.blocks) + row % 4;
-      cpu::token_kernels().convert(scales, layout.blocks, floats_at(header, 4));
+      for (int64_t block = 0; layout.header_words > 0 && block < layout.blocks; ++block) {
+        uint32_t* header = band + 4 * (layout.headers() + row / 4 * layout.blocks + block) + row % 4;
+        *header = std::bit_cast<uint32_t>(1.0F);
+        if (!matrix.scales) continue;
+        const std::byte* scale = matrix.entry(matrix.scales, row, block * layout.block);
+        cpu::token_kernels().convert({const_cast<std::byte*>(scale), matrix.scales.dtype, 0}, 1,
+                                     floats_at(header, 1));
+      }
     }
   });
 }
@@ -93,9 +93,9 @@ WeightsSummary summarize(std::span<const Projection> parts, Gate gate) {
 }
 
 std::array<uint32_t, 4> levels_of(Format format) {
-  const int8_t* table = traits_of(format).table;
+  const std::span table = traits_of(format).table;
   std::array<uint32_t, 4> words{};
-  for (int code = 0; table != nullptr && code < 16; ++code) {
+  for (size_t code = 0; code < table.size(); ++code) {
     words[code / 4] |= static_cast<uint32_t>(table[code] + 128) << 8 * (code % 4);
   }
   return words;
@@ -106,6 +106,7 @@ std::vector<uint32_t> lay_out(const Projection& projection, int64_t first_output
   std::vector<uint32_t> band(4 * layout.vectors());
   const StoredMatrix matrix = projection.matrix.part(first_output, layout.outputs);
   (is_plain(layout.format) ? lay_out_plain : lay_out_blocks)(matrix, layout, band.data());
+  std::fill_n(&band[4 * layout.factor()], 4, std::bit_cast<uint32_t>(matrix.factor));
   if (projection.bias) {
     cpu::token_kernels().convert(projection.bias->from(first_output), layout.outputs,
                                  floats_at(&band[4 * layout.biases()], 1));

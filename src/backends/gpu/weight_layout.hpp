@@ -1,11 +1,12 @@
 // How a GPU holds a band of a matrix's outputs, in vectors of four words. A strip is four
 // outputs, one in each lane of a vector.
 //
-//   codes     [strip][unit of 32 inputs][bits]   as the CPU's planes (gemm/block_layout.hpp), or
-//                                                for a plain format the words of each row, in
-//                                                lanes or else one whole row after another
-//   biases    [strip]                            float32
-//   headers   [strip][block][header words]       the CPU's scales and offsets, or float8's scales
+//   codes     [strip][unit of 32 inputs][bits]   as the CPU's planes (gemm/block_layout.hpp) or units
+//                                                (gemm/grid_layout.hpp), or for a plain format the
+//                                                words of each row, in lanes or else row after row
+//   biases    [strip]                            float32, and then a vector of the sums' factor
+//   headers   [strip][block][header words]       what the CPU has before a block's codes, or
+//                                                float8's scales
 #pragma once
 
 #include "core/model_backend.hpp"
@@ -19,7 +20,8 @@ struct WeightLayout {
 
   // In vectors, from the band's first.
   int64_t biases() const { return strips * units * bits; }
-  int64_t headers() const { return biases() + strips; }
+  int64_t factor() const { return biases() + strips; }
+  int64_t headers() const { return factor() + 1; }
   int64_t vectors() const { return headers() + ceil_div(strips * blocks * header_words, 4); }
 
   bool operator==(const WeightLayout&) const = default;

@@ -59,7 +59,7 @@ struct GatedDeltaLayer {
   RecurrentCacheGroup::State state;
   RmsNorm norm, head_norm;
   Array taps, gates;
-  std::shared_ptr<Weights> inputs, output;
+  std::shared_ptr<PlacedLinear> inputs, output;
 };
 
 }  // namespace

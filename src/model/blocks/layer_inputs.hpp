@@ -21,7 +21,7 @@ struct LayerInputs final : Block {
 
   bool is_sharded() const override { return false; }
   Layer place(Placer& placer) const override {
-    return [table = placer.vocabulary_parallel(table), projection = placer.replicated(projection),
+    return [table = placer.embedding(table), projection = placer.replicated(projection),
             norm = placer.place(norm)](Forward& forward, const Tensor& x, const Tensor&, bool) {
       constexpr float kShare = 1 / std::numbers::sqrt2_v<float>;
       const int64_t size = norm.gain.shape[0];

@@ -99,7 +99,7 @@ struct MlaLayer {
   const MlaCacheGroup& group;
   const KvCache& cache;
   RmsNorm norm, query_norm, latent_norm;
-  std::shared_ptr<Weights> query_and_latent, query_up, output;
+  std::shared_ptr<PlacedLinear> query_and_latent, query_up, output;
   WeightsList key_up, key_down, value_up;
 };
 
@@ -192,7 +192,7 @@ Layer MlaBlock::place(Placer& placer) const {
   const auto place_heads = [&](const std::vector<Linear>& list, WeightsList& placed,
                                Placer::Use use) {
     for (const Linear& head : std::span(list).subspan(heads.begin, heads.size())) {
-      placed.push_back(placer.replicated(head, use));
+      placed.push_back(placer.member(head, use));
     }
   };
   place_heads(key_up, layer.key_up, Placer::Use::kSometimes);

@@ -49,8 +49,8 @@ Layer MoeBlock::place(Placer& placer) const {
   experts.routing.bias = placer.place(routing_bias, {count});
   experts.routing.expert_scales = placer.place(expert_scales, {count});
   for (int64_t expert = placer.rank.index; expert < count; expert += placer.rank.count) {
-    experts.gate_and_up.push_back(placer.replicated(gate_and_up[expert], Placer::Use::kExpert));
-    experts.down.push_back(placer.replicated(down[expert], Placer::Use::kExpert));
+    experts.gate_and_up.push_back(placer.member(gate_and_up[expert], Placer::Use::kExpert));
+    experts.down.push_back(placer.member(down[expert], Placer::Use::kExpert));
   }
   placer.footprint.chosen_share = static_cast<double>(routing.chosen) / static_cast<double>(count);
   placer.footprint.layer_operations +=

@@ -47,7 +47,7 @@ struct AttentionLayer {
   const KvCache& cache;
   RmsNorm norm, query_norm, key_norm, value_norm;
   Array sinks;
-  std::shared_ptr<Weights> query_key_value, output;
+  std::shared_ptr<PlacedLinear> query_key_value, output;
 };
 
 }  // namespace

@@ -16,7 +16,7 @@ void load_fused_experts(Builder& builder, int64_t layer, int64_t inner, Gate gat
       const bool packed = loader.has(name + "_blocks");
       if (!packed) loader.row(name, {count, inputs, parts * outputs});  // refuses all but floats
       const StoredMatrix all =
-          packed ? loader.mxfp4_matrix(name, {count, parts * outputs, inputs}, expert)
+          packed ? loader.matrix(name, {count, parts * outputs, inputs}, expert)
                  : transposed(loader.matrix(name, {count, inputs, parts * outputs}, expert));
       Row bias = loader.row(name + "_bias", {count, parts * outputs}, expert).from(part);
       bias.stride *= parts;

@@ -30,7 +30,7 @@ ModelSpec build(const Config& given, Loader& loader) {
 }
 
 void translate(GgufTranslator& gguf) {
-  gguf.set("rope_interleave", true);
+  gguf.note_interleaved_heads();
   gguf.set("attention_multiplier",
            gguf.number("attention.scale", 1 / std::sqrt(static_cast<double>(gguf.head_size()))));
   gguf.copy({{"embedding_scale", "embedding_multiplier"},

@@ -37,7 +37,7 @@ ModelSpec build(const Config& given, Loader& loader) {
 void translate(GgufTranslator& gguf) {
   if (gguf.config().has("sliding_window")) gguf.set("model_type", "mistral");
   if (gguf.size("expert_count", 0) > 0) gguf.set("model_type", "mixtral");
-  gguf.set("rope_interleave", true);
+  gguf.note_interleaved_heads();
 }
 
 const RegisteredFamily kFamily(

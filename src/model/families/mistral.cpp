@@ -55,7 +55,7 @@ ModelSpec build(const Config& given, Loader& loader) {
 }
 
 void translate(GgufTranslator& gguf) {
-  gguf.set("rope_interleave", true);
+  gguf.note_interleaved_heads();
   gguf.copy({{"attention.temperature_scale", "rope_scaling/llama_4_scaling_beta"}});
 }
 

@@ -18,6 +18,13 @@ void add_moe(Builder& builder, int64_t layer, Gate gate) {
                                           builder.width, false, Loader::Precision::kExact);
 }
 
+/// GGUF has 1 added to them. So has MLX, which shows only in how it lays out convolutions.
+bool has_shifted_norms(const Config& config, Loader& loader) {
+  const std::string taps = Builder::name(0, "linear_attn.conv1d.weight");
+  return config.flag("norms_shifted", false) ||
+         (loader.has(taps) && loader.find(taps).shape.size() == 3 && loader.find(taps).shape[2] == 1);
+}
+
 ModelSpec build(const Config& given, Loader& loader) {
   const std::string type = given.text_model_type();
   const bool sparse = type == "qwen3_next" || type.starts_with("qwen3_5_moe");
@@ -25,7 +32,7 @@ ModelSpec build(const Config& given, Loader& loader) {
       "head_dim": 256, "partial_rotary_factor": 0.25, "max_position_embeddings": 32768,
       "full_attention_interval": 4, "linear_conv_kernel_dim": 4, "linear_key_head_dim": 128,
       "linear_value_head_dim": 128, "linear_num_key_heads": 16, "linear_num_value_heads": 32})",
-                  given.flag("norms_shifted", false) ? 0.0F : 1.0F);
+                  has_shifted_norms(given, loader) ? 0.0F : 1.0F);
   const AttentionSpec attention = builder.attention();
   const bool biased = builder.config.flag("attention_bias", false);
   const Gate gate = builder.activation("hidden_act");

@@ -7,6 +7,8 @@
 #include "backends/cpu/arena.hpp"
 #include "backends/cpu/gemm/block_reader.hpp"
 #include "backends/cpu/gemm/block_unit.hpp"
+#include "backends/cpu/gemm/field_reader.hpp"
+#include "backends/cpu/gemm/grid_reader.hpp"
 #include "backends/cpu/gemm/kernels.hpp"
 #include "backends/cpu/gemm/quantizer.hpp"
 #ifdef FOVEAL_MATRIX_UNIT
@@ -27,28 +29,33 @@ void with_format(Format format, const Visitor& visit) {
   if constexpr (is_block(static_cast<Format>(kFormat + 1))) {
     if (static_cast<int>(format) != kFormat) return with_format<kFormat + 1>(format, visit);
   }
-  visit(PackedUnit<static_cast<Format>(kFormat)>{});
+  constexpr auto kOwn = static_cast<Format>(kFormat);
+  visit(std::conditional_t<has_grid(kOwn), GridUnit<kOwn>, PackedUnit<kOwn>>{});
 }
 
 int64_t strip_bytes(Format format, int64_t inputs) {
-  const BlockLayout layout(format);
-  return inputs / layout.block * layout.bytes;
+  const int64_t bytes = has_grid(format) ? GridLayout(format).bytes : BlockLayout(format).bytes;
+  return inputs / traits_of(format).block * bytes;
 }
 
 void pack(const StoredMatrix& matrix, const Panel& panel) {
-  const BlockLayout layout(panel.format);
-  LooseBlock block;
   for (int64_t strip = 0; strip < kPanelStrips; ++strip) {
-    const auto write = [&](auto&& source) {
+    const auto write = [&](auto&& source, const auto& layout, auto&& block) {
       for (int64_t index = 0; index < panel.inputs / layout.block; ++index) {
         source.read(index, block);
         write_block(layout, block, panel.strip(strip) + index * layout.bytes);
       }
     };
-    if (is_plain(matrix.format)) {
-      write(Quantizer(matrix, strip * kLanes, layout));
+    const int64_t row = strip * kLanes;
+    const BlockLayout layout(panel.format);
+    if (has_grid(panel.format)) {
+      write(GridReader(matrix, row), GridLayout(panel.format), LooseGridBlock{});
+    } else if (is_plain(matrix.format)) {
+      write(Quantizer(matrix, row, layout), layout, LooseBlock{});
+    } else if (matrix.codes) {
+      write(FieldReader(matrix, row), layout, LooseBlock{});
     } else {
-      write(BlockReader(matrix, strip * kLanes));
+      write(BlockReader(matrix, row), layout, LooseBlock{});
     }
   }
 }
@@ -235,10 +242,11 @@ void multiply_panel(const Panel& panel, PackedActivations packed, Range rows, fl
     if constexpr (kFewRows > 1) {
       if (rows.size() > 1) return multiply_few_rows<Packed>(panel, packed, rows, sums);
     }
-    if constexpr (kTileStrips * kLanes > kLeastColumns) {
+    constexpr int kStrips = Packed::kLayout.grid.size > 0 ? 1 : kTileStrips;  // for the registers
+    if constexpr (kStrips * kLanes > kLeastColumns) {
       if (panel.columns < kPanelColumns) return gemv<Packed, 1>(panel, packed, rows.begin, sums);
     }
-    gemv<Packed, kTileStrips>(panel, packed, rows.begin, sums);
+    gemv<Packed, kStrips>(panel, packed, rows.begin, sums);
   });
 }
 

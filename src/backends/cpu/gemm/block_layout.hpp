@@ -1,6 +1,6 @@
-// How a strip holds a block of any format, with one output in each lane:
+// How a strip holds a block of a format with no grid, with one output in each lane:
 //
-//   scale, offset           float16, or for MXFP4 the byte of a power of two
+//   scale, offset           float16, the byte of a power of two, or none
 //   multiples of those      a byte each for every group, if there are several; Q2_K's share one
 //   codes                   for every 32 inputs, a plane of low bits and one of any others
 //
@@ -10,7 +10,7 @@
 #include <algorithm>
 
 #include "backends/cpu/simd/bytes.hpp"
-#include "core/format.hpp"
+#include "formats/stored_matrix.hpp"
 
 namespace foveal::cpu::FOVEAL_NAMESPACE {
 
@@ -28,40 +28,43 @@ struct LooseBlock {
 struct BlockLayout : FormatTraits {
   constexpr explicit BlockLayout(Format format)
       : FormatTraits(traits_of(format)),
-        power_scale(format == Format::kMxfp4),
         shared_multiples(format == Format::kQ2_K),
         groups(block / group),
         low_bits(static_cast<int>(std::bit_floor<unsigned>(bits))),
-        offset_at(power_scale ? kLanes : 2 * kLanes),
+        offset_at(scale == kFloat16 ? 2 * kLanes : scale == kPowerOfTwo ? kLanes : 0),
         scale_multiples_at(offset_at + (offsets ? 2 * kLanes : 0)),
         offset_multiples_at(scale_multiples_at + (groups > 1 ? groups * kLanes : 0)),
         codes_at(offset_multiples_at +
                  (groups > 1 && offsets && !shared_multiples ? groups * kLanes : 0)),
         bytes(codes_at + block / kUnit * bits * int{sizeof(Words)}) {}
 
-  bool power_scale;
   bool shared_multiples;
   int groups;
   int low_bits;
   int offset_at, scale_multiples_at, offset_multiples_at, codes_at, bytes;
 };
 
+inline void store_halves(std::byte* place, Words bits) {
+  const auto halves = __builtin_convertvector(bits, Halves);
+  std::memcpy(place, &halves, sizeof(halves));
+}
+
+/// Bits 0 to 3, each in a byte.
+FOVEAL_INLINE Words spread_bits(Words bits) { return (bits & 15) * 0x00204081 & kEachByte; }
+
+/// As llama.cpp reads NVFP4's scales: with no sign, and NaN as 0.
+inline Int float8_multiple(Words bits) { return bit_cast<Int>(bits == 0x7f ? Words{} : bits & 0x7f); }
+
 inline void write_block(const BlockLayout& layout, const LooseBlock& block, std::byte* out) {
-  const auto store_halves = [](std::byte* place, Words bits) {
-    const auto halves = __builtin_convertvector(bits, Halves);
-    std::memcpy(place, &halves, sizeof(halves));
-  };
-  if (layout.power_scale) {
-    store_bytes(out, bit_cast<Int>(block.scale));
-  } else {
-    store_halves(out, block.scale);
-  }
+  if (layout.scale == FormatTraits::kPowerOfTwo) store_bytes(out, bit_cast<Int>(block.scale));
+  if (layout.scale == FormatTraits::kFloat16) store_halves(out, block.scale);
+  const bool signed_multiples = layout.scale == FormatTraits::kFloat16 && !layout.offsets;
   if (layout.offsets) store_halves(out + layout.offset_at, block.offset);
   for (int group = 0; layout.groups > 1 && group < layout.groups; ++group) {
     const Int scale = block.scale_multiples[group];
     const Int offset = block.offset_multiples[group];
     store_bytes(out + layout.scale_multiples_at + group * kLanes,
-                layout.shared_multiples ? scale | offset << 4 : scale + (layout.offsets ? 0 : 128));
+                layout.shared_multiples ? scale | offset << 4 : scale + (signed_multiples ? 128 : 0));
     if (layout.offsets && !layout.shared_multiples) {
       store_bytes(out + layout.offset_multiples_at + group * kLanes, offset);
     }
@@ -91,14 +94,24 @@ struct UnitKind {
   int pair_steps;  // see steps_in_pairs()
 };
 
-constexpr UnitKind kind_of(const BlockLayout& layout) {
-  const int zero = layout.power_scale ? 16 : layout.zero;  // MXFP4's levels reach 12 either way
-  const int largest = layout.power_scale        ? 31
-                      : layout.table != nullptr ? 255
-                                                : (1 << layout.bits) - 1;
-  const int pair_steps = std::min(steps_in_pairs(largest), layout.group / 4);
-  const bool unsigned_levels = pair_steps > 0 || layout.offsets;
-  return {kUnit / layout.group, layout.offsets, unsigned_levels ? zero : kByteBias, pair_steps};
+constexpr UnitKind kind_of(const FormatTraits& format) {
+  int zero = format.zero;  // a power of two, so that a shift gives what cancels it
+  int largest = (1 << format.bits) - 1;
+  if (!format.table.empty()) {
+    zero = static_cast<int>(std::bit_ceil<unsigned>(-std::ranges::min(format.table)));
+    largest = zero + std::ranges::max(format.table);
+  }
+  const int group = std::min(format.group, kUnit);
+  const int pair_steps = std::min(steps_in_pairs(largest), group / 4);
+  const bool unsigned_levels = pair_steps > 0 || (format.offsets && format.bits < 8);
+  return {kUnit / group, format.offsets, unsigned_levels ? zero : kByteBias, pair_steps};
+}
+
+constexpr std::array<int8_t, 16> biased_levels(const FormatTraits& format, int bias) {
+  std::array<int8_t, 16> biased{};
+  std::ranges::transform(format.table, biased.begin(),
+                         [&](int level) { return static_cast<int8_t>(level + bias); });
+  return biased;
 }
 
 /// Unit `unit` of the block at `data`.
@@ -117,8 +130,11 @@ struct PackedUnit {
   }
 
   FOVEAL_INLINE Float scale(int group) const {
-    if constexpr (kLayout.power_scale) {
-      // Halved, since the table is doubled. The two smallest would be subnormal, and count as 0.
+    if constexpr (kLayout.scale == FormatTraits::kFloat8OfEachGroup) {
+      const Bytes bytes = load_whole<Bytes>(data + (unit * kKind.groups + group) * kLanes);
+      return from_float16(widen(bytes) << 7) * 128;
+    } else if constexpr (kLayout.scale == FormatTraits::kPowerOfTwo) {
+      // The two smallest would be subnormal, and count as 0.
       const Words exponent = load_bytes(data);
       return exponent > 1 ? bit_cast<Float>((exponent - 1) << 23) : Float{};
     } else if constexpr (kLayout.groups == 1) {
@@ -145,19 +161,12 @@ struct PackedUnit {
     Words codes = plane<0, kLayout.low_bits>(step);
     if constexpr (kHighBits > 0) codes |= plane<kLayout.low_bits, kHighBits>(step);
     if constexpr (kLayout.bits == 8) return codes;
-    if constexpr (kTabled) return look_up(kLevels.data(), codes);
+    if constexpr (!kLayout.table.empty()) return look_up(kLevels.data(), codes);
     return add_to_bytes(codes, kKind.bias - kLayout.zero);
   }
 
  private:
-  static constexpr bool kTabled = kLayout.bits == 4 && kLayout.zero == 0 && !kKind.offsets;
-  static constexpr std::array<int8_t, 16> kLevels = [] {
-    std::array<int8_t, 16> biased{};
-    for (int code = 0; kTabled && code < 16; ++code) {
-      biased[code] = static_cast<int8_t>(kLayout.table[code] + kKind.bias);
-    }
-    return biased;
-  }();
+  static constexpr std::array<int8_t, 16> kLevels = biased_levels(kLayout, kKind.bias);
 
   FOVEAL_INLINE Words multiples(int place, int group) const {
     return load_bytes(data + place + (unit * kKind.groups + group) * kLanes);

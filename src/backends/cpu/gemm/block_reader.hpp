@@ -1,28 +1,20 @@
-// Reads the blocks of GGUF, and the MXFP4 of safetensors, a row in each lane.
+// Reads GGUF's blocks of the formats with a code for each weight.
 #pragma once
 
-#include <algorithm>
-
 #include "backends/cpu/gemm/block_layout.hpp"
+#include "backends/cpu/gemm/stored_blocks.hpp"
 
 namespace foveal::cpu::FOVEAL_NAMESPACE {
 
-class BlockReader {
+class BlockReader : StoredBlocks {
  public:
-  /// Lanes past the last row repeat it.
-  BlockReader(const StoredMatrix& matrix, int64_t first_row) : matrix_(matrix) {
-    for (int lane = 0; lane < kLanes; ++lane) {
-      const int64_t row = std::min(first_row + lane, matrix.rows - 1);
-      rows_[lane] = matrix.row(row);
-      if (matrix.scales != nullptr) scales_[lane] = matrix.scales_of(row);
-    }
-  }
+  using StoredBlocks::StoredBlocks;
 
   void read(int64_t index, LooseBlock& block) {
-    start_ = index * (matrix_.scales != nullptr ? 16 : traits_of(matrix_.format).block_bytes);
+    go_to(index);
     Words* codes = block.codes.data();
     using enum Format;
-    switch (matrix_.format) {
+    switch (format_) {
       case kQ8_0:
         block.scale = half(0);
         read_plane(2, 8, 32, 32, codes);
@@ -48,22 +40,28 @@ class BlockReader {
         return read_plane(16, 1, 32, 256, codes, 4);
       case kQ6_K: return read_q6_k(block);
       case kIq4Xs: return read_iq4_xs(block);
-      default:
-        if (matrix_.scales != nullptr) return read_split_mxfp4(index, block);
-        block.scale = word(0) & 0xff;
-        return read_plane(1, 4, 16, 32, codes);
+      case kNvfp4: return read_nvfp4(block);
+      case kQ1_0:
+        block.scale = half(0);
+        for (int step = 0; step < 32; ++step) {
+          codes[step] = spread_bits(word<uint8_t>(2 + step / 2) >> step % 2 * 4);
+        }
+        return;
+      case kQ2_0:
+        block.scale = half(0);
+        for (int step = 0; step < 16; ++step) {
+          const Words bits = word<uint8_t>(2 + step);
+          codes[step] = (bits | bits << 6 | bits << 12 | bits << 18) & 3 * kEachByte;
+        }
+        return;
+      case kTq2_0: block.scale = half(64); return read_plane(0, 2, 32, 256, codes);
+      default: block.scale = word(0) & 0xff; return read_plane(1, 4, 16, 32, codes);
     }
   }
 
  private:
   static constexpr uint32_t kHalfSign = 0x8000;  // K formats subtract their offsets
 
-  template <class T = uint32_t>
-  Words word(int64_t place) const {
-    return bit_cast<Words>(generate<kLanes>(
-        [&](int lane) -> uint32_t { return load_whole<T>(rows_[lane] + start_ + place); }));
-  }
-  Words half(int64_t place) const { return word<uint16_t>(place); }
   static Int field(Words bits, int first, int width) {
     return bit_cast<Int>(bits >> first & ((1U << width) - 1));
   }
@@ -87,7 +85,7 @@ class BlockReader {
     read_plane(place + 4, 4, 16, 32, codes);
     const Words fifth = word(place);
     for (int step = 0; step < kUnitSteps; ++step) {
-      codes[step] |= ((fifth >> 4 * step & 15) * 0x00204081 & kEachByte) << 4;
+      codes[step] |= spread_bits(fifth >> 4 * step) << 4;
     }
   }
 
@@ -156,20 +154,13 @@ class BlockReader {
     read_plane(8, 4, 16, 256, block.codes.data());
   }
 
-  /// Here the nibbles are in the order of their weights.
-  void read_split_mxfp4(int64_t index, LooseBlock& block) const {
-    block.scale = bit_cast<Words>(
-        generate<kLanes>([&](int lane) { return static_cast<uint32_t>(scales_[lane][index]); }));
-    for (int step = 0; step < kUnitSteps; ++step) {
-      const Words nibbles = half(2 * step);
-      const Words pairs = (nibbles | nibbles << 8) & 0x00ff00ff;
-      block.codes[step] = (pairs | pairs << 4) & 0x0f0f0f0f;
+  void read_nvfp4(LooseBlock& block) const {
+    const Words scales = word(0);
+    for (int group = 0; group < 4; ++group) {
+      block.scale_multiples[group] = float8_multiple(scales >> 8 * group & 0xff);
     }
+    read_plane(4, 4, 8, 64, block.codes.data());
   }
-
-  const StoredMatrix& matrix_;
-  std::array<const std::byte*, kLanes> rows_{}, scales_{};
-  int64_t start_ = 0;
 };
 
 }  // namespace foveal::cpu::FOVEAL_NAMESPACE

@@ -125,7 +125,7 @@ void Gemm::multiply(int64_t unit, Worker worker) const {
     panel.data = panel.strip(column % kPanelColumns / part->kernels->lanes);
     panel.columns = job.columns;
     part->kernels->multiply(panel, packed, rows, sums);
-    return {sums, part->bias.empty() ? nullptr : &part->bias[column]};
+    return {sums, part->bias.empty() ? nullptr : &part->bias[column], part->source.factor};
   };
   const PanelSums first = sum(job.first, memory.sums[0]);
   const PanelSums second = sum(job.second, memory.sums[1]);

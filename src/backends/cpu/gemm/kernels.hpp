@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/arithmetic.hpp"
-#include "core/format.hpp"
+#include "formats/stored_matrix.hpp"
 
 namespace foveal::cpu {
 

@@ -2,16 +2,15 @@
 #pragma once
 
 #include "backends/cpu/simd/convert.hpp"
-#include "core/format.hpp"
+#include "formats/stored_matrix.hpp"
 
 namespace foveal::cpu::FOVEAL_NAMESPACE {
 
 /// The scale of the block that holds one weight, or 1 if there are none.
 inline float float8_scale(const StoredMatrix& matrix, int64_t row, int64_t column) {
-  if (matrix.scales == nullptr) return 1;
-  const Row scales{const_cast<std::byte*>(matrix.scales_of(row)), matrix.scale_dtype,
-                   size_of(matrix.scale_dtype)};
-  return read_one(scales.from(column / kFloat8Block));
+  if (!matrix.scales) return 1;
+  return read_one({const_cast<std::byte*>(matrix.entry(matrix.scales, row, column)),
+                   matrix.scales.dtype, size_of(matrix.scales.dtype)});
 }
 
 /// kLanes weights of a row, with their scale.

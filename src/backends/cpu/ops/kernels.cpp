@@ -80,7 +80,7 @@ void store_joined(PanelSums first, PanelSums second, int64_t rows, int64_t colum
     for_each_vector(columns, [&](int64_t column, auto... count) FOVEAL_INLINED {
       const auto biased = [&](PanelSums part) {
         if (part.sums == nullptr) return Float{};
-        const Float sum = load(part.sums + row * kPanelColumns + column);
+        const Float sum = load(part.sums + row * kPanelColumns + column) * part.factor;
         return part.bias == nullptr ? sum : sum + load(part.bias + column);
       };
       const Float value = join(biased(first), biased(second));

@@ -9,6 +9,7 @@ namespace foveal::cpu {
 struct PanelSums {
   const float* sums = nullptr;  // [rows, kPanelColumns]
   const float* bias = nullptr;
+  float factor = 1;  // of the sums
 };
 
 struct Outputs {

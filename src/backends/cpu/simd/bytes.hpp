@@ -33,6 +33,15 @@ FOVEAL_INLINE Words load_bytes(const void* source) {
   return widen(widen(load_whole<Bytes>(source)));
 }
 
+/// The word at place(lane). Gather instructions are slower on AMD, and on Intel with the
+/// microcode against Downfall.
+template <class Place>
+FOVEAL_INLINE Words gather(const Place& place) {
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) FOVEAL_INLINED {
+    return Words{*place(kLane)...};
+  }(std::make_integer_sequence<int, kLanes>());
+}
+
 /// What to multiply by so that `largest` becomes `levels`.
 FOVEAL_INLINE Float stretch(Float largest, float levels) {
   return largest > 1e-30F ? levels / largest : Float{};

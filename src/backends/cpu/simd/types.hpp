@@ -42,6 +42,12 @@ FOVEAL_INLINE Vector in_register(Vector value) {
   return value;
 }
 
+/// Makes the compiler read its parts with loads, which are cheaper than moves out of a register.
+template <class Value>
+FOVEAL_INLINE void keep_in_memory(Value& value) {
+  asm("" : "+m"(value));
+}
+
 FOVEAL_INLINE Float splat(float value) {
   return bit_cast<Float>(Words{} + bit_cast<uint32_t>(value));
 }

@@ -48,7 +48,7 @@ class Work {
     float* out = &as<float>(given_.order ? row_of(given_.out, 0, 0, given_.order[row])
                                          : row_of(given_.out, 0, job_.member, row)) +
                  output;
-    *out = after_epilogue(given_, sum + matrix.biases[output], out);
+    *out = after_epilogue(given_, sum * matrix.factor + matrix.biases[output], out);
   }
 
  private:
@@ -162,7 +162,7 @@ FOVEAL_KERNEL void epilogue(FOVEAL_ARGUMENTS GemmArguments given) {
   if (row >= given.rows) return;
   float* out = &as<float>(row_of(given.out, 0, 0, row)) + output;
   const float sum = read(given.x, row_of(given.x, 0, 0, row), output);
-  *out = after_epilogue(given, sum + given.matrix.biases[output], out);
+  *out = after_epilogue(given, sum * given.matrix.factor + given.matrix.biases[output], out);
 }
 
 /// A thread for each piece of each token.
@@ -177,7 +177,7 @@ FOVEAL_KERNEL void embed(FOVEAL_ARGUMENTS EmbedArguments given) {
 #pragma unroll
   for (int index = 0; index < 64; ++index) {
     if (index / 16 == token % 4 && 16 * piece + index % 16 < given.out.size) {
-      out[index % 16] = weights[index / 16][index % 16] * given.scale;
+      out[index % 16] = weights[index / 16][index % 16] * (given.scale * given.matrix.factor);
     }
   }
 }

@@ -42,10 +42,15 @@ struct Matrix {
   const uint32_t* codes;
   const float* biases;
   const uint32_t* headers;
+  const uint32_t* grid;  // if the format has one
   uint64_t low_levels, high_levels;  // both 0 unless the format has a table
   Format format;
   int outputs, units, bits, zero;
   int block_pieces, blocks, header_words, groups, offsets;
+  float factor;  // of the sums
+  Grid::Signs grid_signs;
+  int high_bits;  // of an index into the grid
+  float grid_step;
 };
 
 struct EmbedArguments {

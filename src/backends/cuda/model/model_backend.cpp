@@ -47,7 +47,7 @@ class Backend final : public gpu::Backend {
 
   std::unique_ptr<Weights> pack(std::span<const Projection> parts, Gate gate,
                                 Residence /*residence*/) override {
-    return std::make_unique<DeviceWeights>(queue_, parts, gate);
+    return std::make_unique<DeviceWeights>(queue_, grids_, parts, gate);
   }
 
   void embed(const Weights& table, const Tensor& tokens, float scale, const Tensor& out) override {
@@ -150,6 +150,7 @@ class Backend final : public gpu::Backend {
   bool deterministic_;
   Queue queue_;
   Gemm gemm_{queue_, deterministic_};
+  Grids grids_;
   bool in_step_ = false;
   std::map<const Plan*, SentPlan> sent_plans_;
 };

@@ -15,12 +15,13 @@ std::shared_ptr<void> uploaded(Queue& queue, const std::vector<T>& values) {
   return memory;
 }
 
-Matrix describe(const gpu::WeightLayout& layout, const uint32_t* words) {
+Matrix describe(const gpu::WeightLayout& layout, const uint32_t* words, const void* grid, float factor) {
   const FormatTraits& traits = traits_of(layout.format);
   const auto levels = std::bit_cast<std::array<uint64_t, 2>>(gpu::levels_of(layout.format));
   return {.codes = words,
           .biases = reinterpret_cast<const float*>(words + 4 * layout.biases()),
           .headers = words + 4 * layout.headers(),
+          .grid = static_cast<const uint32_t*>(grid),
           .low_levels = levels[0],
           .high_levels = levels[1],
           .format = layout.format,
@@ -32,17 +33,26 @@ Matrix describe(const gpu::WeightLayout& layout, const uint32_t* words) {
           .blocks = static_cast<int>(layout.blocks),
           .header_words = static_cast<int>(layout.header_words),
           .groups = is_plain(layout.format) ? 1 : traits.block / traits.group,
-          .offsets = traits.offsets};
+          .offsets = traits.offsets,
+          .factor = factor,
+          .grid_signs = traits.grid.signs,
+          .high_bits = traits.grid.index_bits() - 8,
+          .grid_step = traits.grid.step};
 }
 
 }  // namespace
 
-DeviceWeights::DeviceWeights(Queue& queue, std::span<const Projection> projections, Gate gate)
+DeviceWeights::DeviceWeights(Queue& queue, Grids& grids, std::span<const Projection> projections, Gate gate)
     : Weights(gpu::summarize(projections, gate)), gate(gate) {
   for (const Projection& part : projections) {
     const gpu::WeightLayout layout(part.format, part.matrix.columns, part.matrix.rows, true);
     memory_.push_back(uploaded(queue, gpu::lay_out(part, 0, layout)));
-    parts.push_back(describe(layout, static_cast<const uint32_t*>(memory_.back().get())));
+    const auto* words = static_cast<const uint32_t*>(memory_.back().get());
+    const Grid& own = traits_of(part.format).grid;
+    std::shared_ptr<void>& grid = grids[own.points];
+    if (!grid && own.size > 0) grid = uploaded(queue, std::vector(own.points, own.points + own.size));
+    memory_.push_back(grid);
+    parts.push_back(describe(layout, words, grid.get(), part.matrix.factor));
   }
 }
 

@@ -69,11 +69,19 @@ FOVEAL_DEVICE void read_plane(const uint32_t* unit, int half, uint32_t (&codes)[
   }
 }
 
+FOVEAL_DEVICE const uint32_t* header_of(const Matrix& matrix, int strip, int piece) {
+  const int64_t block = int64_t{strip} * matrix.blocks + piece / matrix.block_pieces;
+  return matrix.headers + block * matrix.header_words;
+}
+
 /// weight = scale * level + offset
 struct Affine {
   FOVEAL_DEVICE Affine(const Matrix& matrix, int strip, int piece, int output) {
-    const int64_t block = int64_t{strip} * matrix.blocks + piece / matrix.block_pieces;
-    const uint32_t* header = matrix.headers + block * matrix.header_words;
+    const uint32_t* header = header_of(matrix, strip, piece);
+    if (matrix.format == Format::kNvfp4) {
+      scale = 128 * half_at(byte_at(header[piece % 4], output) << 7, 0);
+      return;
+    }
     if (matrix.format == Format::kMxfp4) {  // halved, since the levels are doubled
       const uint32_t exponent = byte_at(*header, output);
       scale = exponent > 1 ? from_bits((exponent - 1) << 23) : 0;
@@ -118,6 +126,7 @@ FOVEAL_DEVICE void read_blocks(const Matrix& matrix, int strip, int piece, Piece
   if (matrix.bits == 8) read_plane<0, 8>(unit, piece % 2, codes);
   if (matrix.bits / 4 == 1) read_plane<0, 4>(unit, piece % 2, codes);
   if (matrix.bits / 2 == 1) read_plane<0, 2>(unit, piece % 2, codes);
+  if (matrix.bits == 1) read_plane<0, 1>(unit, piece % 2, codes);
   if (matrix.bits == 6) read_plane<4, 2>(unit, piece % 2, codes);
   if (matrix.bits == 5) read_plane<4, 1>(unit, piece % 2, codes);
   if (matrix.bits == 3) read_plane<2, 1>(unit, piece % 2, codes);
@@ -141,7 +150,63 @@ FOVEAL_DEVICE void read_blocks(const Matrix& matrix, int strip, int piece, Piece
   }
 }
 
+/// See backends/cpu/gemm/grid_layout.hpp.
+FOVEAL_DEVICE void read_grid(const Matrix& matrix, int strip, int piece, Piece& weights) {
+  const int unit = piece / 2 % 8;
+  const int half = piece % 2;
+  const bool own_signs = matrix.grid_signs < Grid::kOfPoints;
+  const int index_vectors = matrix.bits - (own_signs ? 1 : 0);
+  const int hidden = matrix.grid_signs == Grid::kOfSevenWeights ? 1 : 0;
+  const int unit_groups = matrix.groups / 8;
+  const int group = unit_groups == 2 ? half : 0;
+  const uint32_t* header = header_of(matrix, strip, piece);
+#pragma unroll
+  for (int output = 0; output < 4; ++output) {
+    const uint32_t* low =
+        matrix.codes + (int64_t{strip} * matrix.units + piece / 2) * matrix.bits * 4 + output;
+    const uint32_t* high = header + 2 + output;
+    const uint32_t* multiples = high + 4 * matrix.high_bits * index_vectors;
+    uint32_t signs = own_signs ? low[4 * index_vectors] : 0;
+    uint32_t multiple = 0;
+    if (hidden == 1) {
+      multiple = signs ^ signs << 16;
+      multiple ^= multiple << 8;
+      multiple = (multiple ^ multiple << 4) >> 28;
+      signs ^= multiple << 28;
+    }
+    if (unit_groups > 0 && group >= hidden) multiple = multiples[4 * (group - hidden)] >> 4 * unit & 15;
+    if (matrix.grid_signs == Grid::kOfPoints) {
+      signs = (multiples[4 * unit_groups] >> 4 * unit & 15) * 0x11111111;
+    } else if (matrix.grid_signs == Grid::kOfGroups) {
+      signs = multiple > 7 ? ~0U : 0;
+      multiple &= 7;
+    }
+    const float scale = half_at(header[output / 2], output % 2) *
+                        (matrix.grid_step * static_cast<float>(2 * multiple + 1));
+
+    const int vector = index_vectors == 2 ? half : 0;
+    uint32_t highs = 0;
+    for (int bit = 0; bit < matrix.high_bits; ++bit) {
+      highs |= (high[4 * (bit * index_vectors + vector)] >> unit & 0x01010101) << bit;
+    }
+#pragma unroll
+    for (int step = 0; step < 4; ++step) {
+      const int octet = 2 * half + step / 2;
+      const int byte = index_vectors == 2 ? step : octet;
+      const uint32_t point = matrix.grid[byte_at(low[4 * vector], byte) | byte_at(highs, byte) << 8];
+      const uint32_t codes = (index_vectors == 2 ? point : point >> step % 2 * 4) & 0x07070707;
+      const uint32_t levels =
+          look_up(matrix, codes | (signs >> (step % 2 * 4 + octet) & 0x01010101) << 3);
+#pragma unroll
+      for (int input = 0; input < 4; ++input) {
+        weights[output][4 * step + input] = scale * byte_as_float(levels, input, 128);
+      }
+    }
+  }
+}
+
 FOVEAL_DEVICE void read_piece(const Matrix& matrix, int strip, int piece, Piece& weights) {
+  if (matrix.grid != nullptr) return read_grid(matrix, strip, piece, weights);
   if (matrix.format >= Format::kQ8_0) return read_blocks(matrix, strip, piece, weights);
   if (matrix.bits == 16) return read_plain<16>(matrix, strip, piece, weights);
   if (matrix.bits == 32) return read_plain<32>(matrix, strip, piece, weights);

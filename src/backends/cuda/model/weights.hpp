@@ -8,10 +8,12 @@
 namespace foveal::cuda {
 
 using Members = std::span<const std::shared_ptr<Weights>>;
+/// The device's copy of each, which all matrices share.
+using Grids = std::map<const uint32_t*, std::shared_ptr<void>>;
 
 class DeviceWeights : public Weights {
  public:
-  DeviceWeights(Queue& queue, std::span<const Projection> projections, Gate gate);
+  DeviceWeights(Queue& queue, Grids& grids, std::span<const Projection> projections, Gate gate);
 
   /// [part][member] on the device, for a list that begins with these weights.
   const Matrix* table_of(Queue& queue, Members members) const;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "backends/gpu/weight_layout.hpp"
 #include "backends/webgpu/launch.hpp"
 
@@ -12,6 +14,7 @@ struct Band {
   int64_t first_output;  // of the GEMM
   Array buffer;          // int32, which it shares with other bands
   int64_t first_vector;
+  int64_t grid_vector;  // a buffer has one copy of each grid that its bands use
 };
 
 struct DeviceWeights : Weights {
@@ -34,6 +37,7 @@ class WeightPacker {
   void place(Band& band);
 
   Array buffer_;
+  std::map<const uint32_t*, int64_t> grid_vectors_;  // in that buffer
   int64_t used_ = 0;  // vectors
   int64_t total_bytes_ = 0;
 };

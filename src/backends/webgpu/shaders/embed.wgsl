@@ -7,5 +7,5 @@ fn run(group: u32) {
   if output >= given.outputs { return; }
   let chosen = vec4f(FOUR == vec4u(output % 4u));
   let weights = read_weights(given.band, output / 4u, index.w);
-  out_set(out_row(0u, 0u, index.z), index.w, (chosen * weights) * given.scale);
+  out_set(out_row(0u, 0u, index.z), index.w, (chosen * weights) * (given.scale * read_factor(given.band)));
 }

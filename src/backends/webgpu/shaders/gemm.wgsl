@@ -40,7 +40,8 @@ fn finish(job: Job, place: u32, strip: u32, sums: vec4f) {
   if place >= job.rows || strip >= given.strips { return; }
   var row = out_row(0u, job.member, job.first_row + place);
   if ROUTED { row = out_row(0u, 0u, routes_element(job.first_row + place)); }
-  var x = sums + bitcast<vec4f>(vectors_load(table[job.member] + given.biases + strip));
+  let band = table[job.member];
+  var x = sums * read_factor(band) + bitcast<vec4f>(vectors_load(band + given.biases + strip));
   let limit = vec4f(given.limit);
   let epilogue = given.epilogue;
   if epilogue == ADD {

@@ -7,6 +7,9 @@ struct Piece {
   first_step: u32,
   scale: vec4f,
   offset: vec4f,
+  // With a grid, a vector for the piece of each of these.
+  high_bits: vec4u,
+  signs: vec4u,
 }
 
 /// Scales may be subnormal, which unpack2x16float is free to flush.
@@ -20,22 +23,76 @@ fn header_halves(place: u32) -> vec4f {
 
 fn header_bytes(place: u32) -> vec4u { return spread(8u, vec4u(words_element(place))); }
 
+/// What every output has at this vector, which may lie across two of the buffer's.
+fn header_vector(place: u32, vector: u32) -> vec4u {
+  let first = place + 4u * vector;
+  return vec4u(words_element(first), words_element(first + 1u), words_element(first + 2u),
+               words_element(first + 3u));
+}
+
+// As Grid::Signs.
+const OF_SEVEN_WEIGHTS = 1u;
+const OF_POINTS = 2u;
+const OF_GROUPS = 3u;
+
+/// See backends/cpu/gemm/grid_layout.hpp. `place` is that of the block's high bits.
+fn with_grid_header(given_piece: Piece, place: u32, number: u32) -> Piece {
+  var piece = given_piece;
+  let unit = number / 2u;
+  let index_vectors = select(1u, 2u, POINT_WEIGHTS == 4u);
+  let vector = number % index_vectors;
+  for (var bit = 0u; bit < HIGH_BITS; bit++) {
+    let bits = header_vector(place, bit * index_vectors + vector) >> vec4u(unit);
+    piece.high_bits |= (bits & vec4u(0x01010101u)) << vec4u(bit);
+  }
+
+  var multiple = vec4u();
+  if SIGNS < OF_POINTS { piece.signs = vectors_load(piece.codes + index_vectors); }
+  if SIGNS == OF_SEVEN_WEIGHTS {
+    multiple = piece.signs ^ (piece.signs << vec4u(16u));
+    multiple ^= multiple << vec4u(8u);
+    multiple = (multiple ^ (multiple << vec4u(4u))) >> vec4u(28u);
+    piece.signs ^= multiple << vec4u(28u);
+  }
+  let hidden = u32(SIGNS == OF_SEVEN_WEIGHTS);
+  let group = select(0u, number % 2u, GROUPS == 16u);
+  let multiples = HIGH_BITS * index_vectors;
+  if GROUPS > 1u && group >= hidden {
+    multiple = (header_vector(place, multiples + group - hidden) >> vec4u(4u * unit)) & vec4u(15u);
+  }
+  if SIGNS == OF_POINTS {
+    let four = header_vector(place, multiples + GROUPS / 8u) >> vec4u(4u * unit);
+    piece.signs = (four & vec4u(15u)) * 0x11111111u;
+  } else if SIGNS == OF_GROUPS {
+    piece.signs = select(vec4u(), vec4u(0xffffffffu), multiple > vec4u(7u));
+    multiple &= vec4u(7u);
+  }
+  piece.scale *= given.grid_step * vec4f(2u * multiple + 1u);
+  return piece;
+}
+
 /// `band` is the first vector of the matrix.
 fn read_piece(band: u32, strip: u32, number: u32) -> Piece {
   var piece = Piece(band + (strip * given.units + number / 2u) * BITS, number % 2u * 4u,
-                    vec4f(1.0), vec4f());
+                    vec4f(1.0), vec4f(), vec4u(), vec4u());
   if HEADER_WORDS == 0u { return piece; }
   let block = strip * given.blocks + number / BLOCK_PIECES;
   var place = 4u * (band + given.headers) + block * HEADER_WORDS;
   if PLAIN {
     piece.scale = bitcast<vec4f>(vectors_load(place / 4u));
-  } else if POWER_SCALE {  // halved, since the levels are doubled
+  } else if FLOAT8_SCALES {  // halved, since the levels are doubled
+    let bits = header_bytes(place + number % BLOCK_PIECES);
+    let normal = bitcast<vec4f>((bits + (119u << 3u)) << vec4u(20u));
+    piece.scale = select(normal, vec4f(bits) * 0x1p-10f, bits < vec4u(8u));
+    return piece;
+  } else if POWER_SCALE {  // likewise
     let exponent = header_bytes(place);
     piece.scale = bitcast<vec4f>((max(exponent, vec4u(1u)) - 1u) << vec4u(23u));
   } else {
     piece.scale = header_halves(place);
     if OFFSETS { piece.offset = header_halves(place + 2u); }
   }
+  if POINT_WEIGHTS > 0u { return with_grid_header(piece, place + 2u, number % 16u); }
   if GROUPS == 1u { return piece; }
   place += select(2u, 4u, OFFSETS) + number % BLOCK_PIECES * GROUPS / BLOCK_PIECES;
   let multiples = header_bytes(place);
@@ -59,6 +116,18 @@ fn plane(first: u32, width: u32, step: u32) -> vec4u {
 
 fn byte_of(words: vec4u, index: u32) -> vec4u {
   return (words >> vec4u(8u * index)) & vec4u(0xffu);
+}
+
+/// The codes of a step of the piece's unit, with their signs.
+fn grid_codes(piece: Piece, step: u32) -> vec4u {
+  let point = select(step / 2u, step, POINT_WEIGHTS == 4u);
+  let low = vectors_load(piece.codes + point / 4u);
+  let at = given.grid + byte_of(low, point % 4u) + 256u * byte_of(piece.high_bits, point % 4u);
+  let points =
+      vec4u(words_element(at.x), words_element(at.y), words_element(at.z), words_element(at.w));
+  let codes = points >> vec4u(select(step % 2u * 4u, 0u, POINT_WEIGHTS == 4u));
+  let signs = piece.signs >> vec4u(step % 2u * 4u + step / 2u);
+  return (codes & vec4u(0x07070707u)) | ((signs & vec4u(0x01010101u)) << vec4u(3u));
 }
 
 fn level(codes: vec4u) -> vec4f {
@@ -85,13 +154,21 @@ fn read_levels(piece: Piece, own_step: u32) -> mat4x4f {
     return mat4x4f(level(first & vec4u(0xffffu)), level(first >> vec4u(16u)),
                    level(second & vec4u(0xffffu)), level(second >> vec4u(16u)));
   }
-  var codes = plane(piece.codes, LOW_BITS, step);
-  if BITS > LOW_BITS {
-    codes |= plane(piece.codes + LOW_BITS, BITS - LOW_BITS, step) << vec4u(LOW_BITS % 32u);
+  var codes: vec4u;
+  if POINT_WEIGHTS > 0u {
+    codes = grid_codes(piece, step);
+  } else {
+    codes = plane(piece.codes, LOW_BITS, step);
+    if BITS > LOW_BITS {
+      codes |= plane(piece.codes + LOW_BITS, BITS - LOW_BITS, step) << vec4u(LOW_BITS % 32u);
+    }
   }
   return mat4x4f(level(byte_of(codes, 0u)), level(byte_of(codes, 1u)), level(byte_of(codes, 2u)),
                  level(byte_of(codes, 3u)));
 }
+
+/// What a band's sums are to be multiplied by.
+fn read_factor(band: u32) -> vec4f { return bitcast<vec4f>(vectors_load(band + given.headers - 1u)); }
 
 fn read_weights(band: u32, strip: u32, step: u32) -> mat4x4f {
   let piece = read_piece(band, strip, step / 4u);
