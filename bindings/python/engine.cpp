@@ -189,7 +189,9 @@ void bind_engine(nb::module_& module) {
   nb::class_<DryRun>(module, "DryRun")
       .def("__init__",
            [](DryRun* self, const std::filesystem::path& model, const EngineOptions& options) {
-             unlocked([&] { new (self) DryRun(engine::open_model(model, options.lora), options, joined.get()); });
+             unlocked([&] {
+               new (self) DryRun(engine::open_model(model, options.lora), options, joined.get());
+             });
            })
       .def_ro("info", &DryRun::info)
       .def_ro("footprint", &DryRun::footprint);

@@ -92,7 +92,7 @@ struct EngineOptions {
   /// Called as the weights load, with their bytes so far and in all.
   std::function<void(int64_t, int64_t)> progress;
   std::string draft = "auto";  // for speculative decoding: "auto", "ngram" or "none"
-  std::string lora;  // the path of an adapter: PEFT's folder, or a GGUF file
+  std::string lora;            // the path of an adapter: PEFT's folder, or a GGUF file
 };
 
 struct ModelInfo {

@@ -66,7 +66,9 @@ def _find(model: Location, folder_on_hub: FolderOnHub) -> Path:
         inner = unquote(url["path"] or "").strip("/")
         names_gguf = url["view"] == "tree" or inner.lower().endswith(".gguf")
         tag = url["tag"] or (inner if names_gguf else "")
-        return _from_hub(url["name"], tag, url["revision"] and unquote(url["revision"]), folder_on_hub)
+        return _from_hub(
+            url["name"], tag, url["revision"] and unquote(url["revision"]), folder_on_hub
+        )
     repository, _, tag = name.partition(":")
     if (
         not isinstance(model, str)

@@ -39,7 +39,9 @@ class LLM:
         deterministic: Annotated[bool, "The same logits whatever the batch or the cache."] = False,
         lock: Annotated[bool, "Keep the weights from being swapped out."] = False,
         draft: Annotated[str | None, "For speculative decoding: auto, ngram or none."] = "auto",
-        lora: Annotated[Location | None, "An adapter from PEFT or in GGUF: path or hub name."] = None,
+        lora: Annotated[
+            Location | None, "An adapter from PEFT or in GGUF: path or hub name."
+        ] = None,
         progress: OnProgress | None = None,
     ) -> None:
         deterministic, lock = bool(deterministic), bool(lock)

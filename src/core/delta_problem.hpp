@@ -41,6 +41,9 @@ struct DeltaProblem {
   float scale = 1;
   bool normalizes = false;
   bool tiled = false;  // head h takes key head h % key heads, as in GGUF, and not h / group size
+  /// As Mamba-2: a value is added whole, whatever its key recalls, and beta's logit goes through
+  /// the same softplus as the decay's.
+  bool only_adds = false;
 
   int64_t heads() const { return v.shape[1]; }
   int64_t key_size() const { return k.shape[3]; }

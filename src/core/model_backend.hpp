@@ -126,7 +126,7 @@ using HeadParts = std::array<HeadPart, 2>;
 /// out = kept * out + factor * norm(x) * activation(gate), for each head of each token. Tensors are
 /// [tokens, heads, size] or [tokens, size], and none overlaps out.
 struct NormGateAdd {
-  enum Activation { kUngated, kSigmoid, kSilu, kGelu };
+  enum Activation { kUngated, kSigmoid, kSilu, kGelu, kLinear };
 
   Tensor x;
   const RmsNorm* norm = nullptr;
@@ -137,18 +137,19 @@ struct NormGateAdd {
   float kept = 0;  // with 0, out is not read
 };
 
-/// out = silu(the sum over the taps of weights times inputs), for each channel alone.
+/// out = bias + the sum over the taps of weights times inputs, for each channel alone.
 struct Convolution {
   enum Source { kZeros, kStep, kRecent, kTails };
   static constexpr int64_t kMostTaps = 8;
 
   Tensor x;        // [tokens, channels]
-  Tensor weights;  // [taps, channels]
+  Tensor weights;  // [taps + 1, channels], with the biases last
   /// Int32 [tokens, taps + 2]. First the input of each tap, as 4 * row + source. Then where the
   /// token's own goes in `recent`, and where all but the first go in `tails`, or -1 for nowhere.
   Tensor links;
   Tensor recent, tails;  // [rows, channels]
   Tensor out;
+  bool silu = true;  // of the result
 };
 
 /// What a device has room for.

@@ -123,7 +123,7 @@ inline constexpr FormatTraits kFormats[] = {
                 {kIq3XxsGrid, 256, 4, Grid::kOfSevenWeights, 0.25}),
     grid_format("iq3_s", 110, 32, kIq3SLevels, {kIq3SGrid, 512, 4, Grid::kOfWeights}),
     {"int4_g64", 64, 36, 4, 64, 0, true},
-    {"int4_g128", 128, 68, 4, 128, 0, true},
+    {"int4_g128", 128, 68, 4, 128, 8, true},  // so that offsets from zero points are small
     {"int8_g32", 32, 36, 8, 32, 128, true},
     {"int8_g64", 64, 68, 8, 64, 128, true},
     {"int8_g128", 128, 132, 8, 128, 128, true},

@@ -46,18 +46,23 @@ void check_peft_config(const Config& config) {
     }
   }
   // These move part of the model's own weights into the adapter.
-  const std::string start = config.is_text("init_lora_weights") ? config.text("init_lora_weights") : "";
+  const std::string start =
+      config.is_text("init_lora_weights") ? config.text("init_lora_weights") : "";
   if (start.starts_with("pissa") || start == "olora" || start == "corda") {
-    config.refuse("init_lora_weights is '", start, "', so PEFT must first convert it to plain LoRA");
+    config.refuse("init_lora_weights is '", start,
+                  "', so PEFT must first convert it to plain LoRA");
   }
 }
 
 double alpha_of(const Config& config, const std::string& module) {
   const Config patterns = config.has("alpha_pattern") ? config.object("alpha_pattern") : config;
-  for (const std::string& key : config.has("alpha_pattern") ? patterns.keys() : std::vector<std::string>{}) {
-    if (key.size() > kMaxTensorName) patterns.refuse("has a pattern of over ", kMaxTensorName, " bytes");
+  for (const std::string& key :
+       config.has("alpha_pattern") ? patterns.keys() : std::vector<std::string>{}) {
+    if (key.size() > kMaxTensorName)
+      patterns.refuse("has a pattern of over ", kMaxTensorName, " bytes");
     try {
-      if (std::regex_match(module, std::regex("(.*\\.)?(" + key + ")"))) return patterns.number(key);
+      if (std::regex_match(module, std::regex("(.*\\.)?(" + key + ")")))
+        return patterns.number(key);
     } catch (const std::regex_error&) {
       patterns.refuse("'", key, "' is not a regular expression that foveal reads");
     }
@@ -69,7 +74,8 @@ double alpha_of(const Config& config, const std::string& module) {
 void interleave_rows(Checkpoint& model, StoredTensor& tensor) {
   const int64_t size = model.config.integer("head_dim", 2, INT32_MAX);
   const int64_t rows = tensor.shape.empty() ? 0 : tensor.shape[0];
-  if (rows <= 0 || rows % size != 0 || size % 2 != 0 || tensor.bytes.empty()) return;  // refused later
+  if (rows <= 0 || rows % size != 0 || size % 2 != 0 || tensor.bytes.empty())
+    return;  // refused later
   const int64_t row_bytes = std::ssize(tensor.bytes) / rows;
   std::vector<std::byte>& copy = model.rewritten.emplace_back(tensor.bytes.size());
   for (int64_t row = 0; row < rows && row_bytes > 0; ++row) {
@@ -136,8 +142,8 @@ void add_peft_adapter(Checkpoint& model, const std::filesystem::path& folder) {
       name += ".lora_a_transposed";
     } else if (remove_suffix(name, ".lora_B.weight") || remove_suffix(name, ".lora_embedding_B")) {
       const double rank = rank_of(tensor);
-      tensor.factor = static_cast<float>(alpha_of(config, name) /
-                                         (config.flag("use_rslora", false) ? std::sqrt(rank) : rank));
+      tensor.factor = static_cast<float>(
+          alpha_of(config, name) / (config.flag("use_rslora", false) ? std::sqrt(rank) : rank));
       name += ".lora_b";
     } else if (const size_t at = name.find(".base_layer."); at != name.npos) {
       name.erase(at, std::string_view(".base_layer").size());

@@ -28,7 +28,8 @@ void StoredTensor::check_bytes(int64_t needed) const {
 
 Format StoredTensor::checked_format() const {
   if (!format) {
-    refuse("has type ", type, " and no scales, but foveal runs F32, F16, BF16, F8_E4M3 and F8_E5M2 weights");
+    refuse("has type ", type,
+           " and no scales, but foveal runs F32, F16, BF16, F8_E4M3 and F8_E5M2 weights");
   }
   const FormatTraits& traits = traits_of(*format);
   check_bytes(product(shape) / traits.block * traits.block_bytes);

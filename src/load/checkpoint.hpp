@@ -3,8 +3,8 @@
 
 #include <map>
 
-#include "formats/stored_matrix.hpp"
 #include "core/os/mapping.hpp"
+#include "formats/stored_matrix.hpp"
 #include "load/config.hpp"
 
 namespace foveal {

@@ -19,6 +19,21 @@ std::optional<int64_t> as_integer(const Json& value) {
   return static_cast<int64_t>(number);
 }
 
+/// Python writes a word that JSON lacks, as in Mamba's time_step_limit.
+std::string with_finite_numbers(std::string text) {
+  constexpr std::string_view kWord = "Infinity";
+  for (size_t place = 0, quoted = 0; place < text.size(); ++place) {
+    if (text[place] == '\\') {
+      ++place;
+    } else if (text[place] == '"') {
+      quoted ^= 1;
+    } else if (quoted == 0 && std::string_view(text).substr(place).starts_with(kWord)) {
+      text.replace(place, kWord.size(), "1.79e308");
+    }
+  }
+  return text;
+}
+
 }  // namespace
 
 Config::Config(const std::filesystem::path& path)
@@ -29,7 +44,7 @@ Config::Config(std::span<const std::byte> text, std::string source) : source_(st
     refuse("has ", text.size(), " bytes of JSON; the limit is ", kMaxBytes);
   const std::string_view characters(reinterpret_cast<const char*>(text.data()), text.size());
   try {
-    object_ = std::make_shared<Json>(Json::parse(characters));
+    object_ = std::make_shared<Json>(Json::parse(with_finite_numbers(std::string(characters))));
   } catch (const Json::exception& error) {
     const std::string_view reason = error.what();  // after a tag in brackets
     refuse("is not valid UTF-8 JSON: ", reason.substr(reason.find(' ') + 1, 200));

@@ -169,6 +169,17 @@ void GgufTranslator::add_layer_type(std::string_view type) {
   (*settings_)["layer_types"].push_back(type);
 }
 
+void GgufTranslator::add_layers_with(const std::string& tensor, std::string_view type) {
+  for (int64_t layer = layers(); layer-- > 0;) {
+    if (has_tensor(layer, tensor)) continue;
+    set("num_key_value_heads",
+        size_in(layer, "attention.head_count_kv", size("attention.head_count")));
+  }
+  for (int64_t layer = 0; layer < layers(); ++layer) {
+    add_layer_type(has_tensor(layer, tensor) ? type : "full_attention");
+  }
+}
+
 void GgufTranslator::copy(const Renames& keys) {
   for (const auto& [from, to] : keys) {
     if (has(from)) at_path(*settings_, to) = *metadata.find(key(from));

@@ -1,6 +1,7 @@
 // What llama.cpp's converter does to a model, undone. Where it changed the weights themselves,
 // the config says so in keys of our own: head_rows_interleaved, norms_shifted and
-// value_heads_tiled. Two more, attention_input_bias and longrope_magnitude, go with tensors that a file may have.
+// value_heads_tiled. Two more, attention_input_bias and longrope_magnitude, go with tensors that a
+// file may have.
 #pragma once
 
 #include <variant>
@@ -47,6 +48,8 @@ class GgufTranslator {
   /// The converter made the halves of each query and key head take turns.
   void note_interleaved_heads();
   void add_layer_type(std::string_view type);
+  /// Layers that have this tensor are of that type. The others attend, and tell the KV heads.
+  void add_layers_with(const std::string& tensor, std::string_view type);
   /// Those of the metadata that are there.
   void copy(const Renames& keys);
   /// Of modules, which keep their endings, or of whole tensors. These go before the usual ones.

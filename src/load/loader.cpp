@@ -99,7 +99,8 @@ LowRank Loader::low_rank(const std::string& module, int64_t rows, int64_t column
   const StoredTensor& second = find(module + ".lora_b");
   const int64_t rank = second.shape.size() == 2 ? second.shape[1] : 0;
   if (rank < 1 || rank > kMaxRank) {
-    second.refuse("has shape ", Shape{second.shape}, ", but must be a matrix with a rank of 1 to ", kMaxRank);
+    second.refuse("has shape ", Shape{second.shape}, ", but must be a matrix with a rank of 1 to ",
+                  kMaxRank);
   }
   LowRank pair;
   if (!module.starts_with("model.embed_tokens")) {

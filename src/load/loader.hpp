@@ -35,7 +35,8 @@ class Loader {
   std::vector<float> floats(const std::string& name, const std::vector<int64_t>& shape,
                             bool counted = true);
   /// The last two axes of the tensor, at `index` of any before them, with its scales and adapter.
-  StoredMatrix matrix(const std::string& name, const std::vector<int64_t>& shape, int64_t index = 0);
+  StoredMatrix matrix(const std::string& name, const std::vector<int64_t>& shape,
+                      int64_t index = 0);
   /// The last axis of a plain tensor, at `index` of any before it.
   Row row(const std::string& name, const std::vector<int64_t>& shape, int64_t index = 0);
 

@@ -178,11 +178,15 @@ void MatrixReader::choose_affine_format(const StoredTensor& scales, bool symmetr
   if (matrix_.scales.columns.tile < 32) {
     scales.refuse("has groups of ", matrix_.scales.columns.tile, ", but foveal needs 32 or more");
   }
-  const int64_t block = std::gcd(std::min<int64_t>(matrix_.scales.columns.tile, 128), matrix_.columns);
+  const int64_t block =
+      std::gcd(std::min<int64_t>(matrix_.scales.columns.tile, 128), matrix_.columns);
   if (matrix_.codes.bits == 4) {
     matrix_.format = block == 128 ? kInt4G128 : block == 64 ? kInt4G64 : symmetric ? kQ4_0 : kQ4_1;
   } else {
-    matrix_.format = block == 128 ? kInt8G128 : block == 64 ? kInt8G64 : symmetric ? kQ8_0 : kInt8G32;
+    matrix_.format = block == 128  ? kInt8G128
+                     : block == 64 ? kInt8G64
+                     : symmetric   ? kQ8_0
+                                   : kInt8G32;
   }
 }
 

@@ -32,7 +32,8 @@ class MatrixReader {
 
   /// Checks that the tensor ends in these axes, whose entries have `bits`.
   Field field(const StoredTensor& tensor, const std::vector<int64_t>& axes, int bits) const;
-  /// Scales or offsets [outputs, groups], or the other way round, with tiles as their shape implies.
+  /// Scales or offsets [outputs, groups], or the other way round, with tiles as their shape
+  /// implies.
   Field tiled(const StoredTensor& tensor, bool transposed = false) const;
   /// The first of these that is there.
   std::string first_of(std::initializer_list<std::string> names) const;

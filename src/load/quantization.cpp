@@ -43,7 +43,8 @@ void check_compressed_tensors(const Config& settings) {
   one_of(settings, "format",
          {"dense", "pack-quantized", "int-quantized", "float-quantized", "naive-quantized",
           "nvfp4-pack-quantized", "mxfp4-pack-quantized", "mixed-precision"});
-  if (settings.has("sparsity_config")) one_of(settings.object("sparsity_config"), "format", {"dense"});
+  if (settings.has("sparsity_config"))
+    one_of(settings.object("sparsity_config"), "format", {"dense"});
   if (settings.has("transform_config") && !settings.object("transform_config").keys().empty()) {
     settings.refuse("transform_config is not supported: foveal does not rotate activations");
   }
@@ -60,7 +61,8 @@ void check_compressed_tensors(const Config& settings) {
 }  // namespace
 
 Packing read_packing(const Config& config) {
-  const std::string key = config.has("quantization_config") ? "quantization_config" : "quantization";
+  const std::string key =
+      config.has("quantization_config") ? "quantization_config" : "quantization";
   if (!config.has(key)) return Packing::kByOutput;
   const Config settings = config.object(key);
   const std::string method = one_of(  // MLX names none

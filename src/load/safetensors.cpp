@@ -78,10 +78,10 @@ void read_safetensors(std::span<const std::byte> file, const std::string& source
     for (const int64_t size : shape) {
       if (size < 0 || size >> 48 != 0) description.refuse("has an impossible size");
     }
-    tensors.emplace(text_model_name(name),
-                    StoredTensor{std::string(source).append(": ").append(name), type,
-                                 format_named(type), shape,
-                                 data.subspan(offsets[0], offsets[1] - offsets[0])});
+    tensors.emplace(
+        text_model_name(name),
+        StoredTensor{std::string(source).append(": ").append(name), type, format_named(type), shape,
+                     data.subspan(offsets[0], offsets[1] - offsets[0])});
   }
 }
 

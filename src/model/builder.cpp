@@ -59,10 +59,10 @@ bool Builder::is_of_type(int64_t layer, std::string_view type, bool usual) const
   if (std::ssize(layer_types_) < layers) {
     config.refuse("layer_types has ", layer_types_.size(), " entries for ", layers, " layers");
   }
-  if (layer_types_[layer] != type && layer_types_[layer] != "full_attention") {
-    config.refuse("the layer type '", layer_types_[layer], "' is not supported");
-  }
-  return layer_types_[layer] == type;
+  const std::string& given = layer_types_[layer];
+  if (given == "full_attention" || given == "attention") return false;
+  if (given == type || (given == "mamba" && type == "linear_attention")) return true;
+  config.refuse("the layer type '", given, "' is not supported");
 }
 
 NormSpec Builder::norm(const std::string& name, int64_t size, std::optional<double> epsilon) {
@@ -131,13 +131,13 @@ std::string Builder::unused_tensors() const {
     loader.skip(name(layers + extra, ""));
   }
   loader.skip("mtp.");
-  constexpr std::string_view kKnown[] = {
-      // Only text is read.
-      "vision", "visual", "audio", "multi_modal_projector",
-      // These follow from the config.
-      "rotary_emb.inv_freq", ".weight_shape",
-      // Activations and the cache are rounded in our own way.
-      ".input_scale", ".input_global_scale", ".input_zero_point", ".k_scale", ".v_scale"};
+  constexpr std::string_view kKnown[] = {// Only text is read.
+                                         "vision", "visual", "audio", "multi_modal_projector",
+                                         // These follow from the config.
+                                         "rotary_emb.inv_freq", ".weight_shape",
+                                         // Activations and the cache are rounded in our own way.
+                                         ".input_scale", ".input_global_scale", ".input_zero_point",
+                                         ".k_scale", ".v_scale"};
   auto unused = loader.unused();
   std::erase_if(unused, [&](const auto& item) {
     return std::ranges::any_of(kKnown,

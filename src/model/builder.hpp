@@ -69,7 +69,8 @@ class Builder {
   std::string unused_tensors() const;
 
   const float norm_shift_;
-  const std::vector<std::string> layer_types_ = config.texts("layer_types");
+  const std::vector<std::string> layer_types_ =
+      config.texts(config.has("layer_types") ? "layer_types" : "layers_block_type");
 };
 
 }  // namespace foveal::engine

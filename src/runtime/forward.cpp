@@ -80,8 +80,9 @@ void Forward::project(std::string_view name, const Tensor& x, const RmsNorm& nor
     const Tensor normed = norm ? scratch(linear.inputs) : x;
     const Tensor ordered = scratch(linear.inputs);
     if (norm) norm_gate_add({x, &norm}, normed);
-    run({"act-order"},
-        [&](ModelBackend& backend) { backend.gather_features(normed, linear.input_order, ordered); });
+    run({"act-order"}, [&](ModelBackend& backend) {
+      backend.gather_features(normed, linear.input_order, ordered);
+    });
     multiply(*this, name, ordered, {}, *linear.weights, sums, add);
   } else {
     multiply(*this, name, x, norm, *linear.weights, sums, add);

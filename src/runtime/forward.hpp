@@ -26,8 +26,8 @@ struct Forward {
   // `name` is what the profile calls these GEMMs.
   Tensor project(std::string_view name, const Tensor& x, const RmsNorm& norm,
                  const PlacedLinear& linear) const;
-  void project(std::string_view name, const Tensor& x, const RmsNorm& norm, const PlacedLinear& linear,
-               const Tensor& out, bool add) const;
+  void project(std::string_view name, const Tensor& x, const RmsNorm& norm,
+               const PlacedLinear& linear, const Tensor& out, bool add) const;
   void project_heads(std::string_view name, const Tensor& x,
                      std::span<const std::shared_ptr<Weights>> weights, const Tensor& out) const;
   void add_experts(const Tensor& x, const Tensor& logits, const Experts& experts,

@@ -116,7 +116,8 @@ Placer::Placed Placer::replicated(const Linear& linear, Use use) {
 std::shared_ptr<Weights> Placer::member(const Linear& linear, Use use) {
   constexpr std::string_view kWhere = " on routed experts or on kv_b_proj is not supported";
   require(!has_adapter(linear), "LoRA", kWhere, "; merge the adapter into its model with PEFT");
-  require(!linear.parts[0].matrix.order && !linear.parts.back().matrix.order, "GPTQ's act-order", kWhere);
+  require(!linear.parts[0].matrix.order && !linear.parts.back().matrix.order, "GPTQ's act-order",
+          kWhere);
   return pack(linear, use);
 }
 
@@ -130,11 +131,13 @@ void Placer::place_adapters(const Linear& linear, Use use, PlacedLinear& placed)
     if (!matrix.adapter) continue;
     if (std::exchange(latest, matrix.adapter.get()) != matrix.adapter.get()) {
       const Range inputs = Range{0, matrix.columns}.shift(matrix.first_column);
-      require(inputs.begin % latest->down.block() == 0, "cannot split this quantized adapter among ranks");
+      require(inputs.begin % latest->down.block() == 0,
+              "cannot split this quantized adapter among ranks");
       down.parts.push_back(as_stored(latest->down.with_columns(inputs)));
       ranks = {ranks.end, ranks.end + latest->down.rows};
     }
-    placed.adapters.push_back({ranks, outputs, pack(as_stored(latest->up.with_rows_of(matrix)), use)});
+    placed.adapters.push_back(
+        {ranks, outputs, pack(as_stored(latest->up.with_rows_of(matrix)), use)});
   }
   placed.down = pack(down, use);
   placed.late_gate = linear.gate;
@@ -158,8 +161,8 @@ std::shared_ptr<Weights> Placer::pack(Linear linear, Use use) {
   }
   if (!memory) return std::make_shared<Weights>(summary);
 
-  std::shared_ptr<Weights> weights = placement.backend.pack(linear.parts, linear.gate,
-                                          mapped ? Residence::kMapped : placement.residence);
+  std::shared_ptr<Weights> weights = placement.backend.pack(
+      linear.parts, linear.gate, mapped ? Residence::kMapped : placement.residence);
   for (const Projection& part : stored) {
     if (!mapped && on_placed_) on_placed_(part.matrix.bytes(), footprint.weight_bytes);
   }

@@ -23,15 +23,49 @@ RecurrentCacheGroup::State RecurrentCacheGroup::allocate_layer(Placer& placer) c
   const auto floats = [&](size_t pool, std::initializer_list<int64_t> shape) {
     return placer.allocate_pages(pool, DType::kFloat32, shape);
   };
-  return {floats(snapshot_pool_, {snapshots, key.heads, key.key_size, key.value_size}),
-          floats(snapshot_pool_, {snapshots * (key.taps - 1), key.channels()}),
-          floats(log_pool_, {logs, key.heads, 1, delta_log_floats(key.key_size, key.value_size)}),
-          floats(log_pool_, {logs * kPageSize, key.channels()})};
+  State state{.tails = floats(snapshot_pool_, {snapshots * (key.taps - 1), key.channels()}),
+              .recent = floats(log_pool_, {logs * kPageSize, key.channels()})};
+  if (key.heads == 0) return state;
+  state.states = floats(snapshot_pool_, {snapshots, key.heads, key.key_size, key.value_size});
+  state.logs =
+      floats(log_pool_, {logs, key.heads, 1, delta_log_floats(key.key_size, key.value_size)});
+  placer.footprint.layer_operations += 6 * key.key_size * key.values();
+  return state;
+}
+
+Tensor RecurrentCacheGroup::convolve(const Forward& forward, const Tensor& x, const Tensor& taps,
+                                     const State& state, bool silu) const {
+  const Tensor out = forward.take(key.channels());
+  forward.run({"convolution"}, [&](ModelBackend& backend) {
+    backend.convolve({x, taps, links_, state.recent, state.tails, out, silu});
+  });
+  return out;
+}
+
+Tensor RecurrentCacheGroup::recall(const Forward& forward, DeltaProblem problem,
+                                   const State& state) const {
+  const Tensor out = forward.take(key.values());
+  problem.out = heads_of(out, key.heads, key.value_size);
+  for (Tensor* each :
+       {&problem.q, &problem.k, &problem.v, &problem.log_decay, &problem.beta, &problem.out}) {
+    std::swap(each->shape[0], each->shape[1]);
+    std::swap(each->strides[0], each->strides[1]);
+    *each = insert_axis(*each, 0);
+  }
+  problem.jobs = jobs_;
+  problem.states = state.states;
+  problem.logs = state.logs;
+  problem.tiled = key.tiled;
+  const auto floats = static_cast<double>(key.key_size * key.values());  // of a state
+  forward.run({"delta rule", DType::kFloat32, 6 * floats * static_cast<double>(out.shape[0]),
+               4 * floats * static_cast<double>(forward.batch->sequences.size())},
+              [&](ModelBackend& backend) { backend.apply_delta_rule(problem); });
+  return out;
 }
 
 void RecurrentCacheGroup::prepare(const Forward& forward) {
   require(!forward.batch->has_tree(), "recurrent layers take a chain of tokens, not a draft tree");
-  jobs.clear();
+  jobs_.clear();
   words_.clear();
   for (const Batch::Sequence& sequence : forward.batch->sequences) {
     const PageList& snapshots = sequence.pages[snapshot_pool_];
@@ -48,11 +82,11 @@ void RecurrentCacheGroup::prepare(const Forward& forward) {
           .from_state = page > 0 ? word(snapshots[page - 1]) : -1,
           .to_state = own.end % kPageSize == 0 ? word(snapshots[page]) : -1,
           .log = own.size() < kPageSize ? word(sequence.pages[log_pool_][page]) : -1};
-      jobs.push_back(job);
+      jobs_.push_back(job);
       for (int64_t index = own.begin; index < own.end; ++index) link(sequence, index, job);
     }
   }
-  links = forward.upload(words_, all_links_);
+  links_ = forward.upload(words_, all_links_);
 }
 
 void RecurrentCacheGroup::link(const Batch::Sequence& sequence, int64_t index,

@@ -8,16 +8,17 @@
 
 namespace foveal::engine {
 
-/// Layers of Gated DeltaNet with one shape.
+/// Layers with one shape of convolution, and of any linear attention after it.
 class RecurrentCacheGroup {
  public:
   struct Key {
     int64_t key_heads, heads, key_size, value_size, taps;
-    bool tiled;  // as DeltaProblem's
+    bool tiled;             // as DeltaProblem's
+    int64_t bare_channels;  // that feed no attention
 
     int64_t keys() const { return key_heads * key_size; }
     int64_t values() const { return heads * value_size; }
-    int64_t channels() const { return 2 * keys() + values(); }
+    int64_t channels() const { return 2 * keys() + values() + bare_channels; }
     bool operator==(const Key&) const = default;
   };
   /// Of one layer.
@@ -30,18 +31,22 @@ class RecurrentCacheGroup {
 
   State allocate_layer(Placer& placer) const;
   void prepare(const Forward& forward);
+  Tensor convolve(const Forward& forward, const Tensor& x, const Tensor& taps, const State& state,
+                  bool silu) const;
+  /// Completes a problem whose inputs are [tokens, heads, size], and gives [tokens, values].
+  Tensor recall(const Forward& forward, DeltaProblem problem, const State& state) const;
 
   const Key key;
-  // Of the latest batch.
-  std::vector<DeltaJob> jobs;
-  Tensor links;  // as Convolution's
 
  private:
   void link(const Batch::Sequence& sequence, int64_t index, const DeltaJob& job);
 
   size_t snapshot_pool_, log_pool_;
   Array all_links_;
+  // Of the latest batch.
+  std::vector<DeltaJob> jobs_;
   std::vector<int32_t> words_;
+  Tensor links_;  // as Convolution's
 };
 
 }  // namespace foveal::engine

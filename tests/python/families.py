@@ -93,6 +93,31 @@ FAMILIES = {
             "rms_norm_eps": 1e-3,
         },
     ),
+    "granite_hybrid": (
+        "granitemoehybrid",
+        {
+            "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+            "embedding_multiplier": 1.5,
+            "attention_multiplier": 0.1,
+            "residual_multiplier": 0.22,
+            "intermediate_size": 32,
+            "shared_intermediate_size": 128,
+            "num_local_experts": 6,
+            "num_experts_per_tok": 2,
+            "mamba_n_heads": 8,
+            "mamba_n_groups": 2,
+            "mamba_d_state": 20,
+            "mamba_chunk_size": 32,
+        },
+    ),
+    "lfm2": (
+        "lfm2",
+        {
+            "layer_types": ["conv", "full_attention", "conv"],
+            "block_multiple_of": 32,
+            "norm_eps": 1e-3,
+        },
+    ),
     "qwen2": ("qwen2", {"rope_parameters": YARN | {"rope_theta": 1e6}}),
     "qwen3": ("qwen3", {"head_dim": 32, "tie_word_embeddings": True}),
     "qwen3_moe": (

@@ -14,6 +14,8 @@ ARCHITECTURES = {
     "smollm3": "SMOLLM3",
     "phi3": "PHI3",
     "granite": "GRANITE",
+    "granitemoehybrid": "GRANITE_HYBRID",
+    "lfm2": "LFM2",
     "glm4_moe": "GLM4_MOE",
     "glm4_moe_lite": "DEEPSEEK2",
     "qwen3_next": "QWEN3NEXT",
@@ -68,8 +70,15 @@ SETTINGS = {
     "attention_multiplier": "attention_scale",
     "residual_multiplier": "residual_scale",
     "logits_scaling": "logit_scale",
+    "shared_intermediate_size": "expert_shared_feed_forward_length",
+    "mamba_d_conv": "ssm_conv_kernel",
+    "mamba_d_state": "ssm_state_size",
+    "mamba_n_groups": "ssm_group_count",
+    "mamba_n_heads": "ssm_time_step_rank",
+    "conv_L_cache": "shortconv_l_cache",
+    "norm_eps": "layer_norm_rms_eps",
 }
-PERMUTED = ("llama", "mistral", "mixtral", "ministral3", "smollm3", "granite")
+PERMUTED = ("llama", "mistral", "mixtral", "ministral3", "smollm3", "granite", "granitemoehybrid")
 BLOCK_TYPES = [kind for kind in gguf.quants._type_traits if kind.name != "BF16"]
 
 
@@ -132,6 +141,14 @@ def _add_settings(writer, model):
         return
     if config.model_type.startswith(("qwen3_5", "qwen3_next")):
         writer.add_ssm_inner_size(config.linear_num_value_heads * config.linear_value_head_dim)
+    if config.model_type in ("lfm2", "granitemoehybrid"):
+        attending = [kind == "full_attention" for kind in config.layer_types]
+        writer.add_head_count_kv([each * config.num_key_value_heads for each in attending])
+    if config.model_type == "lfm2":
+        writer.add_feed_forward_length(model.model.layers[0].feed_forward.w1.out_features)
+    if config.model_type == "granitemoehybrid":
+        writer.add_ssm_inner_size(config.mamba_expand * config.hidden_size)
+        writer.add_rope_scaling_finetuned(False)
     if config.model_type == "gpt_oss":
         writer.add_expert_feed_forward_length(config.intermediate_size)
     if hasattr(config, "kv_lora_rank"):
@@ -172,6 +189,17 @@ def _converted(config, name, tensor):
         yield name, halves.transpose(1, 2).reshape(tensor.shape)
     elif "linear_attn" in name:
         yield from _converted_linear(config, name, tensor)
+    elif ".mamba." in name:
+        tensor = -tensor.exp() if "A_log" in name else tensor.squeeze()
+        shape = [config.mamba_n_groups, -1] if "norm" in name else tensor.shape
+        yield name.replace("dt_bias", "dt_proj.bias"), tensor.reshape(shape)
+    elif "shared_mlp.input" in name:
+        for part, values in zip(("gate", "up"), tensor.chunk(2), strict=True):
+            yield name.replace("shared_mlp.input_linear", f"mlp.shared_expert.{part}_proj"), values
+    elif kind == "granitemoehybrid" and "block_sparse_moe" in name:
+        yield from _converted(
+            config, name.replace("block_sparse_moe", "mlp").replace("router", "gate"), tensor
+        )
     elif kind == "gemma4_text":
         name = name.replace("router.scale", "router.proj.scale")
         name = name.replace("router.per_expert_scale", "experts.down_proj.scale")

@@ -47,7 +47,9 @@ def gptq(name, weight, bits=4, group=128, symmetric=True, shuffled=False, versio
 
 
 def awq(name, weight, group=128):
-    codes, scales, zeros, decoded = _rounded(weight, 4, group, False, _order(weight.shape[1], False))
+    codes, scales, zeros, decoded = _rounded(
+        weight, 4, group, False, _order(weight.shape[1], False)
+    )
     parts = {
         "qweight": _in_words(codes.T, 4, AWQ_ORDER),
         "qzeros": _in_words(zeros, 4, AWQ_ORDER),
@@ -73,7 +75,9 @@ def compressed(name, weight, format, **settings):
     compressor = compressors.BaseCompressor.get_value_from_registry(format)
     parts = compressor.compress(state, scheme)
     if arguments.strategy == "tensor_group":  # which it would round to bfloat16
-        codes = compressors.nvfp4.helpers.unpack_fp4_from_uint8(parts["weight_packed"], *weight.shape)
+        codes = compressors.nvfp4.helpers.unpack_fp4_from_uint8(
+            parts["weight_packed"], *weight.shape
+        )
         scales = parts["weight_scale"].float() / parts["weight_global_scale"]
         decoded = codes.float() * scales.repeat_interleave(16, 1)
     else:
@@ -106,7 +110,10 @@ def mlx(name, weight, **settings):
     decoded = core.dequantize(codes, *wide, **settings, dtype=core.float32)
     parts = zip(["weight", "scales", "biases"], [codes, *floats], strict=False)
     return (
-        {name.removesuffix("weight") + key: torch.from_numpy(np.array(part)) for key, part in parts},
+        {
+            name.removesuffix("weight") + key: torch.from_numpy(np.array(part))
+            for key, part in parts
+        },
         torch.from_numpy(np.array(decoded)),
     )
 

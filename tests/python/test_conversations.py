@@ -258,3 +258,28 @@ def test_the_latest_reasoning_goes_back_as_text_if_the_template_copies_replies(o
     text = prompt(source, messages, tools=TOOLS)
     assert ("<think>Latest.</think>\n<tool_call>" in text) == is_kept
     assert "Earlier." not in text
+
+
+FOUND = '[{"name": "find", "arguments": {"what": "text1."}}, {"name": "find", '
+
+
+@pytest.mark.parametrize(
+    ("source", "shown"),
+    [
+        (
+            "List of tools: {{ tools | tojson if tools }}",
+            "<|tool_call_start|>[find(what='text1.'), find(",
+        ),
+        ("Say <|tool_call|> to use {{ tools | tojson if tools }}", f"<|tool_call|>{FOUND}"),
+        ("<|tool|>{{ messages[0].tools }}<|/tool|>", f"<|tool_call|>{FOUND}"),
+    ],
+    ids=["lfm2", "granite 3", "phi 4"],
+)
+def test_a_template_that_only_hints_at_its_calls_gets_them_in_its_own_way(source, shown):
+    listless = template("").removeprefix("{{ tools | tojson if tools }}")
+    text = prompt(source + listless, list(messages_of(["system", 2])), tools=TOOLS)
+    assert shown in text
+    assert "Finds things." in text
+    assert "tool: text4." in text
+    assert "You can call" not in text
+    assert_nothing_is_lost(source + listless)

@@ -12,6 +12,7 @@ from hypothesis import strategies as some
 from foveal._native import Finish
 from foveal._text.dialects import CALL_FORMATS, calls, reasoning
 from foveal._text.dialects.gemma_calls import Gemma
+from foveal._text.dialects.python_calls import Pythonic
 from foveal._text.dialects.tagged_calls import Glm, Tagged
 from foveal._text.grammar import Grammar
 from foveal._text.messages import Tool
@@ -119,6 +120,20 @@ HABITS = {
         ("<tool_call>find</tool_call>", [("find", "{}")]),
         (QWEN, [A]),
     ],
+    Pythonic: [
+        (f"I will look.<|tool_call_start|>{listed}<|tool_call_end|>", [LOOK, *wanted])
+        for listed, wanted in [
+            ("[find(code='12')]", [A]),
+            ('[find(code="12", count=3), find(code="12")]', [AB, A]),
+            ("find(code='12', count=3,)", [AB]),
+            ("[find()]", [("find", "{}")]),
+            ("[find(code='f(x)]', note=None)]", [call({"code": "f(x)]", "note": None})]),
+            ("[find(place={'tags': ['a']})]", [call({"place": {"tags": ["a"]}})]),
+            (f"[{OBJECT}]", [A]),
+        ]
+    ],
+    calls.Granite: [(f"<|tool_call|>[{OBJECT}, {OBJECT}]", [A, A])],
+    calls.Phi: [(f"<|tool_call|>[{OBJECT}]<|/tool_call|> Done.", [A, ("text", "Done.")])],
     Gemma: [
         (f"<|tool_call>call:find{{{arguments}}}<tool_call|>", [wanted])
         for arguments, wanted in [
@@ -252,10 +267,13 @@ def written(way, code):
         arguments = PAIR("code", code) + PAIR("count", 3)
     elif isinstance(way, Gemma):
         arguments = f"{{code:{QUOTE}{code}{QUOTE},count:3}}"
+    elif isinstance(way, Pythonic):
+        arguments = f"code={json.dumps(code, ensure_ascii=False)}, count=3"
     else:
         arguments = call({"code": code, "count": 3})[1]
-    parts = way.before, way.opening, way.head, "find", way.middle, arguments, way.tail
-    return "".join([*parts, way.closing, way.after])
+    body = "".join([way.head, "find", way.middle, arguments, way.tail])
+    body = f"[{body}]" if isinstance(way, calls.ListFormat) else body
+    return "".join([way.before, way.opening, body, way.closing, way.after])
 
 
 @formats

@@ -1,6 +1,5 @@
 """Each family against transformers."""
 
-
 import numpy as np
 import pytest
 import safetensors.torch
@@ -22,6 +21,11 @@ TOKENS = random_tokens(300)
     [
         *((name, {}) for name in FAMILIES),
         ("qwen2", {"use_sliding_window": True, "sliding_window": 50, "max_window_layers": 1}),
+        ("lfm2", {"conv_bias": True, "conv_L_cache": 4, "block_auto_adjust_ff_dim": False}),
+        (
+            "granite_hybrid",
+            {"num_local_experts": 0, "position_embedding_type": "rope", "mamba_proj_bias": True},
+        ),
         ("qwen3_next", {"norm_topk_prob": False, "mlp_only_layers": [1]}),
         ("qwen3_moe", {"norm_topk_prob": False, "mlp_only_layers": [1], "attention_bias": True}),
         ("gemma2", {"query_pre_attn_scalar": 11, "final_logit_softcapping": None}),

@@ -47,7 +47,9 @@ def test_each_type_decodes_as_the_gguf_package_does(kind, tmp_path):
 
 
 @pytest.mark.parametrize(("number", "bits", "levels"), [(41, 1, [-1, 1]), (42, 2, [-1, 0, 1, 2])])
-def test_q1_0_and_q2_0_which_are_newer_than_the_package(number, bits, levels, tmp_path, monkeypatch):
+def test_q1_0_and_q2_0_which_are_newer_than_the_package(
+    number, bits, levels, tmp_path, monkeypatch
+):
     monkeypatch.setitem(gguf.GGML_QUANT_SIZES, number, (128 // bits, 18))
     random = np.random.default_rng(0)
     scales = random.normal(size=(2048 * bits, 1)).astype(np.float16)
@@ -60,26 +62,37 @@ def test_q1_0_and_q2_0_which_are_newer_than_the_package(number, bits, levels, tm
 
 @pytest.mark.any_device
 def test_nvfp4_takes_the_scale_of_each_tensor_and_expert(tmp_path):
-    model = family_model("qwen3_moe", hidden_size=128, head_dim=64, moe_intermediate_size=64, **ALL_EXPERTS["qwen3_moe"])
+    model = family_model(
+        "qwen3_moe",
+        hidden_size=128,
+        head_dim=64,
+        moe_intermediate_size=64,
+        **ALL_EXPERTS["qwen3_moe"],
+    )
     factors = {}
 
     def quantized(name, values):
         if values.ndim == 1 or "inp" in name:
             return None
         stored = random_blocks(Type.NVFP4, values.size // 64, 64).reshape(*values.shape[:-1], -1)
-        factors[name] = np.linspace(3e-3, 6e-3, values[..., 0, 0].size, dtype=np.float32)
+        factors[name] = np.linspace(2e-3, 4e-3, values[..., 0, 0].size, dtype=np.float32)
         return stored, Type.NVFP4
 
     def decoded(name, values):
         stored = quantized(name, values)
-        return stored and (gguf.dequantize(*stored) * factors[name].reshape(*values.shape[:-2], 1, 1), None)
+        return stored and (
+            gguf.dequantize(*stored) * factors[name].reshape(*values.shape[:-2], 1, 1),
+            None,
+        )
 
     def add_factors(writer):
         for name, values in factors.items():
             writer.add_tensor(name.replace(".weight", ".scale"), values)
 
     wanted = foveal.LLM(write_gguf(model, tmp_path / "twin.gguf", decoded)).logits(TOKENS)
-    got = foveal.LLM(write_gguf(model, tmp_path / "model.gguf", quantized, add_factors)).logits(TOKENS)
+    got = foveal.LLM(write_gguf(model, tmp_path / "model.gguf", quantized, add_factors)).logits(
+        TOKENS
+    )
     assert worst_row_error(got, wanted) < 5e-2
 
 

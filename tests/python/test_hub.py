@@ -4,6 +4,7 @@ import hashlib
 import http.server
 import json
 import threading
+from pathlib import Path
 
 import gguf
 import numpy as np
@@ -142,8 +143,8 @@ def test_gguf_that_would_not_run_is_refused_by_its_header(changes, cause, hub, f
     ],
 )
 def test_pasted_address(name, wanted, monkeypatch):
-    monkeypatch.setattr("foveal._hub._from_hub", lambda *arguments: arguments)
-    assert find_model(name) == ("our/model", *wanted)
+    monkeypatch.setattr("foveal._hub._from_hub", lambda *arguments: Path(str(arguments[:3])))
+    assert find_model(name) == Path(str(("our/model", *wanted)))
 
 
 STEMS = [

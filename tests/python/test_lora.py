@@ -24,7 +24,11 @@ CASES = {
     "some-parts": ("qwen2", {"target_modules": ["q_proj", "v_proj", "up_proj"], "bias": "all"}),
     "patterns": (
         "gemma2",
-        {"use_rslora": True, "rank_pattern": {"k_proj": 3}, "alpha_pattern": {"1.mlp.(up|down)_proj": 2}},
+        {
+            "use_rslora": True,
+            "rank_pattern": {"k_proj": 3},
+            "alpha_pattern": {"1.mlp.(up|down)_proj": 2},
+        },
     ),
     "fused": ("phi3", {}),
     "grouped-rows": ("qwen3_next", {"target_modules": ["in_proj_qkvz", "in_proj_ba", "out_proj"]}),

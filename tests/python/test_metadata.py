@@ -131,3 +131,19 @@ def test_gguf_with_fused_queries_keys_and_values(name, tmp_path):
     model = family_model(name)
     llm = foveal.LLM(write_gguf(model, tmp_path / "model.gguf", fused=True))
     assert worst_row_error(llm.logits(TOKENS), logits_of(model, TOKENS)) < 2e-4
+
+
+def test_granite_4_with_the_keys_that_it_is_published_with(tmp_path):
+    model = family_model("granite_hybrid")
+    model.save_pretrained(tmp_path)
+    edit_json(
+        tmp_path / "config.json",
+        layer_types=["mamba", "attention", "mamba"],
+        position_embedding_type="nope",
+        time_step_limit=[0.0, float("inf")],
+        _name_or_path='a "to \\"Infinity',
+    )
+    assert worst_row_error(foveal.LLM(tmp_path).logits(TOKENS), logits_of(model, TOKENS)) < 2e-4
+    edit_json(tmp_path / "config.json", time_step_limit=[0.0, 100.0])
+    with pytest.raises(ValueError, match="time_step_limit"):
+        foveal.LLM(tmp_path)

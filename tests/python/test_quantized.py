@@ -77,7 +77,7 @@ def test_each_scheme_runs_a_model(name, tmp_path):
     [
         ("qwen3", {}),
         ("mixtral", {"num_experts_per_tok": 5}),
-        ("qwen3_next", {"num_experts_per_tok": 6, "linear_key_head_dim": 32, "num_hidden_layers": 2}),
+        ("qwen3_next", {"num_experts_per_tok": 6, "linear_key_head_dim": 32, "hidden_size": 128}),
         ("deepseek_v3", {"num_experts_per_tok": 12, "n_group": 1, "topk_group": 1}),
     ],
 )
@@ -85,7 +85,7 @@ def test_what_mlx_lm_converts_gives_its_logits(name, changes, tmp_path):
     """It stacks experts, splits latent attention's heads, and shifts Qwen's norms."""
     core, utils = (pytest.importorskip(module) for module in ("mlx.core", "mlx_lm.utils"))
     if name == "qwen3_next":
-        changes |= {"layer_types": ["linear_attention", "full_attention"], "full_attention_interval": 2}
+        changes |= {"full_attention_interval": 2}
     original = family_model(name, spread=0.08, **changes)
     original.save_pretrained(tmp_path / "model")
     rope = original.config.rope_parameters

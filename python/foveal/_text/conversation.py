@@ -103,9 +103,20 @@ class Conversation:
         variables, tools = defuse(variables), defuse(list(self._chat.tools.values()))
         if tools and not dialect.writes_calls:
             messages = list(reasoning_as_text(messages, dialect, variables))
-            messages = list(calls_as_text(messages, dialect))
+            messages = list(calls_as_text(messages, dialect, results=not dialect.calls.hint))
         if tools and dialect.lists_tools:
             variables = {"tools": listed(tools)} | variables
+        elif tools and (key := dialect.calls.tools_key):
+            declared = json.dumps([tool.declaration() for tool in tools], ensure_ascii=False)
+            if not messages or messages[0].role != "system":
+                messages = [
+                    Message("system", "You are a helpful assistant with some tools."),
+                    *messages,
+                ]
+            messages = [
+                replace(messages[0], extra=messages[0].extra | {key: declared}),
+                *messages[1:],
+            ]
         elif tools:
             prompt = _TOOL_PROMPT.format(
                 tools="\n".join(json.dumps(t.declaration(), ensure_ascii=False) for t in tools),

@@ -158,8 +158,8 @@ def reasoning_as_text(messages: Messages, dialect: Dialect, variables: Json) -> 
         yield message
 
 
-def calls_as_text(messages: Messages, dialect: Dialect) -> Iterator[Message]:
-    for is_result, run in itertools.groupby(messages, lambda each: each.role == "tool"):
+def calls_as_text(messages: Messages, dialect: Dialect, results: bool = True) -> Iterator[Message]:
+    for is_result, run in itertools.groupby(messages, lambda each: results and each.role == "tool"):
         texts = [_result_as_text(m) if is_result else _call_as_text(m, dialect) for m in run]
         yield from [_merged(texts)] if is_result else texts
 

@@ -56,8 +56,8 @@ class Backend final : public KvCacheBackend {
     const auto unpack = [&](int64_t row, const auto& panel_at) {
       const int64_t output = index_at(tokens, row) - table.first_output;
       if (Range{0, table.outputs}.contains(output)) {
-        panels.kernels->unpack(panel_at(output / kPanelColumns), output % kPanelColumns, scale * panels.source.factor,
-                               floats_of(out, row));
+        panels.kernels->unpack(panel_at(output / kPanelColumns), output % kPanelColumns,
+                               scale * panels.source.factor, floats_of(out, row));
       } else {
         std::fill_n(floats_of(out, row), out.shape[1], 0.0F);
       }

@@ -66,7 +66,8 @@ inline DeltaArguments delta_arguments(const DeltaProblem& problem, const gpu::De
           static_cast<int>(problem.k.shape[1]),
           problem.scale,
           problem.normalizes,
-          problem.tiled};
+          problem.tiled,
+          problem.only_adds};
 }
 
 /// Lists that go to the device together.

@@ -46,8 +46,9 @@ FOVEAL_KERNEL void prepare(FOVEAL_ARGUMENTS DeltaArguments given) {
   float beta = read(given.beta.dtype, row_of(given.beta, job.batch, head, token));
   if (given.gates) {
     const float x = log_decay + given.gates[2 * head + 1];
-    log_decay = given.gates[2 * head] * (fmaxf(x, 0) + log1pf(expf(-fabsf(x))));
-    beta = 1 / (1 + expf(-beta));
+    const float step = fmaxf(x, 0) + log1pf(expf(-fabsf(x)));
+    log_decay = given.gates[2 * head] * step;
+    beta = given.only_adds ? step : 1 / (1 + expf(-beta));
   }
   record[2 * size] = expf(log_decay);
   record[2 * size + 1] = beta;
@@ -116,7 +117,8 @@ FOVEAL_KERNEL void recur(FOVEAL_ARGUMENTS DeltaArguments given) {
     const int token = job.first_token + own;
     const float decay = record[2 * size];
     const float value = read(given.v, row_of(given.v, job.batch, head, token), column);
-    const float change = record[2 * size + 1] * (value - decay * state.dot(record));
+    const float change =
+        record[2 * size + 1] * (given.only_adds ? value : value - decay * state.dot(record));
     state.update(decay, record, change);
     const float result = state.dot(record + size);
     float* entry = log + (log ? (job.first_place + own) * entry_size : 0);

@@ -102,7 +102,8 @@ struct DeltaArguments {
   const float* gates;
   int job_count, longest, heads, key_heads;
   float scale;
-  int16_t normalizes, tiled;
+  int8_t normalizes, tiled;
+  int16_t only_adds;
 };
 void run_delta(const DeltaArguments& arguments, void* stream);
 

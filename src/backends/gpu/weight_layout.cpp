@@ -36,7 +36,8 @@ void lay_out_plain(const StoredMatrix& matrix, const WeightLayout& layout, uint3
       uint32_t* lane = band + round_down(row, lanes) * row_words + row % lanes;
       for (int64_t word = 0; word < row_words; ++word) lane[lanes * word] = words[word];
       for (int64_t block = 0; layout.header_words > 0 && block < layout.blocks; ++block) {
-        uint32_t* header = band + 4 * (layout.headers() + row / 4 * layout.blocks + block) + row % 4;
+        uint32_t* header =
+            band + 4 * (layout.headers() + row / 4 * layout.blocks + block) + row % 4;
         *header = std::bit_cast<uint32_t>(1.0F);
         if (!matrix.scales) continue;
         const std::byte* scale = matrix.entry(matrix.scales, row, block * layout.block);

@@ -1,7 +1,8 @@
 // How a GPU holds a band of a matrix's outputs, in vectors of four words. A strip is four
 // outputs, one in each lane of a vector.
 //
-//   codes     [strip][unit of 32 inputs][bits]   as the CPU's planes (gemm/block_layout.hpp) or units
+//   codes     [strip][unit of 32 inputs][bits]   as the CPU's planes (gemm/block_layout.hpp) or
+//   units
 //                                                (gemm/grid_layout.hpp), or for a plain format the
 //                                                words of each row, in lanes or else row after row
 //   biases    [strip]                            float32, and then a vector of the sums' factor

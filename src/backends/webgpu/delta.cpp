@@ -23,6 +23,7 @@ void apply_delta_rule(const DeltaProblem& problem) {
     Launch("delta_job delta_records", 16, 16)
         .flag("NORMALIZES", problem.normalizes)
         .flag("LOGITS", problem.gates.data != nullptr)
+        .flag("ONLY_ADDS", problem.only_adds)
         .flag("TILED", problem.tiled)
         .table(jobs)
         .given("heads", problem.heads())
@@ -38,6 +39,7 @@ void apply_delta_rule(const DeltaProblem& problem) {
         .writes("records", records)
         .run(tasks * round.longest);
     Launch("delta_job delta", 64, 16)
+        .flag("ONLY_ADDS", problem.only_adds)
         .constant("QUADS", ceil_div(problem.key_size(), 64))
         .table(jobs)
         .given("heads", problem.heads())

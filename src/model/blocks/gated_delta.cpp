@@ -7,44 +7,24 @@
 namespace foveal::engine {
 namespace {
 
-/// [tokens, features] from `first` on, as [1, heads, tokens, size].
-Tensor heads_first(const Tensor& x, int64_t heads, int64_t size, int64_t first = 0) {
-  Tensor view = heads_of(x, heads, size, first);
-  std::swap(view.shape[0], view.shape[1]);
-  std::swap(view.strides[0], view.strides[1]);
-  return insert_axis(view, 0);
-}
-
 struct GatedDeltaLayer {
   void operator()(Forward& forward, const Tensor& x, const Tensor& out, bool add) const {
     const RecurrentCacheGroup::Key& shape = group.key;
     const Tensor all = forward.project("delta inputs", x, norm, *inputs);
-    const Tensor mixed = forward.take(shape.channels());
-    forward.run({"convolution"}, [&](ModelBackend& backend) {
-      backend.convolve({slice(all, 1, {0, shape.channels()}), taps, group.links, state.recent,
-                        state.tails, mixed});
-    });
-
+    const Tensor mixed =
+        group.convolve(forward, slice(all, 1, {0, shape.channels()}), taps, state, true);
     const int64_t first_gate = shape.channels() + shape.values();
-    const Tensor recalled = forward.take(shape.values());
-    const DeltaProblem problem{
-        .jobs = group.jobs,
-        .q = heads_first(mixed, shape.key_heads, shape.key_size),
-        .k = heads_first(mixed, shape.key_heads, shape.key_size, shape.keys()),
-        .v = heads_first(mixed, shape.heads, shape.value_size, 2 * shape.keys()),
-        .out = heads_first(recalled, shape.heads, shape.value_size),
-        .log_decay = heads_first(all, shape.heads, 1, first_gate + shape.heads),
-        .beta = heads_first(all, shape.heads, 1, first_gate),
-        .states = state.states,
-        .logs = state.logs,
-        .gates = gates,
-        .scale = 1 / std::sqrt(static_cast<float>(shape.key_size)),
-        .normalizes = true,
-        .tiled = shape.tiled};
-    const auto floats = static_cast<double>(shape.key_size * shape.values());  // of a state
-    forward.run({"delta rule", DType::kFloat32, 6 * floats * static_cast<double>(x.shape[0]),
-                 4 * floats * static_cast<double>(forward.batch->sequences.size())},
-                [&](ModelBackend& backend) { backend.apply_delta_rule(problem); });
+    const Tensor recalled =
+        group.recall(forward,
+                     {.q = heads_of(mixed, shape.key_heads, shape.key_size),
+                      .k = heads_of(mixed, shape.key_heads, shape.key_size, shape.keys()),
+                      .v = heads_of(mixed, shape.heads, shape.value_size, 2 * shape.keys()),
+                      .log_decay = heads_of(all, shape.heads, 1, first_gate + shape.heads),
+                      .beta = heads_of(all, shape.heads, 1, first_gate),
+                      .gates = gates,
+                      .scale = 1 / std::sqrt(static_cast<float>(shape.key_size)),
+                      .normalizes = true},
+                     state);
 
     const Tensor gated = forward.take(shape.values());
     forward.norm_gate_add({.x = heads_of(recalled, shape.heads, shape.value_size),
@@ -104,13 +84,8 @@ GatedDelta::GatedDelta(Builder& builder, int64_t layer)
   } else {
     for (const char* name : {"b", "a"}) load(name, {shape.heads}, kHigh);
   }
-  taps = loader.floats(prefix + "conv1d.weight", {shape.channels(), 1, shape.taps});
-  const bool is_rate = loader.has(prefix + "rate");  // GGUF's, which is -exp(A_log)
-  const auto rates = loader.floats(prefix + (is_rate ? "rate" : "A_log"), {shape.heads});
-  const auto biases = loader.floats(prefix + "dt_bias", {shape.heads});
-  for (int64_t head = 0; head < shape.heads; ++head) {
-    gates.insert(gates.end(), {is_rate ? rates[head] : -std::exp(rates[head]), biases[head]});
-  }
+  taps = {loader, prefix + "conv1d", shape.channels(), shape.taps, false};
+  gates = load_decay_gates(loader, prefix, shape.heads);
   head_norm = {loader.floats(prefix + "norm.weight", {shape.value_size}), norm.epsilon};
   output = loader.linear(prefix + "out_proj", builder.width, shape.values());
 }
@@ -126,24 +101,15 @@ Layer GatedDelta::place(Placer& placer) const {
   own.heads = heads.size();
   own.key_heads = key_heads.size();
   const RecurrentCacheGroup& group = placer.groups.recurrent.join(own, placer);
-  placer.footprint.layer_operations += 6 * own.key_size * own.values();
 
   const Range keys = features_of(key_heads, shape.key_size);
   const Range values = features_of(heads, shape.value_size);
-  const std::array channels{keys, keys.shift(shape.keys()), values.shift(2 * shape.keys())};
-  std::vector<float> own_taps;  // [taps, channels]
-  for (int64_t tap = 0; tap < shape.taps; ++tap) {
-    for (const auto [begin, end] : channels) {
-      for (int64_t each = begin; each < end; ++each)
-        own_taps.push_back(taps[each * shape.taps + tap]);
-    }
-  }
   return GatedDeltaLayer{
       group,
       group.allocate_layer(placer),
       placer.place(norm),
       placer.place(head_norm),
-      placer.place(own_taps, {own.taps, own.channels()}),
+      taps.place(placer, {keys, keys.shift(shape.keys()), values.shift(2 * shape.keys())}),
       placer.place(std::span(gates).subspan(2 * heads.begin), {1, own.heads, 1, 2}),
       placer.column_parallel(
           inputs, {{0, keys}, {1, keys}, {2, values}, {3, values}, {4, heads}, {5, heads}}),

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "model/builder.hpp"
+#include "model/blocks/recurrent_weights.hpp"
 #include "runtime/recurrent_cache_group.hpp"
 
 namespace foveal::engine {
@@ -15,7 +15,7 @@ struct GatedDelta final : Block {
   RecurrentCacheGroup::Key shape;
   Linear inputs;  // queries, keys, values, the output's gate, beta, and the decay
   Linear output;
-  std::vector<float> taps;   // [channels, taps]
+  Taps taps;
   std::vector<float> gates;  // [heads, 2], as DeltaProblem's
   NormSpec head_norm;
 };

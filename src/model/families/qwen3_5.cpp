@@ -22,7 +22,8 @@ void add_moe(Builder& builder, int64_t layer, Gate gate) {
 bool has_shifted_norms(const Config& config, Loader& loader) {
   const std::string taps = Builder::name(0, "linear_attn.conv1d.weight");
   return config.flag("norms_shifted", false) ||
-         (loader.has(taps) && loader.find(taps).shape.size() == 3 && loader.find(taps).shape[2] == 1);
+         (loader.has(taps) && loader.find(taps).shape.size() == 3 &&
+          loader.find(taps).shape[2] == 1);
 }
 
 ModelSpec build(const Config& given, Loader& loader) {
@@ -69,9 +70,7 @@ void translate(GgufTranslator& gguf) {
              {"ssm.group_count", "linear_num_key_heads"},
              {"ssm.time_step_rank", "linear_num_value_heads"},
              {"expert_shared_feed_forward_length", "shared_expert_intermediate_size"}});
-  for (int64_t layer = 0; layer < gguf.layers(); ++layer) {
-    gguf.add_layer_type(gguf.has_tensor(layer, "ssm_a") ? "linear_attention" : "full_attention");
-  }
+  gguf.add_layers_with("ssm_a", "linear_attention");
   gguf.rename({{"attn_qkv", "linear_attn.in_proj_qkv"},
                {"attn_gate", "linear_attn.in_proj_z"},
                {"attn_qkv_gate", "linear_attn.in_proj_qkvz"},

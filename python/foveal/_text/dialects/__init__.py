@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from foveal._text.dialects import calls, reasoning
 from foveal._text.dialects.gemma_calls import Gemma
+from foveal._text.dialects.python_calls import Pythonic
 from foveal._text.dialects.tagged_calls import Glm, Tagged
 from foveal._text.messages import Call, Json, Message, Tool
 from foveal._text.tokenizer import Tokenizer
@@ -21,6 +22,9 @@ CALL_FORMATS: Sequence[calls.CallFormat] = (
     calls.DeepSeek(),
     calls.Mistral(),
     calls.ListingMistral(),
+    Pythonic(),
+    calls.Granite(),
+    calls.Phi(),
     calls.Llama(),
 )
 _PARAMETERS = {"type": "object", "properties": {"probe_key": {"type": "string", "description": ""}}}
@@ -29,20 +33,27 @@ _PROBE_CALL = Call("probe_call", {"probe_key": "probe_value"}, "probe0001")
 
 
 class Dialect:
-    """Found by rendering a call. A template that writes none we know is given Qwen's way."""
+    """Found by rendering a call. A template that neither writes nor hints at one gets Qwen's way."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
         source = tokenizer.template_source or ""
         self.reasoning = next((way for way in reasoning.FORMATS if way.sign in source), None)
+        key = (self.reasoning or reasoning.THINK).key
+        self._reasoning_key = "thinking" if key not in source and ".thinking" in source else key
         self.calls: calls.CallFormat = calls.Qwen()
         self._quotes_arguments = False
         self._no_content: str | None = ""
         self.writes_calls = "tool_calls" in source and self._find_calls()
+        if not self.writes_calls:
+            hinted = (way for way in CALL_FORMATS if way.hint and way.hint in source)
+            self.calls = next(hinted, self.calls)
         if self.reasoning is reasoning.HARMONY:
             self.calls = calls.Harmony()
         listing = self.probe([Message("user", "?")], {"tools": listed([PROBE_TOOL])}) or ""
-        explains = self.calls.opening in listing and '"arguments"' in listing
+        explains = bool(self.calls.hint) or (
+            self.calls.opening in listing and '"arguments"' in listing
+        )
         self.lists_tools = PROBE_TOOL.name in listing and (self.writes_calls or explains)
         added = tokenizer.added_tokens
         ends = dict.fromkeys((*self.calls.ends, self._end_of_turn()))
@@ -67,7 +78,7 @@ class Dialect:
         for quotes, no_content in itertools.product((False, True), ("", None)):
             self._quotes_arguments, self._no_content = quotes, no_content
             text = _squeezed(self.probe(sample, {"tools": listed([PROBE_TOOL])}) or "")
-            if "'probe_value'" in text or '\\"probe_value' in text:
+            if "'probe_key'" in text or '\\"probe_value' in text:
                 continue  # written as Python's dict, or quoted twice
             for way in CALL_FORMATS:
                 if _squeezed(way.sign(_PROBE_CALL.name)) in text:
@@ -103,12 +114,12 @@ class Dialect:
         way = self.calls
         if not isinstance(way, calls.JsonFormat) or isinstance(way, calls.Harmony):
             way = calls.Qwen()
-        return way.before + way.between.join(map(way.write, made)) + way.after
+        return way.write(made)
 
     def _entry(self, message: Message, names: dict[str, str]) -> Json:
         entry = message.extra | {"role": message.role, "content": message.content}
         if message.reasoning:
-            entry[(self.reasoning or reasoning.THINK).key] = message.reasoning
+            entry[self._reasoning_key] = message.reasoning
         if message.calls:
             entry["content"] = message.content or self._no_content
             entry["tool_calls"] = [self._call_entry(call) for call in message.calls]

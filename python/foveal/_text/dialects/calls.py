@@ -104,6 +104,10 @@ class CallFormat(ABC):
     """Finds the name in what is between the opening and the arguments."""
     id_length: int | None = None
     """That its templates insist on."""
+    hint = ""
+    """In the source of a template that writes no calls, but whose model makes these."""
+    tools_key = ""
+    """Of the system message, if that is where its templates look for the tools."""
 
     def sign(self, name: str) -> str:
         """What a template of this format writes for a call, give or take space."""
@@ -141,18 +145,20 @@ class CallFormat(ABC):
 
     def rule(self, grammar: Grammar, tools: Tools, one_call: bool, after_text: bool) -> str:
         """Of calls of the tools, whose schemas have been translated."""
-        bodies = " | ".join(
-            f"{grammar.plain(tool.name)} {grammar.literal(self.middle)}"
-            f" {self._arguments_rule(grammar, tool)}"
-            for tool in tools.values()
-        )
-        head, tail = grammar.literal(self.head), grammar.literal(self.tail + self.closing)
-        rest = grammar.rule(f"{head} ({bodies}) {tail}")
+        rest = self._body_rule(grammar, tools, self.tail + self.closing)
         begin = grammar.until if after_text and self.opening else grammar.literal
         more = f"({grammar.literal(self.between + self.opening)} {rest})*"
         many = self.parallel and not one_call
         first = begin(self.before + self.opening)
         return f"{first} {rest} {more * many} {grammar.literal(self.after)}"
+
+    def _body_rule(self, grammar: Grammar, tools: Tools, end: str) -> str:
+        bodies = " | ".join(
+            f"{grammar.plain(tool.name)} {grammar.literal(self.middle)}"
+            f" {self._arguments_rule(grammar, tool)}"
+            for tool in tools.values()
+        )
+        return grammar.rule(f"{grammar.literal(self.head)} ({bodies}) {grammar.literal(end)}")
 
     def text_rule(self, grammar: Grammar) -> str:
         return grammar.TEXT if self.opening else r"/[^{\[\s](.|\n)*/"
@@ -162,10 +168,15 @@ class CallFormat(ABC):
 
 
 class JsonFormat(CallFormat):
-    def write(self, call: Call) -> str:
-        arguments = json.dumps(call.arguments, ensure_ascii=False)
-        start = self.opening + self.head + call.name + self.middle
-        return start + arguments + self.tail + self.closing
+    def write(self, made: Sequence[Call]) -> str:
+        each = (self.opening + self._body(call) + self.closing for call in made)
+        return self.before + self.between.join(each) + self.after
+
+    def _body(self, call: Call) -> str:
+        return self.head + call.name + self.middle + self._written(call) + self.tail
+
+    def _written(self, call: Call) -> str:
+        return json.dumps(call.arguments, ensure_ascii=False)
 
     def _arguments_rule(self, grammar: Grammar, tool: Tool) -> str:
         return grammar.json(tool.parameters, lenient=not tool.strict)
@@ -176,6 +187,24 @@ class ObjectFormat(JsonFormat):
 
     def _read_named(self, reader: CallReader) -> Reading[None]:
         yield from reader.objects([self.closing])
+
+
+class ListFormat(ObjectFormat):
+    """All the calls are in one array, between `opening` and `closing`."""
+
+    head, middle, tail = '{"name": "', '", "arguments": ', "}"
+
+    def sign(self, name: str) -> str:
+        return f"{self.opening}[{self.head}{name}{self.middle}"
+
+    def write(self, made: Sequence[Call]) -> str:
+        return f"{self.opening}[{', '.join(map(self._body, made))}]{self.closing}"
+
+    def rule(self, grammar: Grammar, tools: Tools, one_call: bool, after_text: bool) -> str:
+        call = self._body_rule(grammar, tools, self.tail)
+        first = (grammar.until if after_text else grammar.literal)(self.opening)
+        more = "" if one_call else f'(", " {call})*'
+        return f'{first} "[" {call} {more} "]" {grammar.literal(self.closing)}'
 
 
 class Qwen(ObjectFormat):
@@ -201,11 +230,21 @@ class Mistral(JsonFormat):
         return *super().markers(), "[CALL_ID]"
 
 
-class ListingMistral(ObjectFormat):
-    """Up to Nemo, the calls are in one array."""
+class ListingMistral(ListFormat):
+    """Up to Nemo."""
 
-    opening, head, middle, tail = Mistral.opening, '[{"name": "', '", "arguments": ', "}]"
-    id_length = Mistral.id_length
+    opening, id_length = Mistral.opening, Mistral.id_length
+
+
+class Granite(ListFormat):
+    """Of Granite 3. Granite 4 has Qwen's."""
+
+    opening = hint = "<|tool_call|>"
+
+
+class Phi(ListFormat):
+    opening, closing = "<|tool_call|>", "<|/tool_call|>"
+    hint, tools_key = "<|/tool|>", "tools"
 
 
 class Harmony(JsonFormat):

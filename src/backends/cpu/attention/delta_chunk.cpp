@@ -179,8 +179,9 @@ class Chunk {
     if (problem_.gates.data) {
       const float* gate = floats_of(problem_.gates, 0, head_);
       const float x = log_decay + gate[1];
-      log_decay = gate[0] * (std::max(x, 0.0F) + std::log1p(std::exp(-std::abs(x))));
-      beta = 1 / (1 + std::exp(-beta));
+      const float step = std::max(x, 0.0F) + std::log1p(std::exp(-std::abs(x)));
+      log_decay = gate[0] * step;
+      beta = problem_.only_adds ? step : 1 / (1 + std::exp(-beta));
     }
     decays_[place] = std::exp(log_decay);
     betas_[token] = beta;
@@ -234,7 +235,8 @@ class Chunk {
     std::fill_n(update + padded_ - 16, 16, 0);
     read_row(row_of(problem_.v, head_, token), problem_.value_size(), update);
     for (int64_t index = 0; index < padded_; index += kLanes) {
-      const Float own = (load(update + index) - load(sums[0] + index) * factor) * betas_[token];
+      const Float known = problem_.only_adds ? Float{} : load(sums[0] + index) * factor;
+      const Float own = (load(update + index) - known) * betas_[token];
       store(update + index, own);
       store(sums[1] + index, fma(own, splat(both[1][place]), load(sums[1] + index) * factor));
     }

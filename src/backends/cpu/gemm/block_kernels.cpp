@@ -60,23 +60,6 @@ void pack(const StoredMatrix& matrix, const Panel& panel) {
   }
 }
 
-void unpack(const Panel& panel, int64_t column, float scale, float* out) {
-  const int64_t lane = column % kLanes;
-  with_format(panel.format, [&]<class Packed>(Packed) {
-    Widened<Packed> unit;
-    for (int64_t first = 0; first < panel.inputs; first += kUnit) {
-      unit.assign(Packed::at(panel.strip(column / kLanes), first / kUnit));
-      _Pragma("GCC unroll 1") for (int input = 0; input < kUnit; ++input) {
-        const int group = input * Packed::kKind.groups / kUnit;
-        const auto level = static_cast<int8_t>((unit.steps[input / 4][lane] >> 8 * (input % 4)) -
-                                               Packed::kKind.bias);
-        const float offset = Packed::kKind.offsets ? unit.offset(group)[lane] : 0;
-        out[first + input] = (unit.scale(group)[lane] * static_cast<float>(level) + offset) * scale;
-      }
-    }
-  });
-}
-
 /// Calls visit(unit, that unit of each strip) in order, while fetching kAhead bytes further on.
 /// That also crosses the pages at which hardware stops.
 template <class Packed, int kStrips, int kAhead, class Visitor>
@@ -86,13 +69,14 @@ FOVEAL_INLINE void stream_units(const Panel& panel, int64_t first_strip, const V
   const int64_t stride = panel.stride;
   const uint64_t units = panel.inputs / kUnit;
   auto wanted = reinterpret_cast<uintptr_t>(first) + kAhead;
+  typename Packed::Reader readers[kStrips];
   for (uint64_t unit = 0; unit < units; ++unit, wanted += kUnitBytes) {
     visit(unit, generate<kStrips>([&](int strip) FOVEAL_INLINED {
             FOVEAL_UNROLL
             for (int64_t line = 0; line < kUnitBytes; line += kCacheLine) {
               __builtin_prefetch(reinterpret_cast<const void*>(wanted + strip * stride + line));
             }
-            return Packed::at(first + strip * stride, unit);
+            return readers[strip].read(first + strip * stride, unit);
           }));
   }
 }
@@ -175,11 +159,45 @@ template <int kRowCount, class Wide>
 template <class Packed, class Wide>
 [[gnu::noinline]] void widen_chunk(const Panel& panel, int64_t first_strip, Range units,
                                    Wide* out) {
-  for (int64_t unit = units.begin; unit < units.end; ++unit) {
-    for (int64_t strip = first_strip; strip < first_strip + kChunkStrips; ++strip) {
-      out++->assign(Packed::at(panel.strip(strip), unit));
+  _Pragma("GCC unroll 1") for (int64_t strip = 0; strip < kChunkStrips; ++strip) {
+    const std::byte* data = panel.strip(first_strip + strip);
+    typename Packed::Reader reader;
+    for (int64_t unit = 0; unit < units.size(); ++unit) {
+      out[unit * kChunkStrips + strip].assign(reader.read(data, units.begin + unit));
     }
   }
+}
+
+template <class Wide>
+using Widen = void (*)(const Panel&, int64_t, Range, Wide*);
+
+template <class Wide>
+[[gnu::noinline]] void unpack_column(const Panel& panel, int64_t column, float scale, float* out,
+                                     Widen<Wide> widen) {
+  constexpr UnitKind kKind = Wide::kKind;
+  const int64_t lane = column % kLanes;
+  const int64_t strip = column / kLanes;
+  Wide chunk[kChunkUnits * kChunkStrips];
+  for (int64_t index = 0, units = panel.inputs / kUnit; index < units; ++index) {
+    if (index % kChunkUnits == 0) {
+      widen(panel, round_down(strip, kChunkStrips), {index, std::min(units, index + kChunkUnits)},
+            chunk);
+    }
+    const Wide& unit = chunk[index % kChunkUnits * kChunkStrips + strip % kChunkStrips];
+    _Pragma("GCC unroll 1") for (int input = 0; input < kUnit; ++input) {
+      const int group = input * kKind.groups / kUnit;
+      const auto level =
+          static_cast<int8_t>((unit.steps[input / 4][lane] >> 8 * (input % 4)) - kKind.bias);
+      const float offset = kKind.offsets ? unit.offset(group)[lane] : 0;
+      *out++ = (unit.scale(group)[lane] * static_cast<float>(level) + offset) * scale;
+    }
+  }
+}
+
+void unpack(const Panel& panel, int64_t column, float scale, float* out) {
+  with_format(panel.format, [&]<class Packed>(Packed) {
+    unpack_column(panel, column, scale, out, widen_chunk<Packed, Widened<Packed>>);
+  });
 }
 
 /// Multiplies tiles of rows by a chunk of kChunkStrips strips.
@@ -200,7 +218,7 @@ struct VectorTiles {
 /// The longer tiles come last, so that a shorter one may read a row past its end.
 template <class Tiles, class Wide>
 [[gnu::noinline]] void gemm(const Panel& panel, PackedActivations packed, Range rows, float* sums,
-                            void (*widen)(const Panel&, int64_t, Range, Wide*)) {
+                            Widen<Wide> widen) {
   const int64_t units = panel.inputs / kUnit;
   const int64_t unit_bytes = ceil_div(panel.strip_bytes, units);
   const int64_t tiles = ceil_div(rows.size(), Tiles::kMostRows);

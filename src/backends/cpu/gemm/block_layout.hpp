@@ -31,7 +31,9 @@ struct BlockLayout : FormatTraits {
         shared_multiples(format == Format::kQ2_K),
         groups(block / group),
         low_bits(static_cast<int>(std::bit_floor<unsigned>(bits))),
-        offset_at(scale == kFloat16 ? 2 * kLanes : scale == kPowerOfTwo ? kLanes : 0),
+        offset_at(scale == kFloat16      ? 2 * kLanes
+                  : scale == kPowerOfTwo ? kLanes
+                                         : 0),
         scale_multiples_at(offset_at + (offsets ? 2 * kLanes : 0)),
         offset_multiples_at(scale_multiples_at + (groups > 1 ? groups * kLanes : 0)),
         codes_at(offset_multiples_at +
@@ -53,7 +55,9 @@ inline void store_halves(std::byte* place, Words bits) {
 FOVEAL_INLINE Words spread_bits(Words bits) { return (bits & 15) * 0x00204081 & kEachByte; }
 
 /// As llama.cpp reads NVFP4's scales: with no sign, and NaN as 0.
-inline Int float8_multiple(Words bits) { return bit_cast<Int>(bits == 0x7f ? Words{} : bits & 0x7f); }
+inline Int float8_multiple(Words bits) {
+  return bit_cast<Int>(bits == 0x7f ? Words{} : bits & 0x7f);
+}
 
 inline void write_block(const BlockLayout& layout, const LooseBlock& block, std::byte* out) {
   if (layout.scale == FormatTraits::kPowerOfTwo) store_bytes(out, bit_cast<Int>(block.scale));
@@ -63,8 +67,9 @@ inline void write_block(const BlockLayout& layout, const LooseBlock& block, std:
   for (int group = 0; layout.groups > 1 && group < layout.groups; ++group) {
     const Int scale = block.scale_multiples[group];
     const Int offset = block.offset_multiples[group];
-    store_bytes(out + layout.scale_multiples_at + group * kLanes,
-                layout.shared_multiples ? scale | offset << 4 : scale + (signed_multiples ? 128 : 0));
+    store_bytes(
+        out + layout.scale_multiples_at + group * kLanes,
+        layout.shared_multiples ? scale | offset << 4 : scale + (signed_multiples ? 128 : 0));
     if (layout.offsets && !layout.shared_multiples) {
       store_bytes(out + layout.offset_multiples_at + group * kLanes, offset);
     }
@@ -124,10 +129,12 @@ struct PackedUnit {
   const std::byte* data;
   int64_t unit;
 
-  static PackedUnit at(const std::byte* strip, uint64_t unit) {
-    constexpr int kUnits = kLayout.block / kUnit;
-    return {strip + unit / kUnits * kLayout.bytes, static_cast<int64_t>(unit % kUnits)};
-  }
+  struct Reader {
+    FOVEAL_INLINE PackedUnit read(const std::byte* strip, uint64_t unit) const {
+      constexpr int kUnits = kLayout.block / kUnit;
+      return {strip + unit / kUnits * kLayout.bytes, static_cast<int64_t>(unit % kUnits)};
+    }
+  };
 
   FOVEAL_INLINE Float scale(int group) const {
     if constexpr (kLayout.scale == FormatTraits::kFloat8OfEachGroup) {

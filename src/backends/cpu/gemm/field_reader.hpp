@@ -27,7 +27,8 @@ class FieldReader {
       block.scale = scales_.integers(first);
     } else if (traits_.scale == FormatTraits::kFloat8OfEachGroup) {
       for (int group = 0; group < traits_.block / traits_.group; ++group) {
-        block.scale_multiples[group] = float8_multiple(scales_.integers(first + group * traits_.group));
+        block.scale_multiples[group] =
+            float8_multiple(scales_.integers(first + group * traits_.group));
       }
     } else {
       const Float scale = scales_.floats(first);

@@ -97,14 +97,55 @@ class GridUnit {
   static constexpr UnitKind kKind = kind_of(kLayout);
   static constexpr bool kZipped = false;
 
-  FOVEAL_INLINE static GridUnit at(const std::byte* strip, uint64_t unit) {
-    GridUnit found;
-    const std::byte* block = strip + unit / kGridUnits * kLayout.bytes;
-    found.read_signs_and_scales(block, unit % kGridUnits);
-    unroll<kLayout.index_vectors>(
-        [&](auto vector) FOVEAL_INLINED { found.look_up_four(block, unit % kGridUnits, vector()); });
-    return found;
-  }
+  /// Reads the units of a strip in order, from the start of a block.
+  class Reader {
+   public:
+    FOVEAL_INLINE GridUnit read(const std::byte* strip, uint64_t number) {
+      const std::byte* block = strip + number / kGridUnits * kLayout.bytes;
+      const auto unit = static_cast<int>(number % kGridUnits);
+      // A whole block's at once: loads that closely follow these stores would wait for them.
+      if (kLayout.high_bits > 0 && unit == 0) join_indices(block);
+      GridUnit found;
+      found.read_signs_and_scales(block, unit);
+      unroll<4 * kLayout.index_vectors>([&](auto point) FOVEAL_INLINED {
+        found.points_[point()] = gather([&](int lane) FOVEAL_INLINED {
+          return kLayout.grid.points + index_of(block, unit, point(), lane);
+        });
+      });
+      return found;
+    }
+
+   private:
+    FOVEAL_INLINE size_t index_of(const std::byte* block, int64_t unit, int point, int lane) const {
+      if constexpr (kLayout.high_bits > 0) {
+        return indices_[unit][point / 4][point % 2][2 * lane + point / 2 % 2];
+      } else {
+        const std::byte* low = block + kLayout.codes_at + unit * kLayout.bits * kSize<Words>;
+        return load_whole<uint8_t>(low + point / 4 * kSize<Words> + 4 * lane + point % 4);
+      }
+    }
+
+    [[gnu::noinline]] void join_indices(const std::byte* block) {
+      FOVEAL_UNROLL
+      for (int index = 0; index < kGridUnits * kLayout.index_vectors; ++index) {
+        const int unit = index % kGridUnits;
+        const int vector = index / kGridUnits;
+        Words high{};
+        FOVEAL_UNROLL
+        for (int bit = 0; bit < kLayout.high_bits; ++bit) {
+          const Words plane =
+              vector_at(block + GridLayout::kHighBitsAt, bit * kLayout.index_vectors + vector);
+          high |= (unit > bit ? plane >> (unit - bit) : plane << (bit - unit)) & kEachByte << bit;
+        }
+        const Words low = vector_at(block + kLayout.codes_at, unit * kLayout.bits + vector);
+        constexpr uint32_t kEven = 0x00ff00ff;
+        store(indices_[unit][vector][0], bit_cast<Float>((low & kEven) | (high & kEven) << 8));
+        store(indices_[unit][vector][1], bit_cast<Float>((low >> 8 & kEven) | (high & ~kEven)));
+      }
+    }
+
+    alignas(Words) uint16_t indices_[kGridUnits][kLayout.index_vectors][2][2 * kLanes];
+  };
 
   FOVEAL_INLINE Float scale(int group) const { return scales_[group]; }
   FOVEAL_INLINE Float offset(int /*group*/) const { return Float{}; }
@@ -148,38 +189,9 @@ class GridUnit {
     const Float scale = load<Float16>(block);
     for (int group = 0; group < kLayout.groups; ++group) {
       constexpr float kStep = kLayout.grid.step;
-      scales_[group] = kLayout.group == kGridBlock
-                           ? scale
-                           : scale * fma(to_float(multiples[group]), splat(2 * kStep), splat(kStep));
-    }
-  }
-
-  FOVEAL_INLINE void look_up_four(const std::byte* block, int unit, int vector) {
-    const std::byte* low = block + kLayout.codes_at + (unit * kLayout.bits + vector) * kSize<Words>;
-    const auto find = [&](const auto& index_of) FOVEAL_INLINED {
-      unroll<4>([&](auto point) FOVEAL_INLINED {
-        points_[4 * vector + point()] = gather(
-            [&](int lane) FOVEAL_INLINED { return kLayout.grid.points + index_of(lane, point()); });
-      });
-    };
-    if constexpr (kLayout.high_bits == 0) {
-      find([&](int lane, int point) { return load_whole<uint8_t>(low + 4 * lane + point); });
-    } else {
-      Words high{};
-      FOVEAL_UNROLL
-      for (int bit = kLayout.high_bits - 1; bit >= 0; --bit) {
-        const int plane = bit * kLayout.index_vectors + vector;
-        high += high + (vector_at(block + GridLayout::kHighBitsAt, plane) >> unit & kEachByte);
-      }
-      const Words bytes = vector_at(low, 0);
-      constexpr uint32_t kEven = 0x00ff00ff;
-      Words indices[] = {(bytes & kEven) | (high & kEven) << 8,
-                         (bytes >> 8 & kEven) | (high & ~kEven)};
-      keep_in_memory(indices);
-      find([&](int lane, int point) {
-        return load_whole<uint16_t>(reinterpret_cast<const std::byte*>(&indices[point % 2]) +
-                                    4 * lane + point / 2 * 2);
-      });
+      scales_[group] = kLayout.group == kGridBlock ? scale
+                                                   : scale * fma(to_float(multiples[group]),
+                                                                 splat(2 * kStep), splat(kStep));
     }
   }
 

@@ -34,7 +34,8 @@ void norm_gate_add(const NormGateAdd& how, const float* x, const float* gate, in
     if (gain) value *= load(gain + index, count...);
     if (gate) {
       const Float logit = one_gate ? splat(*gate) : load(gate + index, count...);
-      value *= how.activation == NormGateAdd::kGelu
+      value *= how.activation == NormGateAdd::kLinear ? logit
+               : how.activation == NormGateAdd::kGelu
                    ? gelu(logit)
                    : swish(how.activation == NormGateAdd::kSilu ? logit : splat(1), logit);
     }
@@ -45,7 +46,7 @@ void norm_gate_add(const NormGateAdd& how, const float* x, const float* gate, in
 
 void convolve(const Convolution& given, int64_t token) {
   const int64_t channels = given.x.shape[1];
-  const int64_t taps = given.weights.shape[0];
+  const int64_t taps = given.weights.shape[0] - 1;
   const int32_t* links = static_cast<const int32_t*>(given.links.data) + token * (taps + 2);
   std::array<const float*, Convolution::kMostTaps> inputs{};
   for (int64_t tap = 0; tap < taps; ++tap) {
@@ -57,13 +58,13 @@ void convolve(const Convolution& given, int64_t token) {
   const int64_t stride = given.weights.strides[0];
   float* out = floats_of(given.out, token);
   for_each_vector(channels, [&](int64_t index, auto... count) {
-    Float sum{};
+    Float sum = load(weights + taps * stride + index, count...);
     for (int64_t tap = 0; tap < taps; ++tap) {
       if (inputs[tap] == nullptr) continue;
       sum = fma(load(inputs[tap] + index, count...), load(weights + tap * stride + index, count...),
                 sum);
     }
-    store(out + index, swish(sum, sum), count...);
+    store(out + index, given.silu ? swish(sum, sum) : sum, count...);
   });
   if (links[taps] >= 0)
     std::copy_n(inputs[taps - 1], channels, floats_of(given.recent, links[taps]));

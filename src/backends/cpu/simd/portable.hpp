@@ -46,7 +46,7 @@ FOVEAL_INLINE Int dot_bytes(Int sum, Words a, Words b) {
   const auto pairs = bit_cast<Words>(odd(a) * odd(b) + odd(a << 8) * odd(b << 8));
   return sum + (bit_cast<Int>(pairs) >> 16) + (bit_cast<Int>(pairs << 16) >> 16);
 }
-FOVEAL_INLINE Words look_up(const int8_t* table, Words bytes) {
+[[gnu::noinline]] inline Words look_up(const int8_t* table, Words bytes) {
   auto found = bit_cast<Quads>(bytes);
   for (int index = 0; index < 4 * kLanes; ++index) found[index] = table[found[index]];
   return bit_cast<Words>(found);

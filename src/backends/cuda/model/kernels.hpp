@@ -26,7 +26,8 @@ void run_move(const MoveArguments& arguments, void* stream);
 struct ConvolveArguments {
   View x, weights, recent, tails, out;
   const int32_t* links;
-  int tokens, taps;
+  int tokens;
+  int16_t taps, silu;
 };
 void run_convolve(const ConvolveArguments& arguments, void* stream);
 
@@ -42,7 +43,7 @@ struct Matrix {
   const uint32_t* codes;
   const float* biases;
   const uint32_t* headers;
-  const uint32_t* grid;  // if the format has one
+  const uint32_t* grid;              // if the format has one
   uint64_t low_levels, high_levels;  // both 0 unless the format has a table
   Format format;
   int outputs, units, bits, zero;

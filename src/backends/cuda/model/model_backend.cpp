@@ -104,7 +104,7 @@ class Backend final : public gpu::Backend {
         token_view(given.x), token_view(given.weights), token_view(given.recent),
         token_view(given.tails), token_view(given.out),
         static_cast<const int32_t*>(given.links.data), static_cast<int>(given.x.shape[0]),
-        static_cast<int>(given.weights.shape[0])});
+        static_cast<int16_t>(given.weights.shape[0] - 1), given.silu});
   }
 
   void apply_delta_rule(const DeltaProblem& problem) override {

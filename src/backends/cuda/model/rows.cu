@@ -38,7 +38,8 @@ FOVEAL_KERNEL void move_rows(FOVEAL_ARGUMENTS MoveArguments given) {
     value *= given.factor;
     if (given.activation != NormGateAdd::kUngated) {
       const float logit = read(given.gate, row_of(given.gate, 0, head, token), feature);
-      value *= given.activation == NormGateAdd::kGelu
+      value *= given.activation == NormGateAdd::kLinear ? logit
+               : given.activation == NormGateAdd::kGelu
                    ? gelu(logit)
                    : sigmoid(logit) * (given.activation == NormGateAdd::kSilu ? logit : 1);
     }
@@ -58,7 +59,7 @@ FOVEAL_KERNEL void convolve(FOVEAL_ARGUMENTS ConvolveArguments given) {
   const int32_t* links = given.links + token * (given.taps + 2);
   const int32_t recent = links[given.taps];
   const int32_t tail = links[given.taps + 1];
-  float sum = 0;
+  float sum = at(given.weights, given.taps);
   for (int tap = 0; tap < given.taps; ++tap) {
     const int source = links[tap] % 4;
     const View& rows = source == Convolution::kRecent  ? given.recent
@@ -69,7 +70,7 @@ FOVEAL_KERNEL void convolve(FOVEAL_ARGUMENTS ConvolveArguments given) {
     if (tail >= 0 && tap > 0) at(given.tails, tail + tap - 1) = value;
   }
   if (recent >= 0) at(given.recent, recent) = at(given.x, token);
-  at(given.out, token) = sum * sigmoid(sum);
+  at(given.out, token) = given.silu ? sum * sigmoid(sum) : sum;
 }
 
 FOVEAL_KERNEL void copy_words(FOVEAL_ARGUMENTS CopyArguments given) {

@@ -15,7 +15,8 @@ std::shared_ptr<void> uploaded(Queue& queue, const std::vector<T>& values) {
   return memory;
 }
 
-Matrix describe(const gpu::WeightLayout& layout, const uint32_t* words, const void* grid, float factor) {
+Matrix describe(const gpu::WeightLayout& layout, const uint32_t* words, const void* grid,
+                float factor) {
   const FormatTraits& traits = traits_of(layout.format);
   const auto levels = std::bit_cast<std::array<uint64_t, 2>>(gpu::levels_of(layout.format));
   return {.codes = words,
@@ -42,7 +43,8 @@ Matrix describe(const gpu::WeightLayout& layout, const uint32_t* words, const vo
 
 }  // namespace
 
-DeviceWeights::DeviceWeights(Queue& queue, Grids& grids, std::span<const Projection> projections, Gate gate)
+DeviceWeights::DeviceWeights(Queue& queue, Grids& grids, std::span<const Projection> projections,
+                             Gate gate)
     : Weights(gpu::summarize(projections, gate)), gate(gate) {
   for (const Projection& part : projections) {
     const gpu::WeightLayout layout(part.format, part.matrix.columns, part.matrix.rows, true);
@@ -50,7 +52,8 @@ DeviceWeights::DeviceWeights(Queue& queue, Grids& grids, std::span<const Project
     const auto* words = static_cast<const uint32_t*>(memory_.back().get());
     const Grid& own = traits_of(part.format).grid;
     std::shared_ptr<void>& grid = grids[own.points];
-    if (!grid && own.size > 0) grid = uploaded(queue, std::vector(own.points, own.points + own.size));
+    if (!grid && own.size > 0)
+      grid = uploaded(queue, std::vector(own.points, own.points + own.size));
     memory_.push_back(grid);
     parts.push_back(describe(layout, words, grid.get(), part.matrix.factor));
   }

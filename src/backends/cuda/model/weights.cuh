@@ -174,7 +174,8 @@ FOVEAL_DEVICE void read_grid(const Matrix& matrix, int strip, int piece, Piece& 
       multiple = (multiple ^ multiple << 4) >> 28;
       signs ^= multiple << 28;
     }
-    if (unit_groups > 0 && group >= hidden) multiple = multiples[4 * (group - hidden)] >> 4 * unit & 15;
+    if (unit_groups > 0 && group >= hidden)
+      multiple = multiples[4 * (group - hidden)] >> 4 * unit & 15;
     if (matrix.grid_signs == Grid::kOfPoints) {
       signs = (multiples[4 * unit_groups] >> 4 * unit & 15) * 0x11111111;
     } else if (matrix.grid_signs == Grid::kOfGroups) {
@@ -193,7 +194,8 @@ FOVEAL_DEVICE void read_grid(const Matrix& matrix, int strip, int piece, Piece& 
     for (int step = 0; step < 4; ++step) {
       const int octet = 2 * half + step / 2;
       const int byte = index_vectors == 2 ? step : octet;
-      const uint32_t point = matrix.grid[byte_at(low[4 * vector], byte) | byte_at(highs, byte) << 8];
+      const uint32_t point =
+          matrix.grid[byte_at(low[4 * vector], byte) | byte_at(highs, byte) << 8];
       const uint32_t codes = (index_vectors == 2 ? point : point >> step % 2 * 4) & 0x07070707;
       const uint32_t levels =
           look_up(matrix, codes | (signs >> (step % 2 * 4 + octet) & 0x01010101) << 3);

@@ -156,6 +156,7 @@ class Backend final : public gpu::Backend {
   void convolve(const Convolution& given) override {
     Queue::run([&] {
       Launch("convolve")
+          .flag("SILU", given.silu)
           .reads("x", given.x)
           .reads("weights", given.weights)
           .reads("links", given.links, Launch::Access::kElements)

@@ -22,8 +22,7 @@ std::unique_ptr<Weights> WeightPacker::pack(std::span<const Projection> parts, G
       return WeightLayout(part.format, part.matrix.columns, outputs);
     };
     const int64_t room = largest_buffer() - 4 * round_up(traits_of(part.format).grid.size, 4);
-    const int64_t most =
-        4 * std::max<int64_t>(room / kVectorBytes / layout_of(4).vectors(), 1);
+    const int64_t most = 4 * std::max<int64_t>(room / kVectorBytes / layout_of(4).vectors(), 1);
     for (int64_t first = 0; first < part.matrix.rows; first += most) {
       Band band{layout_of(std::min(most, part.matrix.rows - first)), index,
                 earlier_outputs + first};

@@ -38,7 +38,7 @@ class WeightPacker {
 
   Array buffer_;
   std::map<const uint32_t*, int64_t> grid_vectors_;  // in that buffer
-  int64_t used_ = 0;  // vectors
+  int64_t used_ = 0;                                 // vectors
   int64_t total_bytes_ = 0;
 };
 

@@ -17,12 +17,12 @@ fn run(group: u32) {
   let link = links_row(0u, 0u, index.z);
   let recent = links_element(link + taps);
   let tail = links_element(link + taps + 1u);
-  var sum = vec4f();
+  var sum = weights_quad(weights_row(0u, 0u, taps), index.w);
   for (var tap = 0u; tap < taps; tap++) {
     let value = input(links_element(link + tap), index.w);
     sum += value * weights_quad(weights_row(0u, 0u, tap), index.w);
     if tail != ABSENT && tap > 0u { tails_set(tails_row(0u, 0u, tail + tap - 1u), index.w, value); }
     if recent != ABSENT && tap == taps - 1u { recent_set(recent_row(0u, 0u, recent), index.w, value); }
   }
-  out_set(out_row(0u, 0u, index.z), index.w, swish(sum, sum));
+  out_set(out_row(0u, 0u, index.z), index.w, select(sum, swish(sum, sum), SILU));
 }

@@ -53,7 +53,8 @@ fn run(group: u32) {
     if is_new {
       gates = records_quad(record, 2u * key_quads);
       let value = v_quad(v_row(job.batch, head, token), columns);
-      change = gates.y * (value - gates.x * times_state(record, 0u));
+      change = gates.y * value;
+      if !ONLY_ADDS { change = gates.y * (value - gates.x * times_state(record, 0u)); }
     } else {
       gates = logs_quad(log, entry + entry_quads - 1u);
       change = logs_quad(log, entry + key_quads + columns);

@@ -14,8 +14,9 @@ fn gates_of(job: Job, head: u32, token: u32) -> vec4f {
   if LOGITS {
     let own = gates_quad(gates_row(0u, head, 0u), 0u);
     let small = decay(-abs(vec4f(x + own.y, strength, 0.0, 0.0)));
-    x = own.x * (max(x + own.y, 0.0) + log_of_more(small.x));
-    strength = select(1.0, small.y, strength < 0.0) / (1.0 + small.y);
+    let step = max(x + own.y, 0.0) + log_of_more(small.x);
+    x = own.x * step;
+    strength = select(select(1.0, small.y, strength < 0.0) / (1.0 + small.y), step, ONLY_ADDS);
   }
   return vec4f(decay(vec4f(x)).x, strength, 0.0, 0.0);
 }

@@ -8,6 +8,7 @@ fn normalized(values: vec4f, features: vec4u, factor: f32) -> vec4f {
 
 /// As NormGateAdd::Activation.
 fn activated(logits: vec4f) -> vec4f {
+  if ACTIVATION == 4u { return logits; }
   if ACTIVATION == 3u { return gelu(logits); }
   return swish(select(vec4f(1.0), logits, ACTIVATION == 2u), logits);
 }
