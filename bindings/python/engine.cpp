@@ -78,6 +78,8 @@ void bind_engine_structs(nb::module_& module) {
       .def_ro("cached", &Progress::cached)
       .def_prop_ro("scores", [](const Progress& self) { return self.scores; })
       .def("take_logits", [](Progress& self) { return to_array(std::move(self.logits)); })
+      .def_ro("draft_tokens", &Progress::draft_tokens)
+      .def_ro("accepted_draft_tokens", &Progress::accepted_draft_tokens)
       .def_ro("prefilled", &Progress::prefilled)
       .def_ro("token", &Progress::token)
       .def_ro("finish", &Progress::finish);
@@ -179,11 +181,16 @@ void bind_engine(nb::module_& module) {
   module.attr("MAX_STEP_SEQUENCES") = engine::Batch::kMaxOutputs;
   module.attr("PAGE_SIZE") = kPageSize;
   module.attr("ENDLESS") = engine::kEndless;
-  module.def("check_architecture",
-             [](const std::filesystem::path& config) { engine::find_family(Config(config)); });
+  module.def("check_architecture", [](const std::filesystem::path& config) {
+    const Config read(config);
+    if (!engine::is_assistant(read)) engine::find_family(read);
+  });
   module.def("gguf_metadata", gguf_metadata);
   module.def("gguf_header", gguf_header);
-  const nb::class_<EngineOptions> options(module, "EngineOptions");
+  nb::class_<EngineOptions>(module, "EngineOptions")
+      .def_prop_ro("draft_model", [](const EngineOptions& self) {
+        return engine::draft_kind(self) == engine::DraftKind::kModel ? self.draft : "";
+      });
   module.def("engine_options", make_options);
   bind_cluster(module);
   nb::class_<DryRun>(module, "DryRun")

@@ -72,6 +72,9 @@ struct Progress {
   int64_t cached = 0;         // of those prefilled, which did not need computing
   std::vector<Score> scores;  // of the prompt's next tokens, and then of `token`
   std::vector<float> logits;  // the next rows [vocabulary] of those that were asked for
+  // With a token, those of the generation so far.
+  int64_t draft_tokens = 0;
+  int64_t accepted_draft_tokens = 0;
 };
 
 enum class Quantization { kNone, kQ8_0, kQ4_K, kInt8 };
@@ -91,8 +94,9 @@ struct EngineOptions {
   std::optional<Device> device;  // default: the one that is known to be fastest
   /// Called as the weights load, with their bytes so far and in all.
   std::function<void(int64_t, int64_t)> progress;
-  std::string draft = "auto";  // for speculative decoding: "auto", "ngram" or "none"
-  std::string lora;            // the path of an adapter: PEFT's folder, or a GGUF file
+  /// For speculative decoding: "auto", "ngram", "mtp", "none", or the path of a draft model.
+  std::string draft = "auto";
+  std::string lora;  // the path of an adapter: PEFT's folder, or a GGUF file
 };
 
 struct ModelInfo {

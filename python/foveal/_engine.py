@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from foveal import _native
 from foveal._arrays import dtype_name
 from foveal._device import checked_device
-from foveal._hub import find_adapter
+from foveal._hub import find_adapter, find_model
 
 OnProgress: TypeAlias = Callable[[int, int], object]
 
@@ -114,6 +114,9 @@ def engine_options(given: Mapping[str, Any]) -> _native.EngineOptions:
     values = {**given, "device": checked_device(given.get("device", "auto"))}
     if (dtype := given.get("kv_dtype")) is not None:
         values["kv_dtype"] = _SHORT_DTYPE_NAMES.get(dtype) or dtype_name(dtype)
+    # Any other word is for the engine to know or refuse.
+    if isinstance(draft := given.get("draft"), os.PathLike) or "/" in str(draft):
+        values["draft"] = find_model(given["draft"]).absolute()
     if adapter := given.get("lora"):
         values["lora"] = find_adapter(adapter)
     return _native.engine_options({name: _text(value) for name, value in values.items()})

@@ -186,7 +186,7 @@ def _download_adapter(name: str, revision: str | None) -> Path:
     config = _fetch(name, ADAPTER_CONFIG, revision)
     if config is None:
         raise FileNotFoundError(
-            f"{name} is neither a folder nor an adapter on the hub with an {ADAPTER_CONFIG}: {_ADVICE}"
+            f"{name} is neither a folder nor a PEFT adapter on the hub: {_ADVICE}"
         )
     return _fetch_weights(name, ADAPTER_WEIGHTS, config.parent.name).parent
 

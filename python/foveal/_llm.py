@@ -38,7 +38,9 @@ class LLM:
         keep: Annotated[int, "First tokens that stay in the ring."] = 4,
         deterministic: Annotated[bool, "The same logits whatever the batch or the cache."] = False,
         lock: Annotated[bool, "Keep the weights from being swapped out."] = False,
-        draft: Annotated[str | None, "For speculative decoding: auto, ngram or none."] = "auto",
+        draft: Annotated[
+            Location | None, "For speculative decoding: auto, ngram, mtp, none or a model."
+        ] = "auto",
         lora: Annotated[
             Location | None, "An adapter from PEFT or in GGUF: path or hub name."
         ] = None,

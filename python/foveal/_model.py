@@ -4,6 +4,7 @@ import functools
 import os
 import warnings
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -39,6 +40,14 @@ class Model:
 
         self.path = find_model(name)
         self.tokenizer = load_tokenizer(self.path)
+        draft = Path(options.draft_model)
+        if (
+            self.tokenizer
+            and options.draft_model
+            and draft.exists()
+            and (other := load_tokenizer(draft))
+        ):
+            self.tokenizer.check_vocabulary_of_draft(other)
         self.engine = SharedEngine(self.path, options, progress)
         self.info = self.engine.info
         if self.info.warning:

@@ -16,6 +16,10 @@ class Completion:
     reasoning: str = ""
     tool_calls: list[dict[str, Any]] = field(default_factory=list)
     """As a message holds them. Arguments that are cut short or malformed stay a string."""
+    cached_tokens: int = field(default=0, compare=False)
+    """Of the prompt, which did not need computing."""
+    draft_tokens: int = field(default=0, compare=False)
+    accepted_draft_tokens: int = field(default=0, compare=False)
 
 
 class Piece(str):

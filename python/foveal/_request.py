@@ -34,6 +34,7 @@ class Request:
         self.close = weakref.finalize(self, engine.close, ticket)
         self.prompt_tokens = prompt_tokens
         self.prefilled = 0
+        self.cached_tokens = self.draft_tokens = self.accepted_draft_tokens = 0
         self.steps = 0  # which give several tokens when draft tokens are accepted
         self.token_ids: list[int] = []
         self.reasoning: list[str] = []
@@ -47,6 +48,11 @@ class Request:
             if progress.finish == Finish.NOT_FINITE and self._constraint:
                 self._constraint.check()
             self.prefilled = checked(progress).prefilled
+            if not self.token_ids:
+                self.cached_tokens = progress.cached
+            if progress.token is not None:
+                self.draft_tokens = progress.draft_tokens
+                self.accepted_draft_tokens = progress.accepted_draft_tokens
             self._take(progress.token, progress.finish)
             if self.finish_reason:
                 self.close()
@@ -68,7 +74,15 @@ class Request:
             self.advance()
         reasoning, calls = "".join(self.reasoning), list(map(_tool_call, self._calls.values()))
         return Completion(
-            self.text(), self.token_ids, self.finish_reason, self.prompt_tokens, reasoning, calls
+            self.text(),
+            self.token_ids,
+            self.finish_reason,
+            self.prompt_tokens,
+            reasoning,
+            calls,
+            self.cached_tokens,
+            self.draft_tokens,
+            self.accepted_draft_tokens,
         )
 
     def _take(self, token: int | None, finish: Finish) -> None:

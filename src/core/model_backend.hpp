@@ -173,6 +173,8 @@ class ModelBackend {
   /// Copies a host tensor to one of the same shape and type. Within a step, it must come before any
   /// op that uses `out`.
   virtual void write(const Tensor& host, const Tensor& out) = 0;
+  /// Within the device, between contiguous tensors of the same size.
+  virtual void copy(const Tensor& from, const Tensor& to) = 0;
   /// Waits for the queue. The values last until the next op.
   virtual std::span<float> read(const Tensor& tensor) = 0;
   /// The ops of one step go between these two.
@@ -191,6 +193,7 @@ class ModelBackend {
   /// out[token][i] = x[token][order[i]]
   virtual void gather_features(const Tensor& x, const Tensor& order, const Tensor& out) = 0;
   /// GEMM, or GEMV for one token: out = norm(x) W or, if W has no gate, out += norm(x) W.
+  /// If W has one part, out may have only its first outputs, a multiple of 64.
   virtual void project(const Tensor& x, const RmsNorm& norm, const Weights& weights,
                        const Tensor& out, bool add) = 0;
   /// x and out are [tokens, heads, features], and each head has weights of its own.

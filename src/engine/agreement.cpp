@@ -36,6 +36,8 @@ void check_agreement(Cluster& cluster, const Checkpoint& checkpoint, const Engin
       {"the model's config", checkpoint.config.dump()},
       {"the names, types or shapes of the model's tensors", layout_of(checkpoint.tensors)},
       {"the values of the model's weights", sample_of(checkpoint)},
+      {"whether to draft with the model's own head",
+       std::to_string(footprint.draft_head_bytes > 0)},
       // Each rank routes for itself, and other rounding could choose other experts.
       {"the instruction set, which FOVEAL_ISA can lower",
        std::string(footprint.expert_bytes > 0 ? instruction_set() : "")}};

@@ -3,7 +3,7 @@
 #include <chrono>
 
 #include "core/scope_exit.hpp"
-#include "engine/loading.hpp"
+#include "engine/drafting.hpp"
 #include "engine/ranks.hpp"
 #include "engine/scheduler.hpp"
 
@@ -26,8 +26,11 @@ struct Engine::State {
       : model(open_model(path, options.lora), options, cluster),
         kv_cache(model.footprint.pools, model.memory.context,
                  model.memory.shared_cache_bytes ? &shared_budget : nullptr),
-        scheduler(kv_cache, model.footprint, model.memory.context,
-                  options.draft == "auto" || options.draft == "ngram") {
+        scheduler(
+            kv_cache, model.footprint, model.memory.context, model.model.width(),
+            engine::make_speculator(options, model, kv_cache, [this](const engine::Batch& batch) {
+              return forward(batch, nullptr);
+            })) {
     if (cluster) relay.emplace(*cluster);
     if (model.memory.shared_cache_bytes) shared_budget = *model.memory.shared_cache_bytes;
   }
@@ -36,10 +39,9 @@ struct Engine::State {
     if (held) shared_budget += model.footprint.weight_bytes / 4 * 3;
   }
 
-  std::span<float> forward(const engine::Batch& batch, Profile* wanted) {
+  engine::Executor::Outputs forward(const engine::Batch& batch, Profile* wanted) {
     if (batch.size() == 0) return {};
-    return (relay ? relay->lead(model.executor, batch, wanted) : model.executor.run(batch, wanted))
-        .logits;
+    return relay ? relay->lead(model.executor, batch, wanted) : model.executor.run(batch, wanted);
   }
 
   std::vector<Progress> step() {
@@ -47,12 +49,15 @@ struct Engine::State {
     std::optional<TaskTimer> timer;
     if (wanted != nullptr && times_tasks) timer.emplace();
     try {
+      const engine::Batch& batch = scheduler.schedule();
       const auto start = std::chrono::steady_clock::now();
-      const std::span<float> logits = forward(scheduler.schedule(), wanted);
+      const engine::Executor::Outputs outputs = forward(batch, wanted);
       const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
       std::vector<Progress> report;
-      record(wanted, {"sample"},
-             [&] { report = scheduler.commit(logits, model.info.vocabulary, taken.count()); });
+      record(wanted, {"sample"}, [&] {
+        report =
+            scheduler.commit(outputs.logits, outputs.hidden, model.info.vocabulary, taken.count());
+      });
       return report;
     } catch (const std::bad_alloc&) {
       return scheduler.fail_step();

@@ -12,13 +12,45 @@
 namespace foveal::engine {
 namespace {
 
-ModelSpec read_model(const Checkpoint& checkpoint, Quantization quantize) {
+Loader loader_of(const Checkpoint& checkpoint, Quantization quantize) {
   std::optional<Format> format;
   if (quantize == Quantization::kQ8_0) format = Format::kQ8_0;
   if (quantize == Quantization::kQ4_K) format = Format::kQ4_K;
   if (quantize == Quantization::kInt8) format = Format::kInt8;
-  Loader loader(checkpoint, format);
-  return find_family(checkpoint.config).build(checkpoint.config, loader);
+  return {checkpoint, format};
+}
+
+ModelSpec read_model(const Checkpoint& checkpoint, const EngineOptions& options) {
+  const auto build = [&](bool wants_draft_head) {
+    Loader loader = loader_of(checkpoint, options.quantize);
+    loader.wants_draft_head = wants_draft_head;
+    return find_family(checkpoint.config).build(checkpoint.config, loader);
+  };
+  const DraftKind draft = draft_kind(options);
+  if (draft == DraftKind::kMtp) {
+    ModelSpec model = build(true);
+    require(model.draft_head.has_value(), "draft is mtp, but ", checkpoint.source,
+            " has no head for multi-token prediction that foveal runs");
+    return model;
+  }
+  if (draft != DraftKind::kAuto) return build(false);
+  try {
+    return build(true);
+  } catch (const Error& error) {
+    ModelSpec model = build(false);  // which throws again, unless the head alone is at fault
+    model.warning = std::string(error.what()) + "; so the model's own head will not draft";
+    return model;
+  }
+}
+
+std::optional<Checkpoint> open_assistant(const EngineOptions& options) {
+  const auto config = std::filesystem::path(options.draft) / "config.json";
+  std::error_code ignored;
+  if (draft_kind(options) != DraftKind::kModel || !exists(config, ignored) ||
+      !is_assistant(Config(config))) {
+    return std::nullopt;
+  }
+  return Checkpoint::open(options.draft);
 }
 
 DType usual_kv_dtype(const ModelSpec& model) {
@@ -77,7 +109,8 @@ Checkpoint open_model(const std::filesystem::path& path, const std::filesystem::
 
 DryRun::DryRun(const Checkpoint& checkpoint, const EngineOptions& options, Cluster* cluster)
     : backend(make_backend(options, cluster)),
-      model(read_model(checkpoint, options.quantize)),
+      assistant(open_assistant(options)),
+      model(read_model(checkpoint, options)),
       placement{.backend = *backend,
                 .cluster = cluster,
                 .kv_dtype = options.kv_dtype.value_or(usual_kv_dtype(model)),
@@ -86,6 +119,11 @@ DryRun::DryRun(const Checkpoint& checkpoint, const EngineOptions& options, Clust
                 .deterministic = options.deterministic,
                 .residence = options.lock ? Residence::kLocked : Residence::kCopied} {
   check_options(options);
+  if (assistant) {
+    require(placement.rank().count == 1, "an assistant cannot draft for a model on several ranks");
+    Loader loader = loader_of(*assistant, options.quantize);
+    add_assistant(model, assistant->config, loader);
+  }
   require(placement.context <= model.context, options.ring ? "ring is " : "context is ",
           placement.context, ", but the model has only ", model.context, " positions");
   footprint = Executor::dry_run(model, placement);
@@ -113,6 +151,7 @@ LoadedModel::LoadedModel(Checkpoint checkpoint, const EngineOptions& options, Cl
         const int64_t all = footprint.weight_bytes;
         if (options.progress) options.progress(std::min(done, all), all);
       }) {
+  assistant.reset();
   footprint = executor.footprint();
   info.context = memory.context;
   info.experts_mapped = memory.experts_mapped;

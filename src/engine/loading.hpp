@@ -17,6 +17,7 @@ struct DryRun {
   DryRun(const Checkpoint& checkpoint, const EngineOptions& options, Cluster* cluster = nullptr);
 
   std::unique_ptr<ModelBackend> backend;
+  std::optional<Checkpoint> assistant;  // until it is loaded
   ModelSpec model;
   Placement placement;
   Footprint footprint;

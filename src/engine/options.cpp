@@ -92,6 +92,12 @@ void set_option(EngineOptions& options, std::string_view name, std::string_view 
   require(known, "'", name, "' is not an option of the engine");
 }
 
+DraftKind draft_kind(const EngineOptions& options) {
+  constexpr std::string_view kWords[] = {"auto", "ngram", "mtp", "none"};
+  if (options.draft.empty()) return DraftKind::kNone;
+  return static_cast<DraftKind>(std::ranges::find(kWords, options.draft) - kWords);
+}
+
 void check_options(const EngineOptions& options) {
   const DType dtype = options.kv_dtype.value_or(DType::kFloat32);
   require(dtype == DType::kFloat32 || dtype == DType::kFloat16 || dtype == DType::kBfloat16 ||
@@ -101,9 +107,10 @@ void check_options(const EngineOptions& options) {
           "quantize is ", static_cast<int>(options.quantize), ", which names no quantization");
   require(options.context.value_or(1) > 0, "context is ", options.context.value_or(1),
           ", but must be 1 or more");
-  const std::string& draft = options.draft;
-  require(draft == "auto" || draft == "ngram" || draft == "none" || draft.empty(), "draft is '",
-          draft, "', but must be auto, ngram or none");
+  std::error_code ignored;
+  require(
+      draft_kind(options) != DraftKind::kModel || std::filesystem::exists(options.draft, ignored),
+      "draft is '", options.draft, "', but must be auto, ngram, mtp, none or a model");
   if (!options.ring) return;
   require(*options.ring > 0, "ring is ", *options.ring, ", but must be 1 or more");
   require(options.keep >= 0 && options.keep < *options.ring, "keep is ", options.keep,

@@ -9,6 +9,9 @@ namespace foveal::engine {
 /// An empty text gives an optional one no value.
 void set_option(EngineOptions& options, std::string_view name, std::string_view text);
 
+enum class DraftKind { kAuto, kNgram, kMtp, kNone, kModel };
+DraftKind draft_kind(const EngineOptions& options);
+
 void check_options(const EngineOptions& options);
 
 /// The names and texts of those that all ranks must have alike.

@@ -41,11 +41,13 @@ void Relay::write(const Batch& batch) {
                       reinterpret_cast<std::byte*>(words_.data() + first));
   };
   words_.assign(1, std::ssize(batch.sequences));
+  words_.push_back(batch.for_draft_head ? 1 : 0);
+  put(batch.previous);
   put(batch.tokens);
   put(batch.embedded);
   put(batch.embeddings);
-  for (const auto& [rows, cached, outputs, pages] : batch.sequences) {
-    words_.insert(words_.end(), {rows.begin, rows.end, cached, outputs, std::ssize(pages)});
+  for (const auto& [rows, cached, outputs, pages, trunk] : batch.sequences) {
+    words_.insert(words_.end(), {rows.begin, rows.end, cached, outputs, std::ssize(pages), trunk});
     for (const PageList& list : pages) {
       words_.insert(words_.end(), {list.kept, list.dropped});
       put(list.pages);
@@ -62,14 +64,16 @@ void Relay::read(Batch& batch, std::vector<std::vector<PageList>>& pages) const 
     next += ceil_div(std::ssize(bytes), 8);
   };
   pages.resize(*next++);
+  batch.for_draft_head = *next++ != 0;
+  get(batch.previous);
   get(batch.tokens);
   get(batch.embedded);
   get(batch.embeddings);
   batch.sequences.clear();
   for (std::vector<PageList>& own : pages) {
     own.resize(next[4]);
-    batch.sequences.push_back({{next[0], next[1]}, next[2], next[3], own});
-    next += 5;
+    batch.sequences.push_back({{next[0], next[1]}, next[2], next[3], own, next[5]});
+    next += 6;
     for (PageList& list : own) {
       list.kept = *next++;
       list.dropped = *next++;

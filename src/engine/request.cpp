@@ -17,8 +17,9 @@ Request::Request(Generation generation, int64_t context, Allocation allocation)
       unreported(Range{logits_from, length()}.hull({0, scores_prompt ? length() - 1 : 0})),
       kv(std::move(allocation)) {}
 
-int64_t Request::take_outputs(int64_t id, int64_t ran, std::span<float> logits, int64_t vocabulary,
-                              std::vector<Progress>& report) {
+Request::Accepted Request::take_outputs(int64_t id, int64_t ran, std::span<float> logits,
+                                        std::span<float> branches, int64_t vocabulary,
+                                        std::vector<Progress>& report) {
   const int64_t outputs = std::ssize(logits) / vocabulary;
   const auto logits_of = [&](int64_t row) { return logits.subspan(row * vocabulary, vocabulary); };
   Progress progress{.id = id};
@@ -26,7 +27,7 @@ int64_t Request::take_outputs(int64_t id, int64_t ran, std::span<float> logits, 
     report_prompt(logits_of(row), progress);
     if (progress.finish == Finish::kNone) continue;
     report.push_back({id, 0, {}, progress.finish});
-    return 0;
+    return {};
   }
 
   // The rows that may each give a token: that of the last known one, and those of the draft.
@@ -39,13 +40,28 @@ int64_t Request::take_outputs(int64_t id, int64_t ran, std::span<float> logits, 
   if (rows.empty()) report.push_back(std::exchange(progress, {}));
 
   const int64_t known = length();
-  for (int64_t row = rows.begin; row < rows.end && progress.finish == Finish::kNone; ++row) {
-    if (row > rows.begin && draft[row] != tokens.back()) break;  // rejected
-    take_token(logits_of(row), progress);
+  draft_tokens += draft.rows();
+  std::optional<size_t> branch;
+  for (int64_t row = rows.begin; row < rows.end && progress.finish == Finish::kNone && !branch;
+       ++row) {
+    std::span<float> own = logits_of(row);
+    if (const int64_t depth = row - rows.begin - 1;
+        depth >= 0 && draft.trunk[depth].id != tokens.back()) {
+      const auto leaf = std::ranges::find_if(draft.branches, [&](const Draft::Token& each) {
+        return each.depth == depth && each.id == tokens.back();
+      });
+      if (leaf == draft.branches.end()) break;
+      branch = leaf - draft.branches.begin();
+      own = branches.subspan(*branch * vocabulary, vocabulary);
+    }
+    if (row > rows.begin) ++accepted_draft_tokens;
+    take_token(own, progress);
+    progress.draft_tokens = draft_tokens;
+    progress.accepted_draft_tokens = accepted_draft_tokens;
     report.push_back(
         std::exchange(progress, {id, progress.prefilled, {}, progress.finish, progress.cached}));
   }
-  return ran - rows.size() + length() - known;
+  return {ran - rows.size() + length() - known, branch};
 }
 
 void Request::report_prompt(std::span<const float> logits, Progress& progress) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/drafters/ngram.hpp"
+#include "engine/drafters/draft.hpp"
 #include "engine/sampler.hpp"
 #include "kv_cache/manager.hpp"
 
@@ -21,10 +21,20 @@ struct Request {
   /// The first token whose logits it still needs.
   int64_t first_output() const { return is_reporting() ? unreported.begin : length() - 1; }
 
-  /// Takes the logits [outputs, vocabulary] of a step that ran `ran` of its tokens, and adds to
-  /// `report`. Gives how many of those tokens stay in the KV cache, which it leaves alone.
-  int64_t take_outputs(int64_t id, int64_t ran, std::span<float> logits, int64_t vocabulary,
-                       std::vector<Progress>& report);
+  /// Past its length, of the trunk of its draft.
+  int64_t token_at(int64_t index) const {
+    return index < length() ? tokens[index] : draft.trunk[index - length()].id;
+  }
+
+  /// What stays in the KV cache of the tokens that a step ran.
+  struct Accepted {
+    int64_t tokens = 0;
+    std::optional<size_t> branch;  // that the last of them is from
+  };
+  /// Takes the logits [outputs, vocabulary] of a step that ran `ran` of its tokens, and those of
+  /// the draft's branches, and adds to `report`. It leaves the KV cache alone.
+  Accepted take_outputs(int64_t id, int64_t ran, std::span<float> logits, std::span<float> branches,
+                        int64_t vocabulary, std::vector<Progress>& report);
 
   Sampler sampler;
   std::vector<int64_t> tokens;  // the prompt, then the completion
@@ -37,8 +47,11 @@ struct Request {
   Range unreported;
   int64_t computed = 0;  // tokens of the prompt that went through the model
   Allocation kv;
-  NgramDrafter drafter;
-  std::vector<int64_t> draft;  // the last token, and the draft tokens after it
+  Draft draft;
+  int64_t draft_tokens = 0, accepted_draft_tokens = 0;
+  /// If a drafter reads it, the hidden state after so many tokens.
+  std::vector<float> hidden;
+  int64_t hidden_length = 0;
 
  private:
   /// Each takes the logits after one token: the first unreported, or the last.

@@ -44,14 +44,31 @@ Sampler::Sampler(const Generation& generation)
 }
 
 std::optional<int64_t> Sampler::next(std::span<float> logits) {
-  for (const auto& [token, bias] : logit_bias_) logits[token] += static_cast<float>(bias);
-  penalize(logits);
+  bias_and_penalize(logits);
   if (allowed_tokens_) forbid(logits);
   const Distribution distribution(logits, maxima_);
   if (!distribution.exists()) return std::nullopt;
-  return force(sampling_.temperature > 0 ? distribution.draw(sampling_, split_mix(seed_, chosen_))
-                                         : distribution.likeliest(),
-               logits);
+  return force(choose(distribution, 0), logits);
+}
+
+int64_t Sampler::choose(const Distribution& distribution, int64_t ahead) const {
+  return is_random() ? distribution.draw(sampling_, split_mix(seed_, chosen_ + ahead))
+                     : distribution.likeliest();
+}
+
+std::vector<Sampler::Choice> Sampler::guess(std::span<float> logits, int64_t ahead) {
+  constexpr size_t kMostChoices = 3;
+  bias_and_penalize(logits);
+  std::vector<Choice> choices;
+  for (float left = 1; left > 0.05F && choices.size() < kMostChoices;) {
+    const Distribution distribution(logits, maxima_);
+    if (!distribution.exists()) break;
+    const int64_t token = choose(distribution, ahead);
+    choices.push_back({token, left * std::exp(distribution.score(token, 0).logprob)});
+    left -= choices.back().confidence;
+    logits[token] = -INFINITY;
+  }
+  return choices;
 }
 
 std::optional<int64_t> Sampler::force(int64_t token, std::span<const float> logits) {
@@ -77,9 +94,13 @@ void Sampler::forbid(std::span<float> logits) const {
   cpu::logit_kernels().forbid(bits.data(), std::ssize(logits), logits.data());
 }
 
-void Sampler::penalize(std::span<float> logits) const {
+void Sampler::bias_and_penalize(std::span<float> logits) const {
+  for (const auto& [token, bias] : logit_bias_) {
+    if (token < std::ssize(logits)) logits[token] += static_cast<float>(bias);
+  }
   const double repetition = sampling_.repetition_penalty;
   for (const auto& [token, uses] : uses_) {
+    if (token >= std::ssize(logits)) continue;
     double logit = logits[token] < 0 ? logits[token] * repetition : logits[token] / repetition;
     if (uses > 0) {
       logit -= sampling_.presence_penalty + sampling_.frequency_penalty * static_cast<double>(uses);

@@ -6,28 +6,40 @@
 
 namespace foveal::engine {
 
+class Distribution;
+
 void check_sampling(const Sampling& sampling);
 
 /// Chooses the tokens of one completion.
 class Sampler {
  public:
+  struct Choice {
+    int64_t token;
+    float confidence;
+  };
+
   explicit Sampler(const Generation& generation);
 
   /// Whether next() calls the user's code.
   bool is_constrained() const { return allowed_tokens_ != nullptr; }
+  bool is_random() const { return sampling_.temperature > 0; }
   bool changes_logits() const { return is_constrained() || !logit_bias_.empty() || penalizes(); }
 
   /// Gives nothing if the logits hold NaN or have no finite maximum.
   std::optional<int64_t> next(std::span<float> logits);
   /// Goes on as if it had chosen this token, unless its logit is not finite.
   std::optional<int64_t> force(int64_t token, std::span<const float> logits);
+  /// What it would choose from a drafter's logits, `ahead` tokens after the next, and then failing
+  /// that. The random numbers are those that it will use there. The logits may be too few.
+  std::vector<Choice> guess(std::span<float> logits, int64_t ahead);
   /// The logprob is NaN if the logits give no distribution.
   Score score(int64_t token, std::span<const float> logits, int64_t likeliest);
 
  private:
   bool penalizes() const;
   void forbid(std::span<float> logits) const;
-  void penalize(std::span<float> logits) const;
+  void bias_and_penalize(std::span<float> logits) const;
+  int64_t choose(const Distribution& distribution, int64_t ahead) const;
 
   Sampling sampling_;
   std::map<int64_t, double> logit_bias_;

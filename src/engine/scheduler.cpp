@@ -5,8 +5,6 @@
 
 namespace foveal::engine {
 
-constexpr int64_t kFreeTokens = 12;  // a step of so few is bound by reading the weights
-
 int64_t Scheduler::submit(Generation&& generation, bool urgent) {
   const int64_t id = urgent ? next_urgent_id_-- : next_id_++;
   requests_.try_emplace(id, std::move(generation), context_, kv_cache_.start());
@@ -20,12 +18,16 @@ void Scheduler::release(Request& request) {
 }
 
 void Scheduler::cancel(int64_t id) {
-  if (auto node = requests_.extract(id)) release(node.mapped());
+  if (const auto found = requests_.find(id); found != requests_.end()) release(found->second);
+  discard(id);
 }
 
-/// For one that failed, whose pages no other may use.
+/// Alone, this is for one that failed, whose pages no other may use.
 void Scheduler::discard(int64_t id) {
-  if (auto node = requests_.extract(id)) kv_cache_.release(node.mapped().kv);
+  const auto node = requests_.extract(id);
+  if (!node) return;
+  kv_cache_.release(node.mapped().kv);
+  speculator_.forget(node.mapped());
 }
 
 /// Takes pages from the youngest requests, which later compute again what the prefix cache has lost
@@ -72,7 +74,7 @@ Scheduler::Budget Scheduler::plan_budget() {
     }
   }
   if (first == nullptr) {
-    budget.drafts = speculates_ ? kFreeTokens / std::max<int64_t>(decoding, 1) - 1 : 0;
+    budget.drafts = true;
     return budget;
   }
   budget.outputs = Batch::kMaxOutputs - admitted();
@@ -85,18 +87,17 @@ Scheduler::Budget Scheduler::plan_budget() {
   return budget;
 }
 
-int64_t Scheduler::plan_decode(int64_t id, Request& request, int64_t drafts) {
-  request.draft.assign(1, request.tokens.back());
-  if (!request.is_forced()) {
-    request.drafter.propose(request.tokens, std::min(drafts, request.limit - request.length() - 1),
-                            request.draft);
+void Scheduler::plan_drafts() {
+  std::vector<Request*> decoding;
+  for (const Scheduled& part : scheduled_) {
+    if (part.tokens > 0) decoding.push_back(&requests_.at(part.id));
   }
-  request.draft.resize(reserve(id, request, std::ssize(request.draft)));
-  return std::ssize(request.draft);
+  if (decoding.empty()) return;
+  speculator_.plan(decoding);
+  for (Scheduled& part : scheduled_) part.tokens += requests_.at(part.id).draft.verified;
 }
 
 int64_t Scheduler::plan_prefill(int64_t id, Request& request, Budget& budget) {
-  request.draft.clear();
   int64_t& allowed = budget.overtaker == id ? budget.overtaker_tokens : budget.prompts;
   if (allowed == 0) return 0;
   // One that could not finish would only lose its pages again, and those after it wait their turn.
@@ -112,6 +113,12 @@ int64_t Scheduler::plan_prefill(int64_t id, Request& request, Budget& budget) {
 }
 
 const Batch& Scheduler::schedule() {
+  for (const Scheduled& part : scheduled_) {  // of a batch that may have been abandoned
+    const auto found = requests_.find(part.id);
+    if (found == requests_.end()) continue;
+    found->second.draft.clear();
+    kv_cache_.drop_branches(found->second.kv);
+  }
   scheduled_.clear();
   Budget budget = plan_budget();
   for (int64_t seen = 0; auto& [id, request] : requests_) {
@@ -119,15 +126,28 @@ const Batch& Scheduler::schedule() {
     suspect_ = id;
     const bool full = request.length() == request.limit && !request.is_reporting();
     const int64_t tokens = full                    ? 0
-                           : request.is_decoding() ? plan_decode(id, request, budget.drafts)
+                           : request.is_decoding() ? reserve(id, request, 1)
                                                    : plan_prefill(id, request, budget);
     // Should the oldest ever lack room, it fails, and does not stall the others.
     if (tokens > 0 || full || seen == 1) scheduled_.push_back({id, tokens});
   }
-
+  for (const Scheduled& part : scheduled_) {
+    Request& request = requests_.at(part.id);
+    // After a hit in the prefix cache it is unknown, which only makes one key of a draft head poor.
+    const bool known = request.hidden_length == request.kv.length && !request.hidden.empty();
+    if (speculator_.reads_hidden() && !known) request.hidden.assign(width_, 0);
+  }
+  drafted_ = budget.drafts;
+  if (drafted_) plan_drafts();
   std::ranges::sort(scheduled_, {},
                     [](const Scheduled& part) { return std::pair(part.tokens, part.id); });
+  build_batch();
+  return batch_;
+}
+
+void Scheduler::build_batch() {
   batch_.clear();
+  batch_.wants_hidden = speculator_.reads_hidden();
   for (Scheduled& part : scheduled_) {
     suspect_ = part.id;
     const Request& request = requests_.at(part.id);
@@ -136,11 +156,24 @@ const Batch& Scheduler::schedule() {
     part.report.reserve(outputs + 1);
     if (part.tokens == 0) continue;
     part.outputs = Range{0, outputs}.shift(batch_.outputs());
-    batch_.add(request.is_decoding() ? request.draft
-                                     : std::span(request.tokens).subspan(cached, part.tokens),
-               cached, request.kv.pages, outputs);
+    ids_.clear();
+    for (int64_t index = cached; index < cached + part.tokens; ++index)
+      ids_.push_back(request.token_at(index));
+    batch_.add(ids_, cached, request.kv.pages,
+               std::max<int64_t>(outputs, batch_.wants_hidden ? 1 : 0));
+    batch_.previous.insert(batch_.previous.end(), request.hidden.begin(), request.hidden.end());
+    part.last_output = batch_.outputs() - 1;
   }
-  return batch_;
+  for (int64_t trunk = 0; Scheduled& part : scheduled_) {
+    if (part.tokens == 0) continue;
+    const Request& request = requests_.at(part.id);
+    part.first_branch_output = batch_.outputs();
+    for (size_t index = 0; const Draft::Token& leaf : request.draft.branches) {
+      batch_.add({&leaf.id, 1}, request.length() + leaf.depth, request.kv.branches[index++].pages,
+                 1, trunk);
+    }
+    ++trunk;
+  }
 }
 
 /// Requests sample in parallel, but for those whose constraint expects the caller's thread.
@@ -151,7 +184,9 @@ void Scheduler::sample(std::span<float> logits, int64_t vocabulary) {
     const auto own =
         logits.subspan(part.outputs.begin * vocabulary, part.outputs.size() * vocabulary);
     try {
-      part.accepted = request.take_outputs(part.id, part.tokens, own, vocabulary, part.report);
+      part.accepted = request.take_outputs(part.id, part.tokens, own,
+                                           logits.subspan(part.first_branch_output * vocabulary),
+                                           vocabulary, part.report);
     } catch (const std::bad_alloc&) {
       part.report.push_back({.id = part.id, .finish = Finish::kOutOfMemory});
     }
@@ -165,15 +200,31 @@ void Scheduler::sample(std::span<float> logits, int64_t vocabulary) {
   for (Scheduled& part : scheduled_) take_outputs(part, true);
 }
 
-std::vector<Progress> Scheduler::commit(std::span<float> logits, int64_t vocabulary,
-                                        double seconds) {
+void Scheduler::keep_hidden(const Scheduled& part, Request& request,
+                            std::span<const float> hidden) const {
+  const auto [tokens, branch] = part.accepted;
+  if (hidden.empty() || tokens == 0) return;
+  const int64_t row = branch ? part.first_branch_output + static_cast<int64_t>(*branch)
+                             : part.last_output - (part.tokens - tokens);
+  std::ranges::copy(hidden.subspan(row * width_, width_), request.hidden.begin());
+  request.hidden_length = request.kv.length;
+}
+
+std::vector<Progress> Scheduler::commit(std::span<float> logits, std::span<const float> hidden,
+                                        int64_t vocabulary, double seconds) {
   std::vector<Progress> report;
   report.reserve(scheduled_.size() + batch_.outputs());
   chunks_.observe(batch_, seconds);
   sample(logits, vocabulary);
+  int64_t tokens = 0;
+  for (const Scheduled& part : scheduled_) tokens += drafted_ ? part.accepted.tokens : 0;
+  speculator_.observe(batch_, seconds, tokens);
   for (Scheduled& part : scheduled_) {
     Request& request = requests_.at(part.id);
-    kv_cache_.commit(request.kv, part.accepted);
+    kv_cache_.commit(request.kv, part.accepted.tokens, part.accepted.branch);
+    keep_hidden(part, request, hidden);
+    if (drafted_)
+      Speculator::learn(request.draft, std::span(request.tokens).last(part.accepted.tokens));
     std::ranges::move(part.report, std::back_inserter(report));
     if (report.back().token && request.length() == request.prompt_length + 1) {
       kv_cache_.share_prefix(request.kv, request.tokens);

@@ -3,14 +3,20 @@
 #pragma once
 
 #include "engine/chunk_budget.hpp"
-#include "engine/request.hpp"
+#include "engine/drafters/speculator.hpp"
 
 namespace foveal::engine {
 
 class Scheduler {
  public:
-  Scheduler(KvCacheManager& kv_cache, const Footprint& footprint, int64_t context, bool speculates)
-      : kv_cache_(kv_cache), chunks_(footprint), context_(context), speculates_(speculates) {}
+  /// `width` is that of a hidden state.
+  Scheduler(KvCacheManager& kv_cache, const Footprint& footprint, int64_t context, int64_t width,
+            Speculator speculator)
+      : kv_cache_(kv_cache),
+        chunks_(footprint),
+        speculator_(std::move(speculator)),
+        context_(context),
+        width_(width) {}
 
   /// An urgent request counts as the oldest, and has each step to itself until it ends.
   int64_t submit(Generation&& generation, bool urgent = false);
@@ -18,8 +24,10 @@ class Scheduler {
 
   /// The next batch. Nothing counts as done until commit(), so a batch may be abandoned.
   const Batch& schedule();
-  /// Takes the logits [outputs, vocabulary] of the scheduled batch, and the time that it took.
-  std::vector<Progress> commit(std::span<float> logits, int64_t vocabulary, double seconds);
+  /// Takes the logits [outputs, vocabulary] of the scheduled batch, any hidden states that it asked
+  /// for, and the time that it took.
+  std::vector<Progress> commit(std::span<float> logits, std::span<const float> hidden,
+                               int64_t vocabulary, double seconds);
   /// In place of commit() when memory ran out: ends the request that asked for most.
   std::vector<Progress> fail_step();
 
@@ -31,12 +39,14 @@ class Scheduler {
     int64_t tokens;  // 0 for one that ends with no step
     Range outputs;   // its rows of the logits
     std::vector<Progress> report;
-    int64_t accepted = 0;  // of the tokens
+    int64_t last_output = 0;  // of its sequence, which may have one only for its hidden state
+    int64_t first_branch_output = 0;
+    Request::Accepted accepted;
   };
   /// What the requests of a step have to divide, in tokens.
   struct Budget {
     int64_t prompts = 0;
-    int64_t drafts = 0;   // for each decoding request
+    bool drafts = false;  // only if no prompt is waiting
     int64_t outputs = 0;  // beyond one for each request
     std::optional<int64_t> overtaker;
     int64_t overtaker_tokens = 0;
@@ -48,24 +58,28 @@ class Scheduler {
     return urgent ? 1 : std::min(std::ssize(requests_), Batch::kMaxOutputs);
   }
   Budget plan_budget();
-  int64_t plan_decode(int64_t id, Request& request, int64_t drafts);
+  void plan_drafts();
+  void build_batch();
   int64_t plan_prefill(int64_t id, Request& request, Budget& budget);
   template <class Condition>
   bool preempt_until(int64_t id, const Condition& enough);
   int64_t reserve(int64_t id, Request& request, int64_t tokens);
   void release(Request& request);
   void discard(int64_t id);
+  void keep_hidden(const Scheduled& part, Request& request, std::span<const float> hidden) const;
   void sample(std::span<float> logits, int64_t vocabulary);
 
   KvCacheManager& kv_cache_;
   ChunkBudget chunks_;
-  int64_t context_;
-  bool speculates_;
+  Speculator speculator_;
+  int64_t context_, width_;
+  bool drafted_ = false;  // the scheduled batch is of the speculator's planning
   int64_t next_id_ = 0;
   int64_t next_urgent_id_ = -1;
   std::map<int64_t, Request> requests_;  // oldest first
   std::vector<Scheduled> scheduled_;
   Batch batch_;
+  std::vector<int64_t> ids_;
   int64_t suspect_ = 0;  // the request to blame if memory runs out
 };
 

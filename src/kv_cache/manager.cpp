@@ -47,7 +47,33 @@ int64_t KvCacheManager::reserve(Allocation& own, int64_t wanted) {
   return std::min(wanted, pages * kPageSize - own.length);
 }
 
-void KvCacheManager::commit(Allocation& own, int64_t tokens) noexcept {
+bool KvCacheManager::fork(Allocation& own, int64_t index) {
+  if (std::ranges::any_of(pools_, [](const PagePool& pool) { return pool.available() < 1; }))
+    return false;
+  Allocation::Branch fresh{index / kPageSize, own.pages};
+  for (PageList& list : fresh.pages)
+    list[fresh.page] = kNoPage;  // until it is taken, which may throw
+  Allocation::Branch& branch = own.branches.emplace_back(std::move(fresh));
+  for (PagePool& pool : pools_) branch.pages[pool.index][branch.page] = pool.take();
+  return true;
+}
+
+void KvCacheManager::drop_branches(Allocation& own) noexcept {
+  for (const auto& [page, pages] : own.branches) {
+    for (PagePool& pool : pools_) {
+      if (pages[pool.index][page] != kNoPage) pool.release(pages[pool.index][page]);
+    }
+  }
+  own.branches.clear();
+}
+
+void KvCacheManager::commit(Allocation& own, int64_t tokens,
+                            std::optional<size_t> branch) noexcept {
+  for (size_t pool = 0; branch && pool < pools_.size(); ++pool) {
+    auto& [page, pages] = own.branches[*branch];
+    std::swap(own.pages[pool][page], pages[pool][page]);
+  }
+  drop_branches(own);
   own.length += tokens;
   slide(own, kMaxPosition);
 }
@@ -74,6 +100,7 @@ void KvCacheManager::slide(Allocation& own, int64_t slack) noexcept {
 }
 
 void KvCacheManager::release_pages(Allocation& own) noexcept {
+  drop_branches(own);
   for (PagePool& pool : pools_) {
     PageList& list = own.pages[pool.index];
     // The last first, so that they are also evicted first.

@@ -13,6 +13,13 @@ struct Allocation {
   /// By token: what else its keys depend on, such as the image that a placeholder id stands for.
   std::map<int64_t, std::string> salts;
   std::vector<std::shared_ptr<Prefix>> path;  // its pages in the prefix tree, as far as known
+
+  /// The same pages, but for one in each pool.
+  struct Branch {
+    int64_t page;
+    std::vector<PageList> pages;
+  };
+  std::vector<Branch> branches;  // until the next commit
 };
 
 /// Deals out the pages of the KV cache and of recurrent state, and keeps the prefix cache. It knows
@@ -28,9 +35,13 @@ class KvCacheManager {
   bool could_reach(const Allocation& own, int64_t length) const;
   /// Takes pages for as many of `wanted` more tokens as it can, and gives that number.
   int64_t reserve(Allocation& own, int64_t wanted);
-  /// Counts the first so many reserved tokens as computed. The rest, such as rejected draft tokens,
-  /// roll back: their slots are written again.
-  void commit(Allocation& own, int64_t tokens) noexcept;
+  /// Adds a branch with a page of its own for the reserved token at `index`, if there is room.
+  bool fork(Allocation& own, int64_t index);
+  /// Counts the first so many reserved tokens as computed, and keeps them as `branch` has them, if
+  /// one is given. The rest, such as rejected draft tokens, roll back: their slots are written
+  /// again.
+  void commit(Allocation& own, int64_t tokens, std::optional<size_t> branch = {}) noexcept;
+  void drop_branches(Allocation& own) noexcept;
   /// Releases window pages that are more than `slack` tokens out of sight, or their pool's.
   void slide(Allocation& own, int64_t slack) noexcept;
   void release(Allocation& own) noexcept;

@@ -30,6 +30,12 @@ constexpr std::pair<std::string_view, std::string_view> kUsualNames[] = {
     {"ffn_gate_exps", "mlp.experts.gate_proj"},
     {"ffn_up_exps", "mlp.experts.up_proj"},
     {"ffn_down_exps", "mlp.experts.down_proj"},
+    {"nextn.eh_proj", "eh_proj"},
+    {"nextn.enorm", "enorm"},
+    {"nextn.hnorm", "hnorm"},
+    {"nextn.shared_head_norm", "shared_head.norm"},
+    {"nextn.shared_head_head", "shared_head.head"},
+    {"nextn.embed_tokens", "embed_tokens"},
     {"ffn_gate_up_exps.scale", "mlp.experts.gate_up_proj.scale"},
     {"ffn_gate_up_exps.weight", "mlp.experts.gate_up_proj"}};
 

@@ -61,6 +61,8 @@ class Loader {
   int64_t parameters() const { return parameters_; }
   Format commonest_format() const;
 
+  bool wants_draft_head = false;
+
   template <class... Parts>
   [[noreturn]] void refuse(const Parts&... parts) const {
     fail(ErrorCode::kBadFile, checkpoint_.source, ": ", parts...);

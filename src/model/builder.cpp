@@ -7,7 +7,8 @@ namespace foveal::engine {
 using enum Loader::Precision;
 
 Builder::Builder(const Config& given, Loader& loader, std::string_view defaults, float norm_shift)
-    : model_type(given.text_model_type()),
+    : given(given),
+      model_type(given.text_model_type()),
       config(given.of_text_model().with_defaults(defaults)),
       loader(loader),
       width(size("hidden_size")),
@@ -125,12 +126,30 @@ void Builder::divide_frequencies(Rope& rope) const {
   }
 }
 
+void Builder::add_draft_head(const std::function<void(int64_t)>& add_blocks) {
+  if (!loader.wants_draft_head || !loader.has(name(layers, "eh_proj.weight"))) return;
+  model.parameters = loader.parameters();
+  DraftHead head{.embedding_norm = norm(layers, "enorm"),
+                 .hidden_norm = norm(layers, "hnorm"),
+                 .input = loader.linear(name(layers, "eh_proj"), width, 2 * width),
+                 .final_norm = loader.has(name(layers, "shared_head.norm.weight"))
+                                   ? norm(layers, "shared_head.norm")
+                                   : model.final_norm,
+                 .has_cache = true};
+  first_key = 1;  // the first token has no hidden state before it
+  std::swap(head.blocks, model.blocks);
+  add_blocks(layers);
+  std::swap(head.blocks, model.blocks);
+  model.draft_head = std::move(head);
+}
+
 std::string Builder::unused_tensors() const {
   // The heads that predict further tokens are layers after the last.
   for (int64_t extra = config.integer("num_nextn_predict_layers", 0, 64, 0); extra-- > 0;) {
     loader.skip(name(layers + extra, ""));
   }
   loader.skip("mtp.");
+  if (loader.has(name(layers, "eh_proj.weight"))) loader.skip(name(layers, ""));
   constexpr std::string_view kKnown[] = {// Only text is read.
                                          "vision", "visual", "audio", "multi_modal_projector",
                                          // These follow from the config.
@@ -159,7 +178,7 @@ std::string Builder::unused_tensors() const {
 }
 
 ModelSpec Builder::finish() {
-  model.parameters = loader.parameters();
+  if (!model.draft_head) model.parameters = loader.parameters();
   model.weight_format = loader.commonest_format();
   model.warning = unused_tensors();
   return std::move(model);

@@ -55,14 +55,18 @@ class Builder {
     model.blocks.push_back(std::move(owned));
     return added;
   }
+  /// If one is wanted and there, as the layer after the last. add_blocks(layer) adds its blocks.
+  void add_draft_head(const std::function<void(int64_t)>& add_blocks);
   ModelSpec finish();
 
+  const Config given;
   const std::string model_type;  // of the text model
   const Config config;
   Loader& loader;
   const int64_t width;
   const int64_t layers;
   ModelSpec model;
+  int64_t first_key = 0;  // that the attention which is being added sees
 
  private:
   /// A warning of those that are not known to be needless, if there are any.

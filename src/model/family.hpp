@@ -24,6 +24,10 @@ const Family& find_family(const Config& config);
 /// The one that a GGUF file's architecture names, and the model_type that stands for.
 std::pair<const Family*, std::string_view> find_gguf_family(const Config& metadata);
 
+/// Whether it is the config of a DraftHead in a checkpoint of its own.
+bool is_assistant(const Config& config);
+void add_assistant(ModelSpec& model, const Config& config, Loader& loader);
+
 /// A GGUF file is given the config and the names that transformers would have saved.
 Checkpoint in_transformers_terms(Checkpoint checkpoint);
 

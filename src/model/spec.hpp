@@ -11,6 +11,7 @@ namespace foveal::engine {
 
 class Placer;
 struct Forward;
+struct SelfAttention;
 
 /// RMSNorm. One with no gain is absent.
 struct NormSpec {
@@ -46,7 +47,15 @@ struct AttentionSpec {
   float softcap = 0;
   int64_t window = kMaxPosition;  // keys that a token sees, with its own
   bool latent = false;
+  // In draft heads.
+  int64_t first_key = 0;
+  bool sees_itself = true;
 
+  /// Whether it could attend to the keys of a layer with that spec.
+  bool can_read(const AttentionSpec& owner) const {
+    return heads.kv_heads == owner.heads.kv_heads && heads.head_size == owner.heads.head_size &&
+           window == owner.window;
+  }
   bool operator==(const AttentionSpec&) const = default;
 };
 
@@ -70,6 +79,19 @@ struct Block {
   float scale = 1;
 };
 
+/// Predicts the token after next (MTP), from a token and the hidden state before it:
+/// its first residual is input([embedding_norm(embedding), hidden_norm(hidden state)]).
+struct DraftHead {
+  NormSpec embedding_norm, hidden_norm;
+  Linear input;
+  std::vector<std::unique_ptr<const Block>> blocks;
+  NormSpec final_norm;
+  std::optional<Linear> head;    // unless it is the model's
+  std::optional<Linear> output;  // gives the next hidden state, if its own is of another width
+  /// In its first block, and in the model's pages. Otherwise it reads the model's keys.
+  bool has_cache = false;
+};
+
 struct ModelSpec {
   int64_t width() const { return embedding.inputs(); }
   int64_t vocabulary() const { return embedding.outputs(); }
@@ -81,6 +103,8 @@ struct ModelSpec {
   NormSpec final_norm;
   std::optional<Linear> head;  // unless it is tied to the embedding
   double logit_cap = 0;        // 0 means none
+  std::optional<DraftHead> draft_head;
+  std::array<const SelfAttention*, 2> cache_owners{};  // whose keys an assistant reads
 
   int64_t parameters = 0;
   Format weight_format = Format::kFloat32;  // of most weights

@@ -19,6 +19,7 @@ struct PageList {
 
   int64_t end() const { return dropped + std::ssize(pages); }
   int64_t operator[](int64_t page) const { return pages[page < kept ? page : page - dropped]; }
+  int64_t& operator[](int64_t page) { return pages[page < kept ? page : page - dropped]; }
   int64_t slot(int64_t index) const {
     return (*this)[index / kPageSize] * kPageSize + index % kPageSize;
   }
@@ -28,12 +29,10 @@ struct Batch {
   static constexpr int64_t kMaxTokens = 512;
   static constexpr int64_t kMaxOutputs = 128;
 
-  /// It sees its sequence's cached tokens, its ancestors and itself, and any rows before
-  /// `span_end`.
+  /// It sees the tokens of its sequence up to itself, and any rows before `span_end`.
   struct Token {
     int64_t id;
     int64_t position;      // for RoPE
-    int64_t parent;        // a row: the one before, except in a draft tree; -1 if it is cached
     int64_t span_end = 0;  // of a span that sees both ways, such as an image
   };
   struct Sequence {
@@ -41,16 +40,20 @@ struct Batch {
     int64_t cached;   // tokens before these, which take the slots that follow
     int64_t outputs;  // the last so many rows, whose results are wanted
     std::span<const PageList> pages;
+    /// For a branch of a draft tree, the sequence that it leaves. It has the same pages but for the
+    /// one that it lies in, which is copied once that sequence is stored. So its keys lie where a
+    /// chain's would, and give the same bits.
+    int64_t trunk = -1;
 
     Range indices() const { return {cached, cached + rows.size()}; }
   };
 
-  /// Adds a sequence's next tokens as a chain, which the caller may then rearrange.
+  /// Adds a sequence's next tokens. Branches go after all others.
   void add(std::span<const int64_t> ids, int64_t cached, std::span<const PageList> pages,
-           int64_t outputs) {
-    sequences.push_back({{size(), size() + std::ssize(ids)}, cached, outputs, pages});
+           int64_t outputs, int64_t trunk = -1) {
+    sequences.push_back({{size(), size() + std::ssize(ids)}, cached, outputs, pages, trunk});
     for (int64_t index = 0; index < std::ssize(ids); ++index) {
-      tokens.push_back({ids[index], cached + index, index == 0 ? -1 : size() - 1});
+      tokens.push_back({ids[index], cached + index});
     }
   }
 
@@ -60,6 +63,7 @@ struct Batch {
     tokens.clear();
     embedded.clear();
     embeddings.clear();
+    previous.clear();
   }
 
   int64_t size() const { return std::ssize(tokens); }
@@ -68,13 +72,12 @@ struct Batch {
     for (const Sequence& sequence : sequences) count += sequence.outputs;
     return count;
   }
-  bool has_tree() const {
-    return std::ranges::any_of(sequences, [&](const Sequence& sequence) {
-      for (int64_t row = sequence.rows.begin + 1; row < sequence.rows.end; ++row) {
-        if (tokens[row].parent != row - 1) return true;
-      }
-      return false;
-    });
+  std::span<const Sequence> branches() const {
+    return {std::ranges::partition_point(sequences, [](auto& each) { return each.trunk < 0; }),
+            sequences.end()};
+  }
+  int64_t first_branch_row() const {
+    return branches().empty() ? size() : branches()[0].rows.begin;
   }
 
   std::vector<Sequence> sequences;  // best with the longest last
@@ -82,6 +85,12 @@ struct Batch {
   std::vector<Range> embedded;    // rows that take these in place of their ids' embeddings
   std::vector<float> embeddings;  // [rows, width]
   bool wants_hidden = false;      // the outputs' hidden states, beside their logits
+  int64_t vocabulary = 0;         // if not 0, logits may be left out from this token on
+
+  /// For a model with a draft head: [sequences but for branches, width], the hidden state before
+  /// each.
+  std::vector<float> previous;
+  bool for_draft_head = false;  // which alone runs, on one token of each sequence
 };
 
 }  // namespace foveal::engine

@@ -4,8 +4,8 @@
 
 namespace foveal::engine {
 
-/// Which of a batch's tokens see each other, where draft trees or bidirectional spans make that
-/// more than causality. Of the cached keys it covers only those in the same page.
+/// Which of a batch's tokens see each other, where bidirectional spans make that more than
+/// causality. Of the cached keys it covers only those in the same page.
 class BatchMask {
  public:
   static int64_t first_key(const Batch::Sequence& sequence) {
@@ -14,16 +14,14 @@ class BatchMask {
 
   void build(const Batch& batch) {
     flags_.clear();
-    if (!batch.has_tree() && std::ranges::none_of(batch.tokens, &Batch::Token::span_end)) return;
+    if (std::ranges::none_of(batch.tokens, &Batch::Token::span_end)) return;
     flags_.resize(batch.size() * kColumns);
     for (const Batch::Sequence& sequence : batch.sequences) {
-      const int64_t cached = sequence.cached - first_key(sequence);
-      const int64_t shift = cached - sequence.rows.begin;  // from a row to its key's column
+      // From a row to its key's column.
+      const int64_t shift = sequence.cached - first_key(sequence) - sequence.rows.begin;
       for (int64_t row = sequence.rows.begin; row < sequence.rows.end; ++row) {
-        uint8_t* sees = &flags_[row * kColumns];
-        std::fill_n(sees, std::max(cached, batch.tokens[row].span_end + shift), 1);
-        for (int64_t seen = row; seen >= 0; seen = batch.tokens[seen].parent)
-          sees[seen + shift] = 1;
+        std::fill_n(&flags_[row * kColumns], std::max(row + 1, batch.tokens[row].span_end) + shift,
+                    1);
       }
     }
   }

@@ -28,6 +28,7 @@ struct CacheGroups {
   List<KvCacheGroup> attention;
   List<MlaCacheGroup> mla;
   List<RecurrentCacheGroup> recurrent;
+  std::map<const Block*, Array> pages;  // of the KV cache that each writes
 };
 
 }  // namespace foveal::engine

@@ -32,8 +32,10 @@ Executor::Executor(const ModelSpec& model, const Placement& placement, const Mem
   }
   final_norm_ = placer.place(model.final_norm);
   head_ = model.head ? placer.vocabulary_parallel(*model.head) : embedding_;
+  if (model.draft_head) draft_head_.emplace(model, placer, embedding_, head_);
 
   footprint_ = placer.footprint;
+  footprint_.head_bytes = head_->bytes;
   footprint_.dense_bytes += head_->bytes;
   footprint_.tail_operations = footprint_.layer_operations - operations_before_tail;
   pool_arrays_ = placer.pool_arrays;
@@ -60,7 +62,14 @@ Footprint Executor::dry_run(const ModelSpec& model, const Placement& placement) 
   Batch batch;
   batch.add(std::span(ids).first(1), 0, pages, 1);
   batch.add(ids, 0, pages, 1);
+  batch.previous.resize(2 * model.width());
   executor.run(batch);
+  if (model.draft_head) {
+    batch.clear();
+    batch.add(std::span(ids).first(1), 1, pages, 1);
+    batch.for_draft_head = true;
+    executor.run(batch);
+  }
   executor.footprint_.activation_bytes = 4 * executor.arena_.peak_floats();
   return executor.footprint_;
 }
@@ -76,14 +85,25 @@ Executor::Outputs Executor::run(const Batch& batch, Profile* profile) {
   if (!dry_) backend.begin_step();
   const ScopeExit ending([&] { dry_ ? void() : backend.end_step(); });
   groups_.prepare(forward);
+  indices_.clear();
+  for (const Batch::Token& token : batch.tokens) indices_.push_back(token.id);
+  forward.ids = forward.upload(indices_, ids_);
+  if (draft_head_ && batch.for_draft_head) {
+    return read_outputs(forward, draft_head_->run(forward, slice(hidden_, 0, {0, batch.size()})),
+                        *draft_head_->head());
+  }
   const Tensor residual = embed(forward);
+  const bool feeds_draft_head =
+      model_.draft_head && model_.draft_head->has_cache && !batch.previous.empty();
 
   // A mask's rows are those of the whole batch, so no token may leave while attention is to come.
   const int64_t count = std::ssize(layers_);
-  const bool all_stay = batch.outputs() == batch.size() || (mask_ && tail_attends_);
+  const bool all_stay =
+      batch.outputs() == batch.size() || (mask_ && tail_attends_) || feeds_draft_head;
   const Range tail{all_stay ? count : tail_, count};
   run_layers(forward, {0, tail.begin}, residual);
-  if (batch.outputs() == batch.size()) return read_outputs(forward, residual);
+  if (draft_head_ && feeds_draft_head) draft_head_->store(forward, residual, final_norm_);
+  if (batch.outputs() == batch.size()) return finish(forward, residual);
 
   // The tail plans anew, into memory that the queued ops still read.
   const bool plans_again = tail_attends_ && !tail.empty();
@@ -100,14 +120,11 @@ Executor::Outputs Executor::run(const Batch& batch, Profile* profile) {
   const Tensor selected = arena_.keep(output_batch_.size(), model_.width());
   forward.norm_gate_add({.x = residual, .rows = &rows}, selected);
   run_layers(forward, tail, selected);
-  return read_outputs(forward, selected);
+  return finish(forward, selected);
 }
 
 Tensor Executor::embed(Forward& forward) {
   const Batch& batch = *forward.batch;
-  indices_.clear();
-  for (const Batch::Token& token : batch.tokens) indices_.push_back(token.id);
-  forward.ids = forward.upload(indices_, ids_);
   const Tensor residual = arena_.keep(batch.size(), model_.width());
   forward.embed(*embedding_, model_.embedding_scale, residual);
   if (batch.embedded.empty()) return residual;
@@ -131,26 +148,36 @@ void Executor::run_layers(Forward& forward, Range layers, const Tensor& residual
 Tensor Executor::select_outputs(const Forward& forward) {
   output_batch_.clear();
   output_batch_.wants_hidden = forward.batch->wants_hidden;
+  output_batch_.vocabulary = forward.batch->vocabulary;
   indices_.clear();
-  for (const auto& [rows, cached, outputs, pages] : forward.batch->sequences) {
+  for (const auto& [rows, cached, outputs, pages, trunk] : forward.batch->sequences) {
     if (outputs == 0) continue;
     output_batch_.sequences.push_back({Range{0, outputs}.shift(output_batch_.size()),
                                        cached + rows.size() - outputs, outputs, pages});
     for (int64_t row = rows.end - outputs; row < rows.end; ++row) {
       const Batch::Token& token = forward.batch->tokens[indices_.emplace_back(row)];
-      const int64_t parent = row == rows.end - outputs ? -1 : output_batch_.size() - 1;
-      output_batch_.tokens.push_back({token.id, token.position, parent});
+      output_batch_.tokens.push_back({token.id, token.position});
     }
   }
   return forward.upload(indices_, output_rows_);
 }
 
-Executor::Outputs Executor::read_outputs(const Forward& forward, const Tensor& residual) {
+Executor::Outputs Executor::finish(const Forward& forward, const Tensor& residual) {
   const Tensor hidden = slice(hidden_, 0, {0, residual.shape[0]});
-  const Tensor logits = slice(logits_, 0, {0, residual.shape[0]});
-  const Rank rank = placement_.rank();
   forward.norm_gate_add({residual, &final_norm_}, hidden);
-  forward.project("logits", hidden, {}, *head_, slice(logits, 1, rank.part_of(logits.shape[1])),
+  return read_outputs(forward, hidden, *head_);
+}
+
+Executor::Outputs Executor::read_outputs(const Forward& forward, const Tensor& normed,
+                                         const PlacedLinear& head) {
+  const Tensor hidden = slice(hidden_, 0, {0, normed.shape[0]});
+  Tensor logits = slice(logits_, 0, {0, normed.shape[0]});
+  const Rank rank = placement_.rank();
+  if (const int64_t wanted = round_up(forward.batch->vocabulary, 64);
+      wanted > 0 && rank.count == 1 && head.adapters.empty()) {
+    logits.shape[1] = logits.strides[0] = std::min(wanted, logits.shape[1]);
+  }
+  forward.project("logits", normed, {}, head, slice(logits, 1, rank.part_of(logits.shape[1])),
                   false);
   if (rank.count > 1) {
     forward.run({"all-gather"}, [&](ModelBackend&) { placement_.cluster->all_gather(logits); });
@@ -162,7 +189,7 @@ Executor::Outputs Executor::read_outputs(const Forward& forward, const Tensor& r
     std::ranges::copy(placement_.backend.read(hidden), std::back_inserter(hidden_on_host_));
   }
   const std::span<float> values = placement_.backend.read(logits);
-  if (model_.logit_cap != 0 && rank.leads()) {
+  if (model_.logit_cap != 0 && rank.leads() && !forward.batch->for_draft_head) {
     const Tensor on_host(values.data(), DType::kFloat32, {std::ssize(values)});
     softcap(on_host, model_.logit_cap, on_host);
   }

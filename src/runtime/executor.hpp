@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/cache_groups.hpp"
+#include "runtime/placed_draft_head.hpp"
 
 namespace foveal::engine {
 
@@ -10,7 +11,7 @@ class Executor {
  public:
   /// They last until the next batch. Of several ranks, only the first gets all the logits.
   struct Outputs {
-    std::span<float> logits;  // [outputs, vocabulary]
+    std::span<float> logits;  // [outputs, vocabulary], or the batch's part of that
     std::span<float> hidden;  // [outputs, width], after the final norm
   };
 
@@ -36,7 +37,8 @@ class Executor {
   Tensor embed(Forward& forward);
   void run_layers(Forward& forward, Range layers, const Tensor& residual);
   Tensor select_outputs(const Forward& forward);
-  Outputs read_outputs(const Forward& forward, const Tensor& residual);
+  Outputs finish(const Forward& forward, const Tensor& residual);
+  Outputs read_outputs(const Forward& forward, const Tensor& normed, const PlacedLinear& head);
 
   const ModelSpec& model_;
   const Placement placement_;
@@ -47,6 +49,7 @@ class Executor {
   std::shared_ptr<PlacedLinear> embedding_, head_;
   std::vector<Layer> layers_;
   RmsNorm final_norm_;
+  std::optional<PlacedDraftHead> draft_head_;
   /// The layers from here on write no cache, so a token that is no output skips them.
   int64_t tail_ = 0;
   bool tail_attends_ = false;

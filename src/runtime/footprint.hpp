@@ -50,10 +50,11 @@ struct Footprint {
 
   int64_t working_bytes() const { return activation_bytes + input_output_bytes; }
 
-  int64_t weight_bytes = 0;  // in memory, with the experts
-  int64_t expert_bytes = 0;  // of all routed experts
-  double chosen_share = 0;   // of those, by one token
-  int64_t dense_bytes = 0;   // that every step reads
+  int64_t weight_bytes = 0;                      // in memory, with the experts
+  int64_t expert_bytes = 0;                      // of all routed experts
+  double chosen_share = 0;                       // of those, by one token
+  int64_t dense_bytes = 0;                       // that every step reads
+  int64_t head_bytes = 0, draft_head_bytes = 0;  // of the output heads
   int64_t layer_operations = 0;
   int64_t tail_operations = 0;   // of those, which only a token whose logits are wanted needs
   int64_t activation_bytes = 0;  // of a full batch

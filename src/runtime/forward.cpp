@@ -134,6 +134,19 @@ void Forward::attend(const Plan& plan, const HeadParts& queries, const KvCache& 
       [&](ModelBackend& backend) { backend.attend(plan, problem, queries, cache); });
 }
 
+void Forward::fork_pages(size_t pool, const Tensor& array, int64_t rows) const {
+  for (const Batch::Sequence& branch : batch->branches()) {
+    if (branch.cached % kPageSize == 0) continue;
+    const auto page_of = [&](const Batch::Sequence& sequence) {
+      return slice(array, 0,
+                   Range{0, rows}.shift(rows * sequence.pages[pool][branch.cached / kPageSize]));
+    };
+    run({"fork pages"}, [&](ModelBackend& backend) {
+      backend.copy(page_of(batch->sequences[branch.trunk]), page_of(branch));
+    });
+  }
+}
+
 void Forward::all_reduce(const Tensor& x) const {
   if (placement.rank().count == 1) return;
   run({"all-reduce"},

@@ -38,6 +38,8 @@ struct Forward {
   void attend(const Plan& plan, const HeadParts& queries, const KvCache& cache, const Array& sinks,
               const Tensor& out) const;
   void all_reduce(const Tensor& x) const;
+  /// Copies its trunk's page to each branch, in an array with so many rows to a page.
+  void fork_pages(size_t pool, const Tensor& array, int64_t rows = 1) const;
 
   /// Any other op, as op(backend).
   template <class Op>
@@ -54,6 +56,7 @@ struct Forward {
   Tensor ids;
   Tensor layer_inputs;           // Gemma's embeddings for each layer: [tokens, layers, size]
   const Tensor* rows = nullptr;  // of those, once only the outputs are left in the batch
+  bool only_stores = false;      // attention stops once it has filled its cache
 };
 
 /// [tokens, heads, size], from feature `first` of [tokens, features] on.

@@ -4,6 +4,7 @@
 #include "runtime/kv_cache_group.hpp"
 
 #include "attention/planner.hpp"
+#include "runtime/cache_groups.hpp"
 
 namespace foveal::engine {
 
@@ -22,14 +23,37 @@ KvCacheGroup::KvCacheGroup(const Key& key, Placer& placer)
 
 const KvCache& KvCacheGroup::cache_of(const Block* owner, Placer& placer) {
   const auto [found, is_new] = caches_.try_emplace(owner, KvCache{shape_});
-  if (is_new) {
+  if (!is_new) return found->second;
+  Array& pages = placer.groups.pages[owner];  // which a draft head's layers share with the model's
+  if (!pages) {
     const int64_t bytes = placer.placement.backend.page_bytes(shape_);
-    found->second.pages = placer.allocate_pages(pool, DType::kUint8, {placer.pages(pool), bytes});
+    pages = placer.allocate_pages(pool, DType::kUint8, {placer.pages(pool), bytes});
     const int64_t operations = key.heads.query_heads * key_operations(key.heads);
     placer.footprint.pools[pool].key_operations += operations;
     placer.footprint.pools[pool].prompt_key_operations += operations;
   }
+  found->second.pages = pages;
   return found->second;
+}
+
+void KvCacheGroup::store(const Forward& forward, const HeadParts& keys, const Tensor& values,
+                         const KvCache& cache) const {
+  const int64_t first_branch = forward.batch->first_branch_row();
+  const Range branches{first_branch, forward.batch->size()};
+  const auto store_rows = [&](Range rows) {
+    const auto own = [&](const Tensor& all) { return all.rank == 0 ? all : slice(all, 0, rows); };
+    const Tensor table = own(rotations);
+    HeadParts parts = keys;
+    for (HeadPart& part : parts) {
+      part.x = own(part.x);
+      if (part.rotations) part.rotations = &table;
+    }
+    forward.store(parts, own(values), own(slots_), cache);
+  };
+  store_rows({0, first_branch});
+  if (branches.empty()) return;
+  forward.fork_pages(pool, cache.pages);
+  store_rows(branches);
 }
 
 void KvCacheGroup::prepare(const Forward& forward, std::span<const Batch::Sequence> planned) {
@@ -78,7 +102,7 @@ void KvCacheGroup::place_tokens(const Forward& forward) {
       indices_.push_back(sequence.pages[pool].slot(index));
     }
   }
-  slots = forward.upload(indices_, all_slots_);
+  slots_ = forward.upload(indices_, all_slots_);
 }
 
 void KvCacheGroup::add_requests(const Forward& forward, const Batch::Sequence& sequence) {
@@ -101,19 +125,16 @@ void KvCacheGroup::add_requests(const Forward& forward, const Batch::Sequence& s
     }
   };
   const Range own = sequence.indices();
-  add(plan.passes.back(), rows.begin, {std::max(ring.keep, own.begin - plan.left), own.end}, 0);
+  const int64_t end = key.sees_itself ? own.end : own.begin;
+  add(plan.passes.back(), rows.begin,
+      {std::max({ring.keep, own.begin - plan.left, key.first_key}), end}, 0);
   if (ring.keep > 0) {
-    add(plan.passes.front(), batch.size() + rows.begin, {0, std::min(ring.keep, own.end)},
+    add(plan.passes.front(), batch.size() + rows.begin, {key.first_key, std::min(ring.keep, end)},
         key.window - recent_keys());
   }
-  // Windows count from a token's depth in its tree, which in a chain is its index.
   for (int64_t row = rows.begin; row < rows.end; ++row) {
-    const int64_t parent = batch.tokens[row].parent;
-    const int64_t depth = plan.positions[row] = parent < 0 ? own.begin : plan.positions[parent] + 1;
-    if (ring.keep > 0) plan.positions[batch.size() + row] = place_in_ring(depth);
-    require(depth - own.begin == row - rows.begin ||
-                (depth - own.begin <= plan.left && own.begin >= ring.keep),
-            "a draft tree must fit in the window, and come after a ring's kept tokens");
+    const int64_t index = plan.positions[row] = own.begin + row - rows.begin;
+    if (ring.keep > 0) plan.positions[batch.size() + row] = place_in_ring(index);
   }
 }
 

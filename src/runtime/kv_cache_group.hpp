@@ -15,6 +15,9 @@ class KvCacheGroup {
 
   /// The cache that this block writes, which is allocated if it is new. Each call adds a reader.
   const KvCache& cache_of(const Block* owner, Placer& placer);
+  /// The whole batch's, with the group's rotations.
+  void store(const Forward& forward, const HeadParts& keys, const Tensor& values,
+             const KvCache& cache) const;
   /// Places all of the batch's tokens, and plans the attention of some of its sequences.
   void prepare(const Forward& forward, std::span<const Batch::Sequence> planned);
   /// Empties a plan, and keeps its memory.
@@ -31,7 +34,6 @@ class KvCacheGroup {
   const size_t pool;
   // Of the latest batch.
   Plan plan;
-  Tensor slots;
   Array rotations;        // of each token and then, with kept tokens, of its place in the ring
   Array query_rotations;  // the same, times any scale that queries have by their position
 
@@ -45,6 +47,7 @@ class KvCacheGroup {
   const KvCacheShape shape_;
   std::map<const Block*, KvCache> caches_;
   Array all_slots_;
+  Tensor slots_;
   std::vector<float> table_;
   std::vector<int64_t> indices_;
 };

@@ -18,7 +18,7 @@ Layer all_reduced(Layer shard, Rank rank) {
   return [shard = std::move(shard), rank](Forward& forward, const Tensor& x, const Tensor& out,
                                           bool add) {
     shard(forward, x, out, add && rank.leads());
-    forward.all_reduce(out);
+    if (!forward.only_stores) forward.all_reduce(out);
   };
 }
 

@@ -36,9 +36,16 @@ RecurrentCacheGroup::State RecurrentCacheGroup::allocate_layer(Placer& placer) c
 Tensor RecurrentCacheGroup::convolve(const Forward& forward, const Tensor& x, const Tensor& taps,
                                      const State& state, bool silu) const {
   const Tensor out = forward.take(key.channels());
-  forward.run({"convolution"}, [&](ModelBackend& backend) {
-    backend.convolve({x, taps, links_, state.recent, state.tails, out, silu});
-  });
+  const auto convolve_rows = [&](Range rows) {
+    forward.run({"convolution"}, [&](ModelBackend& backend) {
+      backend.convolve({slice(x, 0, rows), taps, slice(links_, 0, rows), state.recent, state.tails,
+                        slice(out, 0, rows), silu});
+    });
+  };
+  const Range branches{forward.batch->first_branch_row(), forward.batch->size()};
+  convolve_rows({0, branches.begin});
+  forward.fork_pages(log_pool_, state.recent, kPageSize);
+  if (!branches.empty()) convolve_rows(branches);
   return out;
 }
 
@@ -52,7 +59,8 @@ Tensor RecurrentCacheGroup::recall(const Forward& forward, DeltaProblem problem,
     std::swap(each->strides[0], each->strides[1]);
     *each = insert_axis(*each, 0);
   }
-  problem.jobs = jobs_;
+  const size_t branches = forward.batch->branches().size();  // each is one job
+  problem.jobs = std::span(jobs_).first(jobs_.size() - branches);
   problem.states = state.states;
   problem.logs = state.logs;
   problem.tiled = key.tiled;
@@ -60,14 +68,18 @@ Tensor RecurrentCacheGroup::recall(const Forward& forward, DeltaProblem problem,
   forward.run({"delta rule", DType::kFloat32, 6 * floats * static_cast<double>(out.shape[0]),
                4 * floats * static_cast<double>(forward.batch->sequences.size())},
               [&](ModelBackend& backend) { backend.apply_delta_rule(problem); });
+  if (branches == 0) return out;
+  forward.fork_pages(log_pool_, state.logs);
+  problem.jobs = std::span(jobs_).last(branches);
+  forward.run({"delta rule"}, [&](ModelBackend& backend) { backend.apply_delta_rule(problem); });
   return out;
 }
 
 void RecurrentCacheGroup::prepare(const Forward& forward) {
-  require(!forward.batch->has_tree(), "recurrent layers take a chain of tokens, not a draft tree");
   jobs_.clear();
   words_.clear();
   for (const Batch::Sequence& sequence : forward.batch->sequences) {
+    const int64_t first_row = sequence.trunk < 0 ? 0 : forward.batch->first_branch_row();
     const PageList& snapshots = sequence.pages[snapshot_pool_];
     const int64_t first_page = sequence.cached / kPageSize;
     for (int64_t page = first_page; page * kPageSize < sequence.indices().end; ++page) {
@@ -83,14 +95,15 @@ void RecurrentCacheGroup::prepare(const Forward& forward) {
           .to_state = own.end % kPageSize == 0 ? word(snapshots[page]) : -1,
           .log = own.size() < kPageSize ? word(sequence.pages[log_pool_][page]) : -1};
       jobs_.push_back(job);
-      for (int64_t index = own.begin; index < own.end; ++index) link(sequence, index, job);
+      for (int64_t index = own.begin; index < own.end; ++index)
+        link(sequence, index, job, first_row);
     }
   }
   links_ = forward.upload(words_, all_links_);
 }
 
-void RecurrentCacheGroup::link(const Batch::Sequence& sequence, int64_t index,
-                               const DeltaJob& job) {
+void RecurrentCacheGroup::link(const Batch::Sequence& sequence, int64_t index, const DeltaJob& job,
+                               int64_t first_row) {
   const PageList& logs = sequence.pages[log_pool_];
   const int64_t kept = key.taps - 1;
   const int64_t page_begin = round_down(sequence.cached, kPageSize);
@@ -101,7 +114,7 @@ void RecurrentCacheGroup::link(const Batch::Sequence& sequence, int64_t index,
     if (seen < 0) {
       add(Convolution::kZeros, 0);
     } else if (seen >= sequence.cached) {
-      add(Convolution::kStep, sequence.rows.begin + seen - sequence.cached);
+      add(Convolution::kStep, sequence.rows.begin - first_row + seen - sequence.cached);
     } else if (seen >= page_begin) {
       add(Convolution::kRecent, logs.slot(seen));
     } else {

@@ -39,7 +39,8 @@ class RecurrentCacheGroup {
   const Key key;
 
  private:
-  void link(const Batch::Sequence& sequence, int64_t index, const DeltaJob& job);
+  /// Its convolution is given the rows from `first_row` on.
+  void link(const Batch::Sequence& sequence, int64_t index, const DeltaJob& job, int64_t first_row);
 
   size_t snapshot_pool_, log_pool_;
   Array all_links_;

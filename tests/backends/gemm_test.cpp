@@ -7,6 +7,7 @@
 #include "backends/backends.hpp"
 #include "backends/cpu/gemm/gemm.hpp"
 #include "support/array.hpp"
+#include "support/blocks.hpp"
 
 namespace foveal {
 namespace {
@@ -73,6 +74,16 @@ TEST_P(Gemm, StackedAndAdded) {
       const int64_t column = index % (2 * kOutputs);
       ASSERT_EQ(out.get({row, column}), 2 * product(x, row, column / kOutputs, column % kOutputs));
     }
+  }
+}
+
+TEST_P(Gemm, OnlyTheFirstOutputs) {
+  const test::Array x = filled(DType::kFloat32, 2, kInputs, 3);
+  const test::Array out(DType::kFloat32, {2, kOutputs});
+  const auto weights = backend->pack(std::span(parts).first(1), {}, Residence::kCopied);
+  backend->project(*x, {}, *weights, slice(*out, 1, {0, 64}), false);
+  for (int64_t column = 0; column < kOutputs; ++column) {
+    ASSERT_EQ(out.get({1, column}), column < 64 ? product(x, 1, 0, column) : 0);
   }
 }
 
@@ -147,7 +158,7 @@ TEST_P(Blocks, GemmAndGemvAreExactForAnyNumberOfRows) {
         static_cast<double>(index % 32 == 5 || index < kDepth ? 0 : random() % 255) - 127;
     x.set({index / kDepth, index % kDepth}, std::ldexp(level, static_cast<int>(index / 32 % 3)));
   }
-  const Projection stored{{format, kOutputs, kDepth, bytes.data(), row_bytes}, format};
+  const Projection stored{test::matrix_of(format, kOutputs, kDepth, bytes), format};
   const auto weights = backend->pack({&stored, 1}, {}, Residence::kCopied);
   const std::vector<float> decoded = decode(*weights);
   const std::vector<float> all = multiply(*weights, {0, kRows});

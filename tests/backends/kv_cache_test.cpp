@@ -53,7 +53,7 @@ class PackedKvCache : public testing::TestWithParam<std::tuple<DType, KvCacheSha
       return HeadParts{
           {{slice(own, 2, {0, heads.head_size})}, {slice(own, 2, {heads.head_size, key_size})}}};
     };
-    forward.store(parts(keys), slice(values, 0, tokens), group.slots, cache);
+    group.store(forward, parts(keys), slice(values, 0, tokens), cache);
     std::vector<float> out(tokens.size() * heads.query_heads * heads.value_size);
     const Tensor view(out.data(), DType::kFloat32,
                       {tokens.size(), heads.query_heads, heads.value_size});
@@ -156,23 +156,6 @@ TEST_P(PackedKvCache, KeysThatAreSplitAmongThreadsMergeToTheSameBits) {
   set_threads(7);
   EXPECT_EQ(run(chain(last)), alone);
   EXPECT_EQ(group.plan.passes[0].merges.empty(), window < kLong);
-}
-
-TEST_P(PackedKvCache, ADraftTokenSeesOnlyItsAncestors) {
-  const Range tokens{120, kTokens};  // across the end of a page
-  run(chain({0, tokens.begin}), false);
-  Batch tree = chain(tokens);
-  for (int64_t row = 1; row < tree.size(); ++row)
-    tree.tokens[row].parent = random() % (row + 1) - 1;
-  expect_right(run(tree), tokens, [&](int64_t token) {
-    std::vector<int64_t> path;
-    for (int64_t row = token - tokens.begin; row >= 0; row = tree.tokens[row].parent) {
-      path.push_back(tokens.begin + row);
-    }
-    std::vector<int64_t> seen = keys_of(tokens.begin + std::ssize(path) - 1, tokens.begin);
-    seen.insert(seen.end(), path.begin(), path.end());
-    return seen;
-  });
 }
 
 TEST_P(PackedKvCache, ASpanSeesBothWays) {

@@ -12,6 +12,7 @@
 #include "engine/tiny_model.hpp"
 #include "foveal/foveal.h"
 #include "foveal/ops.hpp"
+#include "support/blocks.hpp"
 #include "support/errors.hpp"
 #include "support/mirror.hpp"
 
@@ -109,8 +110,7 @@ TEST_P(WebGpuWeights, DecodeAsOnTheCpuAndMultiplyAsInFloat64) {
         is_plain(format) ? (random() | 0x20) & 0xbf : random() & (index % 2 ? 0xbf : 0xff);
     bytes[index] = static_cast<std::byte>(exponent ? 120 + random() % 8 : bits);
   }
-  const Projection stored{{format, kOutputs, kInputs, bytes.data(), row_bytes, traits.block_bytes},
-                          format};
+  const Projection stored{test::matrix_of(format, kOutputs, kInputs, bytes), format};
   std::vector<int64_t> all(kOutputs);
   std::iota(all.begin(), all.end(), 0);
   const auto decode = [&](ModelBackend& backend) {

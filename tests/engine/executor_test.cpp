@@ -48,16 +48,16 @@ TEST_F(TinyExecutor, ABatchAllocatesNothingAfterTheFirst) {
   EXPECT_FALSE(trap.sprung());
 }
 
-TEST_F(TinyExecutor, EachBranchOfADraftTreeGetsTheLogitsOfItsPath) {
-  const std::array<Ids, 3> paths{{{7, 8, 9}, {7, 8, 9, 4}, {7, 8, 5}}};
+TEST_F(TinyExecutor, EachBranchOfADraftTreeGetsTheBitsOfItsPath) {
+  const std::array<Ids, 4> paths{{{7, 8, 9, 4}, {7, 8, 5}, {7, 6}, {7, 6, 2}}};
   Floats wanted;
   for (const Ids& path : paths)
     std::ranges::copy(logits(chain(path, 1)), std::back_inserter(wanted));
-  Batch tree = chain({7, 8, 9, 4, 5}, 3);
-  tree.tokens[4] = {.id = 5, .position = 2, .parent = 1};
-  const Floats got = logits(tree);
-  ASSERT_EQ(got.size(), wanted.size());
-  for (size_t index = 0; index < got.size(); ++index) EXPECT_NEAR(got[index], wanted[index], 1e-4);
+  const std::vector<PageList> first{{{2}}}, second{{{3}}};
+  Batch tree = chain(paths[0], 1);
+  tree.add(Ids{5}, 2, first, 1, 0);
+  tree.add(Ids{6, 2}, 1, second, 2, 0);
+  EXPECT_EQ(logits(tree), wanted);
 }
 
 TEST_F(TinyExecutor, InputEmbeddingsStandInForIds) {

@@ -6,6 +6,8 @@
 #include <numeric>
 #include <random>
 
+#include "engine/drafters/ngram.hpp"
+
 namespace foveal::engine {
 namespace {
 
@@ -30,22 +32,57 @@ Tokens solitary_completion(const Tokens& prompt, int64_t count) {
   return reply;
 }
 
+/// Knows the stand-in model's cycle, or else is always wrong, and takes a tenth of its time.
+class StandInDrafter final : public Drafter {
+ public:
+  explicit StandInDrafter(bool useful) : useful_(useful) {}
+
+  void extend(Requests requests) override {
+    ++passes;
+    for (Request* request : requests) {
+      const int64_t last = request->token_at(request->length() + request->draft.depth() - 1);
+      propose(*request,
+              {{{(last + (useful_ ? 1 : 2)) % kPoison, 0.8F}, {useful_ ? last : kPoison, 0.2F}}});
+    }
+  }
+  void forget(const Request& /*request*/) noexcept override {}
+  double seconds(int64_t /*requests*/) const override { return 0.1; }
+
+  int64_t passes = 0;
+
+ private:
+  bool useful_;
+};
+
 /// A stand-in model. A slot holds a hash of all tokens up to its own, and the one before that.
 class World {
  public:
   World(const std::vector<Footprint::Pool>& pools, const Tokens& sizes, int64_t context,
-        bool speculates = true)
+        std::unique_ptr<Drafter> neural = {}, int64_t fixed_depth = 0)
       : footprint_(footprint_of(pools, sizes)),
         kv_cache_(footprint_.pools, context),
-        scheduler(kv_cache_, footprint_, context, speculates) {
+        scheduler(kv_cache_, footprint_, context, 0,
+                  {kv_cache_, footprint_, neural ? nullptr : std::make_unique<NgramDrafter>(),
+                   std::move(neural), fixed_depth}) {
     for (const int64_t size : sizes) slots_.emplace_back(size * kPageSize);
   }
 
   std::vector<Progress> advance(double seconds = 1e-3) {
+    return advance([&](int64_t) { return seconds; });
+  }
+  std::vector<Progress> advance(const std::function<double(int64_t)>& seconds_for_rows) {
     const Batch& batch = scheduler.schedule();
+    const double seconds = seconds_for_rows(batch.size());
+    elapsed += seconds;
+    branches += std::ssize(batch.branches());
     computed += batch.size();
     std::vector<Slot> results;
     for (const Batch::Sequence& part : batch.sequences) {
+      for (size_t pool = 0; part.trunk >= 0 && pool < slots_.size(); ++pool) {
+        const int64_t first = round_down(part.cached, kPageSize);
+        std::copy_n(&slots_[pool].at(batch.sequences[part.trunk].pages[pool].slot(first)),
+                    kPageSize, &slots_[pool].at(part.pages[pool].slot(first)));
+      }
       for (int64_t index = part.cached; index < part.indices().end; ++index) {
         const Slot before = index == 0 ? Slot{} : slots_[0].at(part.pages[0].slot(index - 1));
         const int64_t token = batch.tokens[results.size()].id;
@@ -64,7 +101,7 @@ class World {
         row[next_token(result.hash, batch.tokens[output].id)] += 1;
       }
     }
-    return scheduler.commit(logits, kVocabulary, seconds);
+    return scheduler.commit(logits, {}, kVocabulary, seconds);
   }
 
   bool all_pages_are_free() const {
@@ -106,7 +143,8 @@ class World {
 
  public:
   Scheduler scheduler;
-  int64_t computed = 0;
+  int64_t computed = 0, branches = 0;
+  double elapsed = 0;
 };
 
 Generation greedy(Tokens prompt, int64_t max_tokens) {
@@ -116,7 +154,7 @@ Generation greedy(Tokens prompt, int64_t max_tokens) {
 const Footprint::Pool kFull{.window = kMaxPosition};
 
 TEST(Scheduler, DecodingGoesOnBesideALongPromptWhoseChunksFollowTheClock) {
-  World world({kFull}, {100}, 5000, /*speculates=*/false);
+  World world({kFull}, {100}, 5000);
   world.scheduler.submit(greedy({0}, 100));
   world.advance();
   world.scheduler.submit(greedy(Tokens(4000), 1));
@@ -161,7 +199,9 @@ TEST(Scheduler, RandomTrafficThroughATinyCacheGivesSolitaryCompletionsAndLeaksNo
     Tokens sizes;
     for (const Footprint::Pool& pool : pools)
       sizes.push_back(pool.pages(kContext) + below(seed / 4 % 2 ? 2 : 12));
-    World world(pools, sizes, kContext);
+    const bool trees = seed / 8 % 2 == 1;
+    World world(pools, sizes, kContext, trees ? std::make_unique<StandInDrafter>(true) : nullptr,
+                trees ? 5 : 0);
 
     std::vector<Tokens> histories{{}};
     std::map<int64_t, Tokens> expected;  // what is still to come; nothing if it is poisoned
@@ -201,7 +241,35 @@ TEST(Scheduler, RandomTrafficThroughATinyCacheGivesSolitaryCompletionsAndLeaksNo
       }
     }
     EXPECT_TRUE(world.all_pages_are_free());
+    EXPECT_EQ(world.branches > 0, trees);
   }
+}
+
+/// By a made-up clock, over one token a step.
+double speedup(bool useful, int64_t clients,
+               const std::function<double(int64_t)>& seconds_for_rows) {
+  constexpr int64_t kTokens = 1000;
+  auto owned = std::make_unique<StandInDrafter>(useful);
+  const StandInDrafter& drafter = *owned;
+  World world({kFull}, {400}, 5000, std::move(owned));
+  for (int64_t client = 0; client < clients; ++client)
+    world.scheduler.submit(greedy(Tokens(1 + client), kTokens));
+  while (!world.advance(seconds_for_rows).empty()) continue;
+  return kTokens * seconds_for_rows(clients) /
+         (world.elapsed + 0.1 * static_cast<double>(drafter.passes));
+}
+
+TEST(Speculator, GainsWhereRowsAreCheapAndLosesNothingWhereTheyAreNot) {
+  const auto free_until = [](double rows) {
+    return [=](int64_t own) { return std::max(1.0, static_cast<double>(own) / rows); };
+  };
+  // With 7 in 8 accepted, a fixed depth gives at most 3.1 and 2.5.
+  EXPECT_GT(speedup(true, 1, free_until(64)), 2.9);
+  EXPECT_GT(speedup(true, 1, free_until(4)), 2.3);
+  EXPECT_GT(speedup(true, 1, [](int64_t rows) { return rows == 1 ? 1.0 : 2.0; }), 1.7);
+  EXPECT_GT(speedup(true, 1, free_until(1)), 0.97);
+  EXPECT_GT(speedup(true, 16, free_until(8)), 0.97);
+  EXPECT_GT(speedup(false, 1, free_until(8)), 0.97);
 }
 
 }  // namespace

@@ -34,6 +34,10 @@ def random_model(family="llama", spread=0.15, **changes):
     model = transformers.AutoModelForCausalLM.from_config(
         config, attn_implementation="eager"
     ).eval()
+    return randomize(model, family, spread)
+
+
+def randomize(model, family, spread=0.15):
     with torch.no_grad():
         for name, parameter in model.named_parameters():
             parameter.normal_(0, 1 if "sinks" in name else spread)

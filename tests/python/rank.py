@@ -29,6 +29,9 @@ def main():
         stepwise = []
         if job["options"].get("deterministic"):
             stepwise = decoded_logits(llm, job["tokens"][:20], 1)
+        if job["options"].get("draft"):
+            reply = llm.generate(job["tokens"][:40], max_tokens=60, repetition_penalty=0.1)
+            stepwise = [reply.accepted_draft_tokens, *reply.token_ids]
         weights = llm._model.engine.footprint.weight_bytes
         np.savez(job["out"], logits=logits_of(llm, job["tokens"]), stepwise=stepwise, bytes=weights)
         cluster.dismiss()

@@ -60,7 +60,8 @@ def test_a_second_turn_resumes_although_the_template_rewrote_the_end_of_the_firs
     assert progress.token == llm.logits(TOKENS[:638] + TOKENS[:40])[-1].argmax()
 
 
-def test_recurrent_state_survives_preemption_and_rejected_draft_tokens(tmp_path):
+def test_recurrent_state_survives_preemption_and_rejected_draft_tokens(tmp_path, monkeypatch):
+    monkeypatch.setenv("FOVEAL_DRAFT_DEPTH", "6")
     family_model("qwen3_5").save_pretrained(tmp_path)
     roomy = foveal.LLM(tmp_path)
     small = foveal.LLM(

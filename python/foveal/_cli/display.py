@@ -69,6 +69,10 @@ def show(reply: Request, engine: SharedEngine) -> None:
             f"decode: {tokens} tokens, {(tokens - 1) / seconds:.1f} tokens/s,"
             f" {(reply.steps - prefill_steps) * each / seconds / 1e9:.1f} GB/s"
         )
+    if reply.draft_tokens:
+        speeds.append(
+            f"{reply.accepted_draft_tokens} of {reply.draft_tokens} draft tokens accepted"
+        )
     note("; ".join(speeds))
     if reply.finish_reason == "length" and reply.prompt_tokens + tokens == engine.info.context:
         note(f"the context of {engine.info.context} tokens is full")

@@ -40,19 +40,20 @@ class Choice:
         self.parser = parser
         self.token_ids: list[int] = []
         self.reasoning_tokens = 0
-        self.cached_tokens = 0
+        self.cached_tokens = self.draft_tokens = self.accepted_draft_tokens = 0
         self.finish: Reason | None = None
         self._begin = begin
         self._constraint: Constraint | None = None
         self._scored = 1  # tokens of the prompt, whose first has no score
         self._replaying = 0
+        self._counted = 0, 0  # draft tokens of the latest generation, and those accepted
 
     def generation(self) -> Generation:
         """One that was held back is first forced through its tokens so far.
 
         Putting those in the prompt would be quicker, but would reset its seed and its penalties.
         """
-        self._replaying = len(self.token_ids)
+        self._replaying, self._counted = len(self.token_ids), (0, 0)
         generation, self._constraint = self._begin(self.token_ids.copy())
         return generation
 
@@ -69,6 +70,9 @@ class Choice:
             self._take_scores(progress, delta)
             if token is not None:
                 self.token_ids.append(token)
+                self.draft_tokens += progress.draft_tokens - self._counted[0]
+                self.accepted_draft_tokens += progress.accepted_draft_tokens - self._counted[1]
+                self._counted = progress.draft_tokens, progress.accepted_draft_tokens
                 self.reasoning_tokens += self.parser.is_reasoning
             delta.parts += self.parser.take(token, finish)
             delta.has_end_token = finish == Finish.STOP

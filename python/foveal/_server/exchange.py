@@ -90,6 +90,8 @@ class Exchange:
         self._withdraw(choice)
         del self._latest[choice]
         self._metrics.replies.labels(reason).inc()
+        self._metrics.draft_tokens.inc(choice.draft_tokens)
+        self._metrics.accepted_draft_tokens.inc(choice.accepted_draft_tokens)
 
     def _deliver(self, choice: Choice, news: News) -> None:
         self._news.append((choice, news))

@@ -21,6 +21,10 @@ class Metrics:
         self.prompt_tokens = counter("prompt_tokens", "Of the prompts that were read.")
         self.cached_tokens = counter("cached_tokens", "Of those, found in the cache.")
         self.generated_tokens = counter("generated_tokens", "Of all replies.")
+        self.draft_tokens = counter(
+            "draft_tokens", "That were verified, in replies that have ended."
+        )
+        self.accepted_draft_tokens = counter("accepted_draft_tokens", "Of those.")
         self.replies = counter("replies", "That have ended.", "reason")
         self.refusals = counter("refusals", "Requests that got an error.", "status")
         self._sequences = Gauge("foveal_sequences", "In the engine.", ["state"], registry=own)

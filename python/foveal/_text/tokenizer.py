@@ -98,6 +98,19 @@ class Tokenizer:
             if tokens > context:
                 raise PromptTooLong(tokens, context, len(text))
 
+    def check_vocabulary_of_draft(self, draft: "Tokenizer") -> None:
+        """Padding and added tokens may differ, and GGUF spells a few tokens in its own way."""
+        added = {*self.added_tokens.values(), *draft.added_tokens.values()}
+        common = [index for index in range(min(self.size, draft.size)) if index not in added]
+        own, other = self._tokenizer.id_to_token, draft._tokenizer.id_to_token
+        differing = [index for index in common if own(index) != other(index)]
+        if 100 * len(differing) > len(common):
+            first = differing[0]
+            raise ValueError(
+                f"the draft model {draft._source} has another vocabulary: its token {first} is"
+                f" {other(first)!r}, where the model's is {own(first)!r}"
+            )
+
     def decode(self, token_ids: Sequence[int]) -> str:
         """Without the special tokens."""
         return str(self._tokenizer.decode(token_ids))

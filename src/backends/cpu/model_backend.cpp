@@ -33,6 +33,13 @@ class Backend final : public KvCacheBackend {
     std::copy_n(static_cast<const std::byte*>(host.data), bytes, static_cast<std::byte*>(out.data));
   }
 
+  void copy(const Tensor& from, const Tensor& to) override {
+    parallel_ranges(count_elements(from) * size_of(from.dtype), 1, [&](Range bytes) {
+      std::copy_n(static_cast<const std::byte*>(from.data) + bytes.begin, bytes.size(),
+                  static_cast<std::byte*>(to.data) + bytes.begin);
+    });
+  }
+
   std::span<float> read(const Tensor& tensor) override {
     return {floats_of(tensor, 0), static_cast<size_t>(count_elements(tensor))};
   }
@@ -101,7 +108,7 @@ class Backend final : public KvCacheBackend {
   void project(const Tensor& x, const RmsNorm& norm, const Weights& weights, const Tensor& out,
                bool add) override {
     gemm_.clear();
-    gemm_.add(weights, {0, x.shape[0]}, floats_of(out, 0), out.strides[0], add);
+    gemm_.add(weights, {0, x.shape[0]}, floats_of(out, 0), out.strides[0], add, out.shape[1]);
     gemm_.run(x.shape[0], [&](int64_t row) { return floats_of(x, row); }, norm);
   }
 

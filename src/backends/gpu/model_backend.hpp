@@ -32,7 +32,7 @@ class CacheViews {
 
   /// With all but its queries.
   Problem complete(Problem problem) const {
-    require(!problem.mask, "only the CPU runs draft trees and bidirectional spans");
+    require(!problem.mask, "only the CPU runs bidirectional spans");
     problem.k = in_pages(keys());
     problem.v = in_pages(values());
     if (heads_.rope_size > 0) problem.k_rope = in_pages(rope());

@@ -108,6 +108,15 @@ void Queue::dispatch(WGPUComputePipeline pipeline, WGPUBindGroup bindings, int64
   wgpu().ComputePassEncoderDispatchWorkgroups(pass_.get(), ceil_div(groups, rows), rows, 1);
 }
 
+void Queue::copy(const Tensor& from, const Tensor& to) {
+  const int64_t bytes = count_elements(from) * size_of(from.dtype);
+  const Array between = scratch(DType::kInt32, {bytes / 4});
+  wgpu().CommandEncoderCopyBufferToBuffer(encoder_outside_pass(), buffer_of(from),
+                                          from.buffer_offset, buffer_of(between), 0, bytes);
+  wgpu().CommandEncoderCopyBufferToBuffer(encoder_outside_pass(), buffer_of(between), 0,
+                                          buffer_of(to), to.buffer_offset, bytes);
+}
+
 void Queue::clear(const Array& array) {
   wgpu().CommandEncoderClearBuffer(encoder_outside_pass(), buffer_of(array), 0,
                                    round_up(gpu::bytes_of(array), 4));

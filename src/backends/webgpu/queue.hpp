@@ -45,6 +45,8 @@ class FOVEAL_INTERNAL Queue {
 
   void dispatch(WGPUComputePipeline pipeline, WGPUBindGroup bindings, int64_t groups);
   void clear(const Array& array);
+  /// Of contiguous tensors, in whole words. They may share a buffer.
+  void copy(const Tensor& from, const Tensor& to);
   /// Takes effect before the work that is recorded and not yet submitted. Whole words only.
   void write(std::span<const std::byte> bytes, WGPUBuffer buffer, int64_t offset);
   /// These two submit first, and can be interrupted.

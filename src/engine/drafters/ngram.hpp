@@ -1,59 +1,28 @@
 #pragma once
 
-#include <algorithm>
-#include <cstdint>
-#include <span>
-#include <vector>
+#include "engine/drafters/drafter.hpp"
+#include "engine/drafters/ngram_index.hpp"
 
 namespace foveal::engine {
 
-/// Speculative decoding by prompt lookup: a sequence that repeats itself is likely to go on so.
-class NgramDrafter {
+/// Prompt lookup: a sequence that repeats itself is likely to go on so.
+class NgramDrafter final : public Drafter {
  public:
-  /// Appends at most `most` draft tokens. `tokens` may only grow from call to call.
-  void propose(std::span<const int64_t> tokens, int64_t most, std::vector<int64_t>& draft) {
-    const int64_t length = std::ssize(tokens);
-    if (length <= kLeastMatch || most <= 0) return;
-    latest_.resize(kTableSize);
-    for (indexed_ = std::max(indexed_, kKey); indexed_ < length; ++indexed_) {
-      latest_[hash(tokens, indexed_)] = indexed_;
-    }
-    if (const int64_t other = length - latest_[hash(tokens, length)];
-        matching(tokens, other) > matching(tokens, distance_)) {
-      distance_ = other;
-    }
-    // A rejected one costs time, so the longer the repeat has held, the further it is trusted.
-    const int64_t matched = matching(tokens, distance_);
-    const int64_t count = matched < kLeastMatch ? 0 : std::min(most, matched - kKey);
-    for (int64_t index = 0; index < count; ++index) {
-      draft.push_back(tokens[length - distance_ + index % distance_]);
+  void extend(Requests requests) override {
+    for (Request* request : requests) {
+      const auto [distance, matched] = indices_[request].find(request->tokens);
+      if (matched < NgramIndex::kKey) continue;
+      const int64_t depth = request->draft.depth();
+      const auto held = static_cast<float>(matched + depth);  // the longer, the likelier to hold
+      propose(*request, {{{request->tokens[request->length() - distance + depth % distance],
+                           (held - 1.5F) / held}}});
     }
   }
+
+  void forget(const Request& request) noexcept override { indices_.erase(&request); }
 
  private:
-  static constexpr int64_t kKey = 3;  // tokens
-  static constexpr int64_t kLeastMatch = 4;
-  static constexpr int64_t kMostMatch = 16;
-  static constexpr uint64_t kTableSize = 1 << 15;
-
-  static uint64_t hash(std::span<const int64_t> tokens, int64_t end) {
-    uint64_t mixed = 0;
-    for (const int64_t token : tokens.subspan(end - kKey, kKey)) {
-      mixed = (mixed + token) * 0x9e3779b97f4a7c15;
-    }
-    return mixed >> 49;
-  }
-
-  /// How many of the last tokens equal those `distance` before them.
-  static int64_t matching(std::span<const int64_t> tokens, int64_t distance) {
-    const int64_t most = distance == 0 ? 0 : std::min(kMostMatch, std::ssize(tokens) - distance);
-    const auto last = tokens.rbegin();
-    return std::mismatch(last, last + most, last + distance).first - last;
-  }
-
-  std::vector<int64_t> latest_;  // where the last tokens with each hash ended
-  int64_t indexed_ = 0;
-  int64_t distance_ = 0;  // back to the part that is being repeated
+  std::map<const Request*, NgramIndex> indices_;
 };
 
 }  // namespace foveal::engine

@@ -26,8 +26,9 @@ struct MlaLayer {
     const int64_t query_size = all.shape[1] - heads.head_size - heads.rope_size;
     const Tensor latent = heads_of(all, 1, heads.head_size, query_size);
     const Tensor rope_key = heads_of(all, 1, heads.rope_size, query_size + heads.head_size);
-    forward.store({HeadPart{latent, &latent_norm}, group.latents.rotated(rope_key)}, {},
-                  group.latents.slots, cache);
+    group.latents.store(forward, {HeadPart{latent, &latent_norm}, group.latents.rotated(rope_key)},
+                        {}, cache);
+    if (forward.only_stores) return;
 
     Tensor flat = slice(all, 1, {0, query_size});
     if (query_up) flat = forward.project("query", flat, query_norm, *query_up);
@@ -118,7 +119,8 @@ MlaBlock::MlaBlock(Builder& builder, int64_t layer) {
   absorbed = {.heads = {heads, 1, latent, latent, expanded.rope_size},
               .rope = rope,
               .scale = rope.softmax_factor / std::sqrt(static_cast<double>(key_size)),
-              .latent = true};
+              .latent = true,
+              .first_key = builder.first_key};
 
   Loader& loader = builder.loader;
   const std::string prefix = Builder::name(layer, "self_attn.");

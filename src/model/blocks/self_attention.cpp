@@ -12,6 +12,7 @@ struct AttentionLayer {
     const int64_t each = kind.gated ? 2 * size : size;
     const Tensor all = forward.project("query, key, value", x, norm, *query_key_value);
     if (kind.owner == nullptr) store(forward, slice(all, 1, {heads * each, all.shape[1]}));
+    if (forward.only_stores) return;
 
     const Tensor queries = heads_of(all, heads, each);
     Tensor attended = forward.take(heads * size);
@@ -38,8 +39,8 @@ struct AttentionLayer {
       values = heads_of(forward.take(heads * size), heads, size);
       forward.norm_gate_add(normalizing, values);
     }
-    forward.store({group.rotated(heads_of(keys_and_values, heads, size), &key_norm)}, values,
-                  group.slots, cache);
+    group.store(forward, {group.rotated(heads_of(keys_and_values, heads, size), &key_norm)}, values,
+                cache);
   }
 
   SelfAttention::Kind kind;
@@ -56,6 +57,7 @@ SelfAttention::SelfAttention(Builder& builder, int64_t layer, AttentionSpec atte
                              const Kind& kind)
     : spec(std::move(attention)), kind(kind) {
   const std::string prefix = Builder::name(layer, "self_attn.");
+  spec.first_key = builder.first_key;
   const int64_t size = spec.heads.head_size;
   const int64_t queries = spec.heads.query_heads * size;
   norm = builder.norm(layer, "input_layernorm");

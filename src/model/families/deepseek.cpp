@@ -68,7 +68,7 @@ ModelSpec build(const Config& given, Loader& loader) {
   const int64_t experts = config.integer("n_routed_experts", 0, kMaxModelSize, 0);
   const int64_t dense_layers = config.integer("first_k_dense_replace", 0, kMaxModelSize, 0);
   const std::vector<std::string> listed = config.texts("mlp_layer_types");
-  for (int64_t layer = 0; layer < builder.layers; ++layer) {
+  const auto add_layer = [&](int64_t layer) {
     if (type == "glm4_moe") {
       builder.add(SelfAttention(builder, layer, builder.attention(),
                                 {.input_bias = config.flag("attention_bias", false),
@@ -85,7 +85,9 @@ ModelSpec build(const Config& given, Loader& loader) {
     } else {
       builder.add(GatedMlp(builder, layer, gate));
     }
-  }
+  };
+  for (int64_t layer = 0; layer < builder.layers; ++layer) add_layer(layer);
+  builder.add_draft_head(add_layer);
   return builder.finish();
 }
 

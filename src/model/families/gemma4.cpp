@@ -1,9 +1,10 @@
 // Gemma 4. Full layers have larger heads than window layers, and may take their values from their
 // keys. The last layers may share the KV caches of earlier ones. Small models have an embedding for
 // each layer, and the sparse one has a MoE beside its MLP.
+#include "model/families/gemma4.hpp"
+
 #include "model/blocks/layer_inputs.hpp"
 #include "model/blocks/moe.hpp"
-#include "model/blocks/self_attention.hpp"
 
 namespace foveal::engine::gemma4 {
 namespace {
@@ -29,7 +30,8 @@ void add_attention(Builder& builder, int64_t layer, bool full, bool shares,
   if (full) builder.divide_frequencies(spec.rope);
   if (!full) spec.window = config.integer("sliding_window", 1, kMaxPosition);
   spec.scale = 1;
-  if (shares && (owner == nullptr || owner->spec != spec)) {
+  spec.sees_itself = !is_assistant(builder.given);
+  if (shares && (owner == nullptr || !spec.can_read(owner->spec))) {
     config.refuse("layer ", layer, " shares its keys, but no earlier layer of its kind has any");
   }
   const bool biased = config.flag("attention_bias", false);
@@ -63,29 +65,17 @@ Block& add_feed_forward(Builder& builder, int64_t layer, Gate gate, int64_t wide
 }
 
 ModelSpec build(const Config& given, Loader& loader) {
-  Builder builder(given, loader, R"({
-      "vocab_size": 262144, "head_dim": 256, "global_head_dim": 512, "sliding_window": 512,
-      "hidden_activation": "gelu_pytorch_tanh", "max_position_embeddings": 131072,
-      "tie_word_embeddings": true, "rope_parameters": {"sliding_attention": {"rope_theta": 1e4},
-        "full_attention": {"rope_type": "proportional", "partial_rotary_factor": 0.25,
-                           "rope_theta": 1e6}}})");
+  Builder builder(given, loader, kDefaults);
   const Config& config = builder.config;
   builder.model.embedding_scale = std::sqrt(static_cast<float>(builder.width));
   builder.model.logit_cap = builder.cap("final_logit_softcapping");
-  const Gate gate = builder.activation("hidden_activation");
   const int64_t usual = loader.has("model.embed_tokens_per_layer.weight") ? 256 : 0;
   const int64_t input_size = config.integer("hidden_size_per_layer_input", 0, 4096, usual);
   if (input_size > 0) builder.add(LayerInputs(builder, input_size));
-  std::array<const SelfAttention*, 2> owners{};
-  for (int64_t layer = 0, left = builder.layers; left > 0; ++layer, --left) {
-    const bool full = left == 1 || !builder.is_of_type(layer, "sliding_attention", layer % 6 != 5);
-    const bool shares = left <= config.integer("num_kv_shared_layers", 0, builder.layers, 0);
-    add_attention(builder, layer, full, shares, owners[full ? 1 : 0]);
-    const bool doubled = shares && config.flag("use_double_wide_mlp", false);
-    Block* last = &add_feed_forward(builder, layer, gate, doubled ? 2 : 1);
-    last->output_norm = builder.norm(layer, "post_feedforward_layernorm");
-    if (input_size > 0) last = &builder.add(GatedLayerInput(builder, layer, input_size, gate));
-    last->scale = loader.floats(Builder::name(layer, "layer_scalar"), {1})[0];
+  const int64_t owning =
+      builder.layers - config.integer("num_kv_shared_layers", 0, builder.layers, 0);
+  for (int64_t layer = 0; layer < builder.layers; ++layer) {
+    add_layer(builder, layer, layer >= owning, input_size, builder.model.cache_owners);
   }
   return builder.finish();
 }
@@ -134,4 +124,25 @@ const RegisteredFamily kFamily(
     {{"gemma4", "gemma4_unified"}, build, {{"gemma4", "gemma4_text"}}, translate});
 
 }  // namespace
+
+const std::string_view kDefaults = R"({
+    "vocab_size": 262144, "head_dim": 256, "global_head_dim": 512, "sliding_window": 512,
+    "hidden_activation": "gelu_pytorch_tanh", "max_position_embeddings": 131072,
+    "tie_word_embeddings": true, "rope_parameters": {"sliding_attention": {"rope_theta": 1e4},
+      "full_attention": {"rope_type": "proportional", "partial_rotary_factor": 0.25,
+                         "rope_theta": 1e6}}})";
+
+void add_layer(Builder& builder, int64_t layer, bool shares, int64_t input_size,
+               std::array<const SelfAttention*, 2>& owners) {
+  const Gate gate = builder.activation("hidden_activation");
+  const bool full = layer + 1 == builder.layers ||
+                    !builder.is_of_type(layer, "sliding_attention", layer % 6 != 5);
+  add_attention(builder, layer, full, shares, owners[full ? 1 : 0]);
+  const bool doubled = shares && builder.config.flag("use_double_wide_mlp", false);
+  Block* last = &add_feed_forward(builder, layer, gate, doubled ? 2 : 1);
+  last->output_norm = builder.norm(layer, "post_feedforward_layernorm");
+  if (input_size > 0) last = &builder.add(GatedLayerInput(builder, layer, input_size, gate));
+  last->scale = builder.loader.floats(Builder::name(layer, "layer_scalar"), {1})[0];
+}
+
 }  // namespace foveal::engine::gemma4

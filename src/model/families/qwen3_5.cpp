@@ -26,6 +26,15 @@ bool has_shifted_norms(const Config& config, Loader& loader) {
           loader.find(taps).shape[2] == 1);
 }
 
+void name_head_as_a_layer(Builder& builder) {
+  const auto own = [&](std::string_view module) { return Builder::name(builder.layers, module); };
+  builder.loader.rename({{"mtp.layers.0.", own("")},
+                         {"mtp.fc.", own("eh_proj.")},
+                         {"mtp.pre_fc_norm_embedding.", own("enorm.")},
+                         {"mtp.pre_fc_norm_hidden.", own("hnorm.")},
+                         {"mtp.norm.", own("shared_head.norm.")}});
+}
+
 ModelSpec build(const Config& given, Loader& loader) {
   const std::string type = given.text_model_type();
   const bool sparse = type == "qwen3_next" || type.starts_with("qwen3_5_moe");
@@ -38,9 +47,9 @@ ModelSpec build(const Config& given, Loader& loader) {
   const bool biased = builder.config.flag("attention_bias", false);
   const Gate gate = builder.activation("hidden_act");
   if (gate.kind != Gate::kSilu) builder.config.refuse("hidden_act must be silu");
-  for (int64_t layer = 0; layer < builder.layers; ++layer) {
+  const auto add_layer = [&](int64_t layer) {
     const bool usual = (layer + 1) % builder.size("full_attention_interval") != 0;
-    if (builder.is_of_type(layer, "linear_attention", usual)) {
+    if (layer < builder.layers && builder.is_of_type(layer, "linear_attention", usual)) {
       builder.add(GatedDelta(builder, layer));
     } else {
       builder.add(SelfAttention(builder, layer, attention,
@@ -55,7 +64,10 @@ ModelSpec build(const Config& given, Loader& loader) {
     } else {
       builder.add(GatedMlp(builder, layer, gate));
     }
-  }
+  };
+  for (int64_t layer = 0; layer < builder.layers; ++layer) add_layer(layer);
+  name_head_as_a_layer(builder);
+  builder.add_draft_head(add_layer);
   return builder.finish();
 }
 

@@ -14,6 +14,7 @@ import torch
 import foveal
 import rank
 from checkpoints import random_tokens
+from draft_heads import Mtp
 from families import FAMILIES, family_model
 from gguf_files import write_gguf
 from launcher import launch
@@ -58,6 +59,8 @@ CASES = {name: (saved(name), {}) for name in FAMILIES} | {
     "tiled-heads": (as_gguf("qwen3_5_moe"), {}),
     "ring": (saved("llama2"), {"ring": 100}),
     "deterministic": (saved("deepseek_v3"), {"deterministic": True}),
+    "draft-head": (lambda path: Mtp("qwen3_5").save(path), {"draft": "auto"}),
+    "draft-model": (saved("deepseek_v3"), {"draft": "itself"}),
     "float8": (in_float8, {"kv_dtype": "float32"}),
     "q4_k": (saved("mistral", **WIDE), {"quantize": "q4_k", "kv_dtype": "float32"}),
     "q8_0": (
@@ -80,9 +83,18 @@ def models(tmp_path_factory):
     return {name: write(folder / name) for name, (write, _) in CASES.items()}
 
 
+def options_of(name, path):
+    return {key: str(path) if each == "itself" else each for key, each in CASES[name][1].items()}
+
+
 def run_jobs(models, folder, ranks, before=()):
     jobs = [
-        {"model": str(path), "options": CASES[name][1], "tokens": TOKENS, "out": str(folder / name)}
+        {
+            "model": str(path),
+            "options": options_of(name, path),
+            "tokens": TOKENS,
+            "out": str(folder / name),
+        }
         for name, path in models.items()
     ]
     (folder / "jobs.json").write_text(json.dumps(jobs))
@@ -93,12 +105,13 @@ def run_jobs(models, folder, ranks, before=()):
 
 @pytest.fixture(scope="module", params=[2, 4])
 def split(request, models, tmp_path_factory):
-    return run_jobs(models, tmp_path_factory.mktemp("split"), request.param)[1]
+    before = ["env", "FOVEAL_DRAFT_DEPTH=3"]
+    return run_jobs(models, tmp_path_factory.mktemp("split"), request.param, before)[1]
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_ranks_match_one(name, models, split):
-    alone = foveal.LLM(models[name], **CASES[name][1])
+    alone = foveal.LLM(models[name], **options_of(name, models[name]))
     got, wanted = split[name]["logits"], rank.logits_of(alone, TOKENS)
     if name in ROUNDED:
         errors = [relative_error(*rows) for rows in zip(got, wanted, strict=True)]
@@ -107,6 +120,14 @@ def test_ranks_match_one(name, models, split):
         assert split[name]["bytes"] < 0.65 * alone._model.engine.footprint.weight_bytes
     else:
         assert relative_error(got, wanted) < 2e-4
+
+
+@pytest.mark.parametrize("name", ["draft-head", "draft-model"])
+def test_ranks_verify_draft_trees(name, models, split):
+    accepted, *tokens = split[name]["stepwise"]
+    plain = foveal.LLM(models[name], draft=None)
+    assert tokens == plain.generate(TOKENS[:40], max_tokens=60, repetition_penalty=0.1).token_ids
+    assert accepted > 10
 
 
 def test_deterministic_whatever_the_size_of_a_step(split):

@@ -33,7 +33,7 @@ _PROBE_CALL = Call("probe_call", {"probe_key": "probe_value"}, "probe0001")
 
 
 class Dialect:
-    """Found by rendering a call. A template that neither writes nor hints at one gets Qwen's way."""
+    """Found by rendering a call. A template that gives no sign of one gets Qwen's way."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer

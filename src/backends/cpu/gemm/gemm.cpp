@@ -11,7 +11,8 @@ void Gemm::clear() {
   mapped_panel_bytes_ = 0;
 }
 
-void Gemm::add(const Weights& weights, Range rows, float* out, int64_t stride, bool accumulate) {
+void Gemm::add(const Weights& weights, Range rows, float* out, int64_t stride, bool accumulate,
+               int64_t outputs) {
   static const int64_t cache_bytes = os::core_cache_bytes();
   const auto& packed = static_cast<const PackedWeights&>(weights);
   inputs_ = weights.inputs;
@@ -30,13 +31,16 @@ void Gemm::add(const Weights& weights, Range rows, float* out, int64_t stride, b
     const int64_t most = std::clamp<int64_t>(fitting, 96, kMostBlockRows);
     const int64_t blocks = ceil_div(rows.size(), round_down(most, part.kernels->tile_rows));
     for (int64_t node = 0; node < std::ssize(part.slices); ++node) {
+      const Range panels =
+          part.slices[node].panels.intersect({0, ceil_div(outputs, kPanelColumns)});
+      if (panels.empty()) continue;
       jobs_.push_back({&part,
                        gated ? &packed.parts[1] : nullptr,
                        packed.gate,
                        rows,
                        Outputs{out, stride, accumulate},
                        {node, std::ssize(jobs_)},
-                       part.slices[node].panels,
+                       panels,
                        blocks});
     }
     out += part.outputs();

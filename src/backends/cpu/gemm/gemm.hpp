@@ -11,8 +11,10 @@ namespace foveal::cpu {
 class Gemm {
  public:
   void clear();
-  /// out = rows W, or out += rows W. The rows of out are `stride` apart.
-  void add(const Weights& weights, Range rows, float* out, int64_t stride, bool accumulate);
+  /// out = rows W, or out += rows W. The rows of out are `stride` apart. It leaves out the
+  /// panels past so many `outputs`.
+  void add(const Weights& weights, Range rows, float* out, int64_t stride, bool accumulate,
+           int64_t outputs = INT32_MAX);
 
   /// row_at(index) gives the features of each row of the input.
   template <class RowAt>

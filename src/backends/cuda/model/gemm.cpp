@@ -56,6 +56,7 @@ void Gemm::multiply(const GemmCall& call, GemmArguments arguments) {
   arguments.limit = first.gate.limit;
   for (size_t part = 0; part < first.parts.size(); ++part) {
     arguments.matrix = first.parts[part];
+    arguments.matrix.outputs = std::min(arguments.matrix.outputs, arguments.out.size);
     arguments.epilogue = gpu::epilogue_of(first.gate.kind, part, call.add);
     if (!call.members.empty()) {
       arguments.members = first.table_of(queue_, call.members) + part * call.members.size();

@@ -36,6 +36,12 @@ class Backend final : public gpu::Backend {
                                        static_cast<uint32_t*>(out.data), std::ssize(bytes) / 4});
   }
 
+  void copy(const Tensor& from, const Tensor& to) override {
+    queue_.add<run_copy>(CopyArguments{static_cast<const uint32_t*>(from.data),
+                                       static_cast<uint32_t*>(to.data),
+                                       count_elements(from) * size_of(from.dtype) / 4});
+  }
+
   std::span<float> read(const Tensor& tensor) override { return queue_.finish(tensor); }
 
   void begin_step() override { in_step_ = true; }

@@ -13,8 +13,10 @@ void multiply_bands(const GemmCall& call, const Band& band, Range members,
   const Routes* routes = call.routes;
   const auto own = [&](const Tensor& x) { return routes ? with_rank(x, 3) : slice(x, 0, members); };
   const Tensor x = own(call.x);
-  const Tensor out =
-      slice(own(call.out), 2, Range{0, band.layout.outputs}.shift(band.first_output));
+  const Range outputs =
+      Range{0, band.layout.outputs}.shift(band.first_output).intersect({0, own(call.out).shape[2]});
+  if (outputs.empty()) return;
+  const Tensor out = slice(own(call.out), 2, outputs);
 
   const auto choose = [&](const Region& region) {
     return routes ? std::nullopt
@@ -43,7 +45,7 @@ void multiply_bands(const GemmCall& call, const Band& band, Range members,
         .reads("routes", routes ? routes->order : Tensor(), Launch::Access::kElements)
         .reads("x", routes ? x : crop(x, region, 2))
         .writes("out", crop(out, region, 2))
-        .run(jobs * ceil_div(band.layout.strips, call.tiled ? 16 : 4));
+        .run(jobs * ceil_div(outputs.size(), call.tiled ? 64 : 16));
   });
 }
 

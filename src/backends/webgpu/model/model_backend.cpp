@@ -87,6 +87,10 @@ class Backend final : public gpu::Backend {
     queue_.write(bytes, buffer_of(out), out.buffer_offset);
   }
 
+  void copy(const Tensor& from, const Tensor& to) override {
+    Queue::run([&] { queue_.copy(from, to); });
+  }
+
   std::span<float> read(const Tensor& tensor) override {
     result_.resize(count_elements(tensor));
     queue_.begin();

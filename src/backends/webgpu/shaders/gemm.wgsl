@@ -37,7 +37,7 @@ fn input_row(job: Job, place: u32) -> u32 {
 }
 
 fn finish(job: Job, place: u32, strip: u32, sums: vec4f) {
-  if place >= job.rows || strip >= given.strips { return; }
+  if place >= job.rows || 4u * strip >= given.out_size { return; }
   var row = out_row(0u, job.member, job.first_row + place);
   if ROUTED { row = out_row(0u, 0u, routes_element(job.first_row + place)); }
   let band = table[job.member];
