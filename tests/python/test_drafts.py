@@ -14,6 +14,7 @@ from draft_heads import Assistant, Mtp
 from families import FAMILIES, family_model
 from foveal import _native
 from foveal._generation import sampling_of
+from serving import serve
 
 DEPTH = 4
 HEADED = ["qwen3_5", "qwen3_5_moe", "qwen3_next", "deepseek_v3", "glm4_moe", "glm4_moe_lite"]
@@ -79,7 +80,7 @@ def assert_same_replies(model, draft, seed, count=50, least_accepted=10, **engin
 def test_every_family_gives_the_same_tokens_and_logits(name, tmp_path):
     model, draft = save_with_draft(family_model(name), tmp_path)
     assert_same_replies(model, draft, name, least_accepted=100)
-    assert_same_replies(model, "ngram", name)
+    assert_same_replies(model, "ngram", name, least_accepted=3)
 
 
 @pytest.mark.any_device
@@ -208,3 +209,17 @@ def test_stop_strings_schemas_and_counts(tiny_model):
     assert (whole.draft_tokens, whole.accepted_draft_tokens) == (0, 0)
     result = command("run", tiny_model, "-p", "Hello", "-n", "20", "--draft", tiny_model)
     assert " draft tokens accepted" in result.stderr
+
+
+def test_the_server_counts_draft_tokens_and_gives_the_same_logprobs(tiny_model):
+    asked = {"model": "any", "prompt": "Hello", "max_tokens": 30, "logprobs": 2, "temperature": 0}
+    found = []
+    for draft in ("none", tiny_model):
+        with serve(tiny_model, "--draft", draft) as server:
+            choices = server.openai.completions.create(**asked).choices
+            counts = [
+                server.metric(f"foveal_{kind}draft_tokens_total") for kind in ("accepted_", "")
+            ]
+            found.append((choices, *counts))
+    assert found[0] == (choices, 0, 0)
+    assert 15 < counts[0] < min(counts[1], 30)

@@ -1,6 +1,7 @@
 import struct
 
 import gguf
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -58,6 +59,12 @@ def test_q1_0_and_q2_0_which_are_newer_than_the_package(
     wanted = scales.astype(np.float64) * np.take(levels, codes).reshape(len(scales), -1)
     stored = np.hstack([scales.view(np.uint8), packed]).reshape(512, -1)
     check_embedding(tmp_path, stored, number, wanted.reshape(512, 512))
+
+
+def test_float8_which_is_newer_than_the_package(tmp_path, monkeypatch):
+    monkeypatch.setitem(gguf.GGML_QUANT_SIZES, 43, (1, 1))
+    weights = np.random.default_rng(0).normal(size=(512, 512)).astype(ml_dtypes.float8_e4m3fn)
+    check_embedding(tmp_path, weights.view(np.uint8), 43, weights)
 
 
 @pytest.mark.any_device
