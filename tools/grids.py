@@ -2,11 +2,12 @@
 """Prints src/formats/grids.inc, from the tables of the gguf package."""
 
 import textwrap
+from typing import Any
 
 import numpy as np
 from gguf import quants
 
-GRIDS = {
+GRIDS: dict[str, Any] = {
     "kIq1Grid": quants.IQ1_S,
     "kIq2XxsGrid": quants.IQ2_XXS,
     "kIq2XsGrid": quants.IQ2_XS,
