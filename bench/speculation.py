@@ -124,9 +124,9 @@ def useless_draft(draft: Path, folder: Path) -> Path:
 def together(llms: Sequence[foveal.LLM], clients: int, tokens: int) -> list[float]:
     """With the reading of the prompts, since replies begin during that."""
     totals = np.zeros([len(llms), 2])
-    for turn in range(3):
+    for turn in range(2):
         prompts = [chat(f"{turn}. {each}") for each in (CODE + PROSE)[:clients]]
-        for total, llm in zip(totals, llms, strict=True):
+        for total, llm in list(zip(totals, llms, strict=True))[:: (-1) ** turn]:
             start = time.perf_counter()
             replies = llm.generate_batch(prompts, max_tokens=tokens, temperature=0)
             total += sum(len(each.token_ids) for each in replies), time.perf_counter() - start

@@ -137,8 +137,7 @@ const Batch& Scheduler::schedule() {
     const bool known = request.hidden_length == request.kv.length && !request.hidden.empty();
     if (speculator_.reads_hidden() && !known) request.hidden.assign(width_, 0);
   }
-  drafted_ = budget.drafts;
-  if (drafted_) plan_drafts();
+  if (budget.drafts) plan_drafts();
   std::ranges::sort(scheduled_, {},
                     [](const Scheduled& part) { return std::pair(part.tokens, part.id); });
   build_batch();
@@ -216,15 +215,12 @@ std::vector<Progress> Scheduler::commit(std::span<float> logits, std::span<const
   report.reserve(scheduled_.size() + batch_.outputs());
   chunks_.observe(batch_, seconds);
   sample(logits, vocabulary);
-  int64_t tokens = 0;
-  for (const Scheduled& part : scheduled_) tokens += drafted_ ? part.accepted.tokens : 0;
-  speculator_.observe(batch_, seconds, tokens);
+  speculator_.observe(batch_, seconds);
   for (Scheduled& part : scheduled_) {
     Request& request = requests_.at(part.id);
     kv_cache_.commit(request.kv, part.accepted.tokens, part.accepted.branch);
     keep_hidden(part, request, hidden);
-    if (drafted_)
-      Speculator::learn(request.draft, std::span(request.tokens).last(part.accepted.tokens));
+    Speculator::learn(request.draft, std::span(request.tokens).last(part.accepted.tokens));
     std::ranges::move(part.report, std::back_inserter(report));
     if (report.back().token && request.length() == request.prompt_length + 1) {
       kv_cache_.share_prefix(request.kv, request.tokens);

@@ -73,7 +73,6 @@ class Scheduler {
   ChunkBudget chunks_;
   Speculator speculator_;
   int64_t context_, width_;
-  bool drafted_ = false;  // the scheduled batch is of the speculator's planning
   int64_t next_id_ = 0;
   int64_t next_urgent_id_ = -1;
   std::map<int64_t, Request> requests_;  // oldest first

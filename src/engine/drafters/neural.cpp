@@ -102,13 +102,12 @@ void ModelDrafter::extend(Requests requests) {
   const auto end_of = [](const Request& request) {
     return request.length() + request.draft.depth();
   };
-  // Less than a page, so that recurrent layers keep a log of it.
-  const int64_t room = std::min(Batch::kMaxTokens / std::ssize(requests), kPageSize - 1);
+  constexpr int64_t kUsual = 2;  // tokens that it lacks, once a whole draft has been accepted
   std::vector<Request*> asking;
   for (Request* request : requests) {
     if (end_of(*request) > model_->info.context) continue;
     Sequence& own = sequence_of(*request);
-    while (end_of(*request) - std::ssize(own.tokens) > room) {
+    while (end_of(*request) - std::ssize(own.tokens) > kUsual) {
       const int64_t end = std::min(own.kv.length + kCatchUpChunk, request->length() - 1);
       batch_.clear();
       if (!add_tokens(*request, own, end, 0)) break;
@@ -117,7 +116,7 @@ void ModelDrafter::extend(Requests requests) {
       kv_cache_.commit(own.kv, end - own.kv.length);
       kv_cache_.share_prefix(own.kv, own.tokens);
     }
-    if (end_of(*request) - std::ssize(own.tokens) <= room) asking.push_back(request);
+    if (end_of(*request) - std::ssize(own.tokens) <= kUsual) asking.push_back(request);
   }
   batch_.clear();
   std::erase_if(asking, [&](Request* request) {

@@ -11,7 +11,10 @@ class NeuralDrafter : public Drafter {
  public:
   using Run = std::function<Executor::Outputs(const Batch&)>;
 
-  double seconds(int64_t requests) const override { return costs_.seconds(requests); }
+  /// Until it has been measured, it counts as free, so that it is tried.
+  double seconds(int64_t requests) const override {
+    return costs_.knows(1) || costs_.knows(requests) ? costs_.seconds(requests) : 0;
+  }
 
  protected:
   /// `head_share` is the bytes of its output head over those that the target reads in a step.

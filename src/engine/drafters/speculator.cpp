@@ -13,9 +13,8 @@ double real(int64_t count) { return static_cast<double>(count); }
 void Speculator::plan(Requests requests) {
   if (!ngrams_ && !neural_) return;
   requests_ = std::ssize(requests);
-  const double speedup = spent_seconds_ > 0 ? std::max(plain_seconds_ / spent_seconds_, 1.0) : 1;
-  token_seconds_ = costs_.seconds(requests_) / real(requests_) / speedup;
-  drafting_seconds_ = 0;
+  if (fixed_depth_ == 0 && !costs_.knows(requests_)) return;  // a plain step is measured first
+  token_seconds_ = seconds_per_token(0, 0);
   if (ngrams_) draft_with_ngrams(requests);
   if (neural_) draft_with_network(requests);
   choose_rows(requests);
@@ -50,68 +49,73 @@ void Speculator::draft_with_network(Requests requests) {
       drafting.push_back(request);
     }
   }
-  if (drafting.empty()) return;
+  if (drafting.empty() || (fixed_depth_ == 0 && !is_worth_starting(drafting))) return;
 
-  // Catching up is paid once, for a reply that may go on about as long again.
-  double catching_up = 0;
-  for (const Request* request : drafting) {
-    const int64_t left =
-        std::min(request->limit - request->length(),
-                 std::max<int64_t>(request->length() - request->prompt_length, 128));
-    catching_up +=
-        neural_->seconds_to_catch_up(*request) / std::max(real(left) * (1 - acceptance), 1.0);
-  }
-  const std::vector<Draft> replaced = [&] {
-    std::vector<Draft> drafts;
-    for (Request* request : drafting) drafts.push_back(std::exchange(request->draft, {}));
-    return drafts;
-  }();
-  if (fixed_depth_ == 0 && best_gain(drafting, rows, acceptance) <= catching_up &&
-      !probes(drafting, rows)) {
-    for (size_t index = 0; index < drafting.size(); ++index)
-      drafting[index]->draft = replaced[index];
-    return;
-  }
   idle_seconds_ = 0;
+  token_seconds_ = seconds_per_token(acceptance, neural_->seconds(requests_));
+  for (Request* request : drafting) request->draft.clear();
   for (int64_t depth = 1; !drafting.empty(); ++depth) {
     neural_->extend(drafting);
-    drafting_seconds_ += neural_->seconds(std::ssize(drafting));
     rows += std::ssize(drafting);
     std::erase_if(drafting, [&](const Request* request) {
       const Draft& draft = request->draft;
       return draft.depth() < depth || depth == deepest(*request) ||
              (fixed_depth_ == 0 && draft.probability() < kLeastProbability);
     });
-    if (fixed_depth_ == 0 && best_gain(drafting, rows, acceptance) <= 0) break;
+    if (fixed_depth_ == 0 && !is_worth_going_on(drafting, rows)) break;
   }
 }
 
-/// Seconds that the best number of further passes would save. One more row can cost much, where a
-/// GEMV becomes a GEMM, and the next ones little.
-double Speculator::best_gain(Requests drafting, int64_t rows, double acceptance) const {
+/// With all requests at the best depth, if the network's tokens are accepted at this rate.
+double Speculator::seconds_per_token(double acceptance, double pass_seconds) const {
+  double best = costs_.seconds(requests_);
+  double tokens = 1;
+  for (int64_t depth = 1;
+       acceptance > 0 && depth <= kMostDepth && depth < Batch::kMaxOutputs / requests_; ++depth) {
+    tokens = 1 + acceptance * tokens;
+    const double seconds = costs_.seconds((depth + 1) * requests_) + real(depth) * pass_seconds;
+    best = std::min(best, seconds / tokens);
+  }
+  return best / real(requests_);
+}
+
+bool Speculator::is_worth_starting(Requests drafting) {
+  constexpr int64_t kUsualReply = 128;
+  double catching_up = 0;
+  int64_t tokens = 0;  // that are to come, if a reply goes on about as long again
+  for (const Request* request : drafting) {
+    catching_up += neural_->seconds_to_catch_up(*request);
+    tokens += std::min(request->limit - request->length(),
+                       std::max(request->length() - request->prompt_length, kUsualReply));
+  }
+  const auto pays_at = [&](double acceptance, double pass_seconds) {
+    return real(tokens) * (token_seconds_ - seconds_per_token(acceptance, pass_seconds)) >
+           catching_up;
+  };
+  if (pays_at(neural_->acceptance.mean(), neural_->seconds(requests_))) return true;
+
+  // A drafter that has been failing or slow is tried again, for a small share of the time.
+  constexpr double kShare = 0.015;
+  constexpr double kGoodAcceptance = 0.85;
+  const double trial = catching_up + neural_->seconds(std::ssize(drafting));
+  if (trial > kShare * idle_seconds_ || !pays_at(kGoodAcceptance, 0)) return false;
+  neural_->acceptance.doubt();
+  return true;
+}
+
+/// It looks a few passes ahead, since one more row can cost much and the next ones little.
+bool Speculator::is_worth_going_on(Requests drafting, int64_t rows) const {
   const int64_t count = std::ssize(drafting);
   double alive = 0;
   for (const Request* request : drafting) alive += request->draft.probability();
-  double best = -INFINITY;
   double gain = costs_.seconds(rows);
-  for (int64_t passes = 1; passes <= 4; ++passes) {
-    alive *= acceptance;
+  for (int64_t passes = 1; passes <= 4 && count > 0 && rows + passes * count <= Batch::kMaxOutputs;
+       ++passes) {
+    alive *= neural_->acceptance.mean();
     gain += alive * token_seconds_ - neural_->seconds(count);
-    best = std::max(best, gain - costs_.seconds(rows + passes * count));
+    if (gain > costs_.seconds(rows + passes * count)) return true;
   }
-  return best;
-}
-
-/// A drafter that has been failing is tried again, for a small share of the time.
-bool Speculator::probes(Requests drafting, int64_t rows) {
-  constexpr double kShare = 0.015;
-  constexpr double kGoodAcceptance = 0.85;
-  double seconds = neural_->seconds(std::ssize(drafting));
-  for (const Request* request : drafting) seconds += neural_->seconds_to_catch_up(*request);
-  if (seconds > kShare * idle_seconds_ || best_gain(drafting, rows, kGoodAcceptance) <= 0)
-    return false;
-  neural_->acceptance.doubt();
-  return true;
+  return false;
 }
 
 /// Takes the likeliest tokens, as many as pay best. That order puts each after its ancestors.
@@ -178,19 +182,13 @@ void Speculator::learn(const Draft& draft, std::span<const int64_t> tokens) noex
   }
 }
 
-void Speculator::observe(const Batch& batch, double seconds, int64_t tokens) noexcept {
+void Speculator::observe(const Batch& batch, double seconds) noexcept {
   if (batch.size() == 0) return;
   double branches = 0;
   for (const Batch::Sequence& sequence : batch.branches())
     branches += branch_seconds(sequence.cached);
   costs_.observe(batch.size(), std::max(seconds - branches, seconds / 2));
-  if (tokens == 0 || requests_ == 0) return;
-  constexpr double kMemory = 1 - 1.0 / 16;
-  plain_seconds_ =
-      plain_seconds_ * kMemory + real(tokens) * costs_.seconds(requests_) / real(requests_);
-  spent_seconds_ =
-      spent_seconds_ * kMemory + costs_.seconds(batch.size()) + branches + drafting_seconds_;
-  idle_seconds_ += seconds;
+  if (batch.size() == batch.outputs()) idle_seconds_ += seconds;
 }
 
 void Speculator::forget(const Request& request) noexcept {

@@ -1,7 +1,8 @@
 // Speculative decoding: decides how far to draft, and which draft tokens are worth a row.
 //
-// A token is worth the time that it has lately taken to make one. So a row is run if the chance of
-// its token makes up for what the row has been measured to cost, and likewise a drafter.
+// A token is worth the time that one takes, with the drafter at its best depth. So a row is run if
+// the chance of its token makes up for what the row has been measured to cost, and likewise a
+// drafter.
 #pragma once
 
 #include "engine/drafters/drafter.hpp"
@@ -27,16 +28,17 @@ class Speculator {
   void plan(Requests requests);
   /// Of a planned request, which was given these tokens.
   static void learn(const Draft& draft, std::span<const int64_t> tokens) noexcept;
-  /// Of any step. `tokens` is the number that a planned one gave, or else 0.
-  void observe(const Batch& batch, double seconds, int64_t tokens) noexcept;
+  /// Of any step.
+  void observe(const Batch& batch, double seconds) noexcept;
   void forget(const Request& request) noexcept;
 
  private:
   int64_t deepest(const Request& request) const;
   void draft_with_ngrams(Requests requests);
   void draft_with_network(Requests requests);
-  double best_gain(Requests drafting, int64_t rows, double acceptance) const;
-  bool probes(Requests drafting, int64_t rows);
+  double seconds_per_token(double acceptance, double pass_seconds) const;
+  bool is_worth_starting(Requests drafting);
+  bool is_worth_going_on(Requests drafting, int64_t rows) const;
   void choose_rows(Requests requests);
   double branch_seconds(int64_t length) const;
 
@@ -49,10 +51,7 @@ class Speculator {
   // Of the latest plan.
   int64_t requests_ = 0;
   double token_seconds_ = 0;  // what a token is worth
-  double drafting_seconds_ = 0;
 
-  // Of recent steps: what their tokens would have taken with no drafts, and what they took.
-  double plain_seconds_ = 0, spent_seconds_ = 0;
   double idle_seconds_ = 0;  // since the network last drafted
 };
 
