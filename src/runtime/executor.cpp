@@ -32,7 +32,7 @@ Executor::Executor(const ModelSpec& model, const Placement& placement, const Mem
   }
   final_norm_ = placer.place(model.final_norm);
   head_ = model.head ? placer.vocabulary_parallel(*model.head) : embedding_;
-  if (model.draft_head) draft_head_.emplace(model, placer, embedding_, head_);
+  if (model.draft_head) draft_head_.emplace(model, *model.draft_head, placer, embedding_, head_);
 
   footprint_ = placer.footprint;
   footprint_.head_bytes = head_->bytes;

@@ -2,10 +2,9 @@
 
 namespace foveal::engine {
 
-PlacedDraftHead::PlacedDraftHead(const ModelSpec& model, Placer& placer, Placer::Placed embedding,
-                                 Placer::Placed head)
+PlacedDraftHead::PlacedDraftHead(const ModelSpec& model, const DraftHead& spec, Placer& placer,
+                                 Placer::Placed embedding, Placer::Placed head)
     : model_(model), embedding_(std::move(embedding)), head_(std::move(head)) {
-  const DraftHead& spec = *model.draft_head;
   const Footprint before = placer.footprint;
   embedding_norm_ = placer.place(spec.embedding_norm);
   hidden_norm_ = placer.place(spec.hidden_norm);

@@ -8,8 +8,8 @@ namespace foveal::engine {
 class PlacedDraftHead {
  public:
   /// Only its memory is counted: a step of the model does not read it.
-  PlacedDraftHead(const ModelSpec& model, Placer& placer, Placer::Placed embedding,
-                  Placer::Placed head);
+  PlacedDraftHead(const ModelSpec& model, const DraftHead& spec, Placer& placer,
+                  Placer::Placed embedding, Placer::Placed head);
 
   /// Fills its KV cache for a batch of the model's, from the model's last residuals.
   void store(Forward& forward, const Tensor& residual, const RmsNorm& final_norm);

@@ -223,3 +223,13 @@ def test_the_server_counts_draft_tokens_and_gives_the_same_logprobs(tiny_model):
             found.append((choices, *counts))
     assert found[0] == (choices, 0, 0)
     assert 15 < counts[0] < min(counts[1], 30)
+
+
+@pytest.mark.any_device
+def test_a_drafter_reads_only_the_part_of_its_head_that_the_text_uses(tiny_model):
+    llm = foveal.LLM(tiny_model, draft=tiny_model, context=256)
+    for last_id in (63, 300):
+        prompt = random.Random(1).choices(range(last_id + 1), k=120)
+        reply = llm.generate(prompt, max_tokens=3, end_tokens=[])
+        assert reply.token_ids[1] >= 64
+        assert reply.accepted_draft_tokens == (last_id == 300)

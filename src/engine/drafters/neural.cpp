@@ -150,7 +150,7 @@ HeadDrafter::HeadDrafter(const LoadedModel& model, KvCacheManager& kv_cache, Run
                     head_share(model.footprint.draft_head_bytes, model)),
       kv_cache_(kv_cache),
       width_(model.model.width()),
-      has_cache_(model.model.draft_head->has_cache) {
+      has_cache_(model.model.draft_head && model.model.draft_head->has_cache) {
   batch_.for_draft_head = batch_.wants_hidden = true;
 }
 

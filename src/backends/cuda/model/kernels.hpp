@@ -49,7 +49,7 @@ struct Matrix {
   int outputs, units, bits, zero;
   int block_pieces, blocks, header_words, groups, offsets;
   float factor;  // of the sums
-  Grid::Signs grid_signs;
+  foveal::Grid::Signs grid_signs;
   int high_bits;  // of an index into the grid
   float grid_step;
 };

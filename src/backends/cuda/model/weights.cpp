@@ -50,7 +50,7 @@ DeviceWeights::DeviceWeights(Queue& queue, Grids& grids, std::span<const Project
     const gpu::WeightLayout layout(part.format, part.matrix.columns, part.matrix.rows, true);
     memory_.push_back(uploaded(queue, gpu::lay_out(part, 0, layout)));
     const auto* words = static_cast<const uint32_t*>(memory_.back().get());
-    const Grid& own = traits_of(part.format).grid;
+    const foveal::Grid& own = traits_of(part.format).grid;
     std::shared_ptr<void>& grid = grids[own.points];
     if (!grid && own.size > 0)
       grid = uploaded(queue, std::vector(own.points, own.points + own.size));

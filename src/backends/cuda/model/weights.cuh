@@ -154,9 +154,9 @@ FOVEAL_DEVICE void read_blocks(const Matrix& matrix, int strip, int piece, Piece
 FOVEAL_DEVICE void read_grid(const Matrix& matrix, int strip, int piece, Piece& weights) {
   const int unit = piece / 2 % 8;
   const int half = piece % 2;
-  const bool own_signs = matrix.grid_signs < Grid::kOfPoints;
+  const bool own_signs = matrix.grid_signs < foveal::Grid::kOfPoints;
   const int index_vectors = matrix.bits - (own_signs ? 1 : 0);
-  const int hidden = matrix.grid_signs == Grid::kOfSevenWeights ? 1 : 0;
+  const int hidden = matrix.grid_signs == foveal::Grid::kOfSevenWeights ? 1 : 0;
   const int unit_groups = matrix.groups / 8;
   const int group = unit_groups == 2 ? half : 0;
   const uint32_t* header = header_of(matrix, strip, piece);
@@ -176,9 +176,9 @@ FOVEAL_DEVICE void read_grid(const Matrix& matrix, int strip, int piece, Piece& 
     }
     if (unit_groups > 0 && group >= hidden)
       multiple = multiples[4 * (group - hidden)] >> 4 * unit & 15;
-    if (matrix.grid_signs == Grid::kOfPoints) {
+    if (matrix.grid_signs == foveal::Grid::kOfPoints) {
       signs = (multiples[4 * unit_groups] >> 4 * unit & 15) * 0x11111111;
-    } else if (matrix.grid_signs == Grid::kOfGroups) {
+    } else if (matrix.grid_signs == foveal::Grid::kOfGroups) {
       signs = multiple > 7 ? ~0U : 0;
       multiple &= 7;
     }
