@@ -82,9 +82,10 @@ TEST_P(Gemm, OnlyTheFirstOutputs) {
   const test::Array out(DType::kFloat32, {2, kOutputs});
   const auto weights = backend->pack(std::span(parts).first(1), {}, Residence::kCopied);
   backend->project(*x, {}, *weights, slice(*out, 1, {0, 64}), false);
-  for (int64_t column = 0; column < kOutputs; ++column) {
-    ASSERT_EQ(out.get({1, column}), column < 64 ? product(x, 1, 0, column) : 0);
-  }
+  for (int64_t column = 0; column < 64; ++column)
+    ASSERT_EQ(out.get({1, column}), product(x, 1, 0, column));
+  for (int64_t column = 64; column < kOutputs; ++column)
+    ASSERT_TRUE(std::isnan(out.get({1, column})));  // as the array was made
 }
 
 TEST_P(Gemm, Gated) {
