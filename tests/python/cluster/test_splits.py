@@ -123,11 +123,14 @@ def test_ranks_match_one(name, models, split):
 
 
 @pytest.mark.parametrize("name", ["draft-head", "draft-model"])
-def test_ranks_verify_draft_trees(name, models, split):
+def test_ranks_verify_draft_trees(name, models, split, monkeypatch):
     accepted, *tokens = split[name]["stepwise"]
     plain = foveal.LLM(models[name], draft=None)
     assert tokens == plain.generate(TOKENS[:40], max_tokens=60, repetition_penalty=0.1).token_ids
-    assert accepted > 10
+    monkeypatch.setenv("FOVEAL_DRAFT_DEPTH", "3")
+    alone = foveal.LLM(models[name], **options_of(name, models[name]))
+    reply = alone.generate(TOKENS[:40], max_tokens=60, repetition_penalty=0.1)
+    assert accepted == reply.accepted_draft_tokens > (10 if name == "draft-model" else 0)
 
 
 def test_deterministic_whatever_the_size_of_a_step(split):

@@ -36,6 +36,9 @@ void move_rows(const gpu::Move& move) {
   };
   for_each_part(Region{Range{0, tokens}}, choose, [&](const Region& region) {
     const int team = from.x.shape[2] > 512 ? 64 : 16;
+    // The two may be columns of one array, in the buffer that is written.
+    const Array gate =
+        move.gate.data ? apart_from(crop(move.gate, region, 1), source(region)) : Array();
     Launch("pairs rows", 64, team)
         .flag("GATHERS", move.gather != nullptr)
         .flag("SCATTERS", move.scatter != nullptr)
@@ -57,7 +60,7 @@ void move_rows(const gpu::Move& move) {
                from.rotations ? slice(*from.rotations, 0, region[0].shift(move.first_rotation))
                               : Tensor(),
                Launch::Access::kElements)
-        .reads("gate", move.gate.data ? crop(move.gate, region, 1) : Tensor())
+        .reads("gate", gate)
         .writes("out", result(region))
         .run(ceil_div(region[0].size() * from.x.shape[1], 64 / team));
   });
