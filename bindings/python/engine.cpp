@@ -7,6 +7,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "core/os/machine.hpp"
 #include "engine/loading.hpp"
 #include "engine/memory.hpp"
 #include "engine/options.hpp"
@@ -185,6 +186,7 @@ void bind_engine(nb::module_& module) {
     const Config read(config);
     if (!engine::is_assistant(read)) engine::find_family(read);
   });
+  module.def("available_memory", [] { return os::available_memory(); });
   module.def("gguf_metadata", gguf_metadata);
   module.def("gguf_header", gguf_header);
   nb::class_<EngineOptions>(module, "EngineOptions")
@@ -211,8 +213,9 @@ void bind_engine(nb::module_& module) {
             unlocked([&] { new (self) Engine(model, options, joined.get()); });
           },
           "model"_a, "options"_a, "progress"_a.none())
-      .def_prop_ro("info", &Engine::info)
-      .def_prop_ro("footprint", &Engine::footprint)
+      // Copies, which do not keep the weights in memory.
+      .def_prop_ro("info", &Engine::info, nb::rv_policy::copy)
+      .def_prop_ro("footprint", &Engine::footprint, nb::rv_policy::copy)
       .def("check", &Engine::check)
       .def("submit", &Engine::submit)
       .def("load", &Engine::load)

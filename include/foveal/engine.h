@@ -46,7 +46,7 @@ typedef struct foveal_model_info {
   const int64_t* end_tokens;
   size_t end_token_count;
   const struct foveal_sampling* sampling; /* the model's own, to copy and change */
-  const char* warning; /* names any tensors that the model left unused; else empty */
+  const char* warning; /* of unused tensors, or of an option with no effect; else empty */
 } foveal_model_info;
 
 /* Here zeros are greedy, with no penalty and no cut. */

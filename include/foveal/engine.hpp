@@ -111,7 +111,7 @@ struct ModelInfo {
   Sampling sampling;            // what the model's files recommend
   std::vector<int64_t> end_tokens;
   std::vector<int64_t> suppressed_tokens;  // never sampled, unless logit_bias names them
-  std::string warning;                     // names any tensors that the model left unused
+  std::string warning;                     // of unused tensors, or an option with no effect
 };
 
 /// Generations, and the pages of the KV cache.

@@ -20,11 +20,20 @@ Loader loader_of(const Checkpoint& checkpoint, Quantization quantize) {
   return {checkpoint, format};
 }
 
+void warn(ModelSpec& model, const std::string& text) {
+  model.warning += model.warning.empty() ? text : "; " + text;
+}
+
 ModelSpec read_model(const Checkpoint& checkpoint, const EngineOptions& options) {
   const auto build = [&](bool wants_draft_head) {
     Loader loader = loader_of(checkpoint, options.quantize);
     loader.wants_draft_head = wants_draft_head;
-    return find_family(checkpoint.config).build(checkpoint.config, loader);
+    ModelSpec model = find_family(checkpoint.config).build(checkpoint.config, loader);
+    if (options.quantize != Quantization::kNone && !loader.has_quantized() &&
+        !is_plain(model.weight_format)) {
+      warn(model, "quantize did nothing, since the weights are already quantized");
+    }
+    return model;
   };
   const DraftKind draft = draft_kind(options);
   if (draft == DraftKind::kMtp) {
@@ -38,7 +47,7 @@ ModelSpec read_model(const Checkpoint& checkpoint, const EngineOptions& options)
     return build(true);
   } catch (const Error& error) {
     ModelSpec model = build(false);  // which throws again, unless the head alone is at fault
-    model.warning = std::string(error.what()) + "; so the model's own head will not draft";
+    warn(model, std::string(error.what()) + "; so the model's own head will not draft");
     return model;
   }
 }

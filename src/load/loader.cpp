@@ -132,6 +132,7 @@ Projection Loader::projection(const StoredMatrix& matrix, std::optional<Row> bia
   const Format format = format_for(matrix.format, matrix.columns, precision);
   parameters_ += matrix.rows * (matrix.columns + (bias ? 1 : 0));
   parameters_by_format_[format] += matrix.rows * matrix.columns;
+  has_quantized_ |= format != matrix.format;
   return {matrix, format, bias};
 }
 

@@ -60,6 +60,7 @@ class Loader {
 
   int64_t parameters() const { return parameters_; }
   Format commonest_format() const;
+  bool has_quantized() const { return has_quantized_; }
 
   bool wants_draft_head = false;
 
@@ -82,6 +83,7 @@ class Loader {
   const Packing packing_;
   std::map<std::string, Entry> tensors_;
   std::optional<Format> quantize_;
+  bool has_quantized_ = false;
   int64_t parameters_ = 0;
   std::map<Format, int64_t> parameters_by_format_;
 };

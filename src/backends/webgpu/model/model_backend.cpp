@@ -2,6 +2,7 @@
 
 #include "backends/gpu/model_backend.hpp"
 #include "backends/webgpu/attention.hpp"
+#include "backends/webgpu/copy.hpp"
 #include "backends/webgpu/model/gemm.hpp"
 #include "core/os/machine.hpp"
 
