@@ -36,7 +36,7 @@ test-cpp: .venv/group-build
 	$(call build_and_test,release)
 
 test-python: .venv/installed .venv/group-test
-	tools/require abigail-tools
+	tools/require abigail-tools chromium
 	pytest -m "not webgpu and not cuda and not cluster" $(ARGS)
 
 # With no GPU, Mesa gives a software adapter. `nopt` saves it from optimizing shaders that run once.

@@ -15,7 +15,7 @@ from foveal._plans import (
     SharedPrefix,
     append_kv,
 )
-from foveal._reply import Completion, Piece
+from foveal._reply import Completion, Logprob, Piece
 from foveal._runtime import instruction_set, set_threads, threads
 
 __version__: str = _native.version()
@@ -26,6 +26,7 @@ __all__ = [
     "Completion",
     "DeviceArray",
     "LatentAttentionPlan",
+    "Logprob",
     "PageTable",
     "Piece",
     "RaggedKeys",

@@ -9,6 +9,7 @@ from foveal._call import Call, RunOptions
 from foveal._device import checked_device
 from foveal._ops import TiledMask
 from foveal._options import Rotary, Window, native_options
+from foveal._tracing import untraced
 
 
 class _Options(RunOptions, total=False):
@@ -34,6 +35,7 @@ def attention(
 def attention(
     q: ArrayT, k: Array, v: Array, *, return_lse: bool, **options: Unpack[_Options]
 ) -> ArrayT | tuple[ArrayT, ArrayT]: ...
+@untraced
 def attention(
     q: Array,
     k: Array,

@@ -19,7 +19,7 @@ from foveal._hub import find_adapter, find_model
 
 OnProgress: TypeAlias = Callable[[int, int], object]
 
-_SHORT_DTYPE_NAMES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
+_SHORT_DTYPE_NAMES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16", "q8_0": "int8"}
 
 # One lock for all engines, which share the CPU's threads anyway. Holding it over a fork means that
 # the child never sees half a step.
@@ -35,20 +35,37 @@ class SharedEngine:
     def __init__(
         self, model: Path, options: _native.EngineOptions, progress: OnProgress | None
     ) -> None:
-        self._engine = _native.Engine(model, options, progress)  # type: ignore[arg-type]
+        self._loaded: _native.Engine | None = _native.Engine(model, options, progress)  # type: ignore[arg-type]
         self._inboxes: dict[int, list[_native.Progress]] = {}
         self._cancelled: collections.deque[int] = collections.deque()
         self.info = self._engine.info
         self.footprint = self._engine.footprint
-        self.profile = self._engine.profile
-        self.check = self._engine.check
-        """Raises what `submit` would, with no wait for a step."""
 
-    def submit(self, generation: _native.Generation) -> int:
+    @property
+    def _engine(self) -> _native.Engine:
+        if self._loaded is None:
+            raise ValueError("the model is closed")
+        return self._loaded
+
+    def unload(self) -> None:
+        """Gives back the weights and the KV cache, once the step under way has ended."""
         with _lock:
-            ticket = self._engine.submit(generation)
-            self._inboxes[ticket] = []
-            return ticket
+            self._loaded = None
+
+    def check(self, generation: _native.Generation) -> None:
+        """Raises what `submit` would, with no wait for a step."""
+        self._engine.check(generation)
+
+    def profile(self, onward: bool, time_tasks: bool = False) -> list[_native.OpRecord]:
+        return self._engine.profile(onward, time_tasks)
+
+    def submit(self, generation: _native.Generation, tickets: list[int] | None = None) -> int:
+        """The ticket is also added to `tickets`, where an interrupt cannot lose it."""
+        tickets = [] if tickets is None else tickets
+        with _lock:
+            tickets.extend(map(self._engine.submit, [generation]))  # no bytecode runs in between
+            self._inboxes[tickets[-1]] = []
+            return tickets[-1]
 
     def step(self) -> None:
         with _lock:
@@ -57,8 +74,8 @@ class SharedEngine:
 
     def receive(self, ticket: int, wait: bool = True) -> list[_native.Progress]:
         """What has happened to an unfinished generation since the last call."""
-        inbox = self._inboxes[ticket]
-        while wait and not inbox:
+        inbox = self._inboxes.get(ticket, [])
+        while wait and not inbox and ticket in self._inboxes:  # another thread may close it
             with _lock:
                 if not inbox:  # another thread's step may have filled it
                     self.step()
@@ -66,10 +83,11 @@ class SharedEngine:
         del inbox[: len(received)]
         return received
 
-    def close(self, ticket: int) -> None:
+    def close(self, *tickets: int) -> None:
         """Takes effect before the next step, since the garbage collector may call it during one."""
-        if self._inboxes.pop(ticket, None) is not None:
-            self._cancelled.append(ticket)
+        self._cancelled.extend(tickets)
+        for ticket in tickets:
+            self._inboxes.pop(ticket, None)
 
     def load(self) -> _native.Load:
         with _lock:
@@ -83,19 +101,21 @@ class SharedEngine:
 
     def run(self, generation: _native.Generation) -> Generator[_native.Progress, None, None]:
         """All that happens to a generation. Closing this cancels it."""
-        ticket = self.submit(generation)
+        tickets: list[int] = []
         try:
+            ticket = self.submit(generation, tickets)
             while True:
                 for progress in self.receive(ticket):
                     yield checked(progress)
                     if progress.finish != _native.Finish.NONE:
                         return
         finally:
-            self.close(ticket)
+            self.close(*tickets)
 
     def _cancel_closed(self) -> None:
         while self._cancelled:
-            self._engine.cancel(self._cancelled.popleft())
+            self._engine.cancel(self._cancelled[0])
+            self._cancelled.popleft()
 
 
 def checked(progress: _native.Progress) -> _native.Progress:

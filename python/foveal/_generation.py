@@ -28,6 +28,10 @@ class GenerationOptions(TypedDict, total=False):
     """Functions that the model may call in a chat, as OpenAI's interface describes them."""
     json_schema: Mapping[str, Any] | None
     """Holds the text to JSON that fits it."""
+    logprobs: int | None
+    """Asks for each token's log-probability, and for those of this many likeliest tokens."""
+    logit_bias: Mapping[int, float] | None
+    """Added to the logits of these tokens. Minus infinity forbids one."""
 
 
 def checked_tokens(values: Any) -> list[int]:
@@ -41,6 +45,15 @@ def stop_strings(stop: str | Sequence[str] | None) -> list[str]:
     if not isinstance(strings, Sequence) or not all(isinstance(s, str) and s for s in strings):
         raise ValueError(f"stop is {stop!r}, but must be one or more strings that are not empty")
     return list(strings)
+
+
+def logit_biases(given: Mapping[int, float] | None) -> dict[int, float]:
+    if not isinstance(given, Mapping | None):
+        raise TypeError(f"logit_bias is a {type(given).__name__}, but must map token ids to biases")
+    return {
+        integer("a token id", token): number("a bias", bias)
+        for token, bias in (given or {}).items()
+    }
 
 
 def sampling_of(defaults: _native.Sampling, options: Mapping[str, Any]) -> _native.Sampling:

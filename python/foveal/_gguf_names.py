@@ -9,6 +9,16 @@ _NAME = re.compile(r"(.*?)(?:-\d{5}-of-(\d{5}))?\.gguf", re.IGNORECASE | re.DOTA
 _COMPANION = re.compile(
     r"mmproj|imatrix$|(^|/)(mtp|draft|eagle3?|dflash|dspark)[-_./]", re.IGNORECASE
 )
+_TYPE = re.compile(
+    r"(?<![^-._])((UD-)?([IT]?Q\d(_[0-9A-Z]{1,3})+|B?F16|F32|MXFP4(_MOE)?|NVFP4))(?![^-.])",
+    re.IGNORECASE,
+)
+
+
+def type_in_name(path: Path) -> str | None:
+    """Such as Q4_K_M. A file holds a mix of types, which its tensors do not name."""
+    found = list(_TYPE.finditer(path.name)) if path.suffix.lower() == ".gguf" else []
+    return found[-1][1].upper() if found else None
 
 
 def files_in(folder: Path, pattern: str = "**/*.gguf") -> list[str]:
@@ -22,9 +32,10 @@ def is_whole(parts: list[str]) -> bool:
 
 def pick(source: str, files: Iterable[str], tag: str) -> list[str]:
     """The parts of the one model that `tag` names: by its file, or by words of that."""
+    files = list(files)
     models = _models(files)
     wanted = (named[1] if (named := _NAME.fullmatch(tag)) else tag).lower()
-    main = [stem for stem in models if not _COMPANION.search(stem)]
+    main = list(models_among(files))
     # Q4_K is no part of Q4_K_M, nor F16 of BF16.
     within = re.compile(rf"(^|[-._/]){re.escape(wanted)}($|[-./])", re.IGNORECASE)
     matches = (
@@ -38,6 +49,11 @@ def pick(source: str, files: Iterable[str], tag: str) -> list[str]:
     if len(matches) > 1:
         raise ValueError(f"{source} has several GGUF files, so name one: {', '.join(matches)}")
     return models[matches[0]]
+
+
+def models_among(files: Iterable[str]) -> dict[str, list[str]]:
+    """The parts of each, by its stem, without companions."""
+    return {stem: parts for stem, parts in _models(files).items() if not _COMPANION.search(stem)}
 
 
 def _models(files: Iterable[str]) -> dict[str, list[str]]:

@@ -148,6 +148,11 @@ def _shards(index: Path) -> list[str]:
     return sorted(set(map(str, files.values())))
 
 
+def is_complete(folder: Path) -> bool:
+    weights = _shards(folder / INDEX) if (folder / INDEX).exists() else [WEIGHTS]
+    return all((folder / file).exists() for file in weights)
+
+
 def _cached(name: str, revision: str | None) -> Path | None:
     """Weights are fetched last, so a folder that has them all needs no network."""
     from huggingface_hub import try_to_load_from_cache
@@ -156,8 +161,7 @@ def _cached(name: str, revision: str | None) -> Path | None:
     if not isinstance(config, str):
         return None
     folder = Path(config).parent
-    weights = _shards(folder / INDEX) if (folder / INDEX).exists() else [WEIGHTS]
-    if not all((folder / file).exists() for file in weights):
+    if not is_complete(folder):
         return None
     if not (folder / "tokenizer.json").exists():  # another program may have fetched weights alone
         with contextlib.suppress(OSError):

@@ -1,9 +1,8 @@
 """Language models: prompts in, text out."""
 
-import contextlib
 import inspect
-from collections.abc import Generator, Iterable, Sequence
-from typing import Annotated, Any, Unpack, get_origin
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any, Literal, Self, Unpack, get_origin, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +12,12 @@ from foveal._engine import OnProgress, engine_options
 from foveal._generation import GenerationOptions, checked_tokens
 from foveal._hub import Location
 from foveal._model import Model, Prompt
-from foveal._reply import Completion, Piece
+from foveal._reply import Completion
+from foveal._request import Request
+from foveal._scalars import integer
+from foveal._streams import AsyncStream, Stream
+
+MOST_CHOICES = 4096
 
 
 class LLM:
@@ -56,40 +60,89 @@ class LLM:
         """The most tokens that a prompt and its reply can have together."""
         return self._model.context
 
-    def generate(self, prompt: Prompt, **options: Unpack[GenerationOptions]) -> Completion:
-        return self.generate_batch([prompt], **options)[0]
+    def close(self) -> None:
+        """Gives back the memory. Replies that are unfinished then raise ValueError."""
+        self._model.engine.unload()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    @overload
+    def generate(
+        self, prompt: Prompt, *, n: Literal[1] = 1, **options: Unpack[GenerationOptions]
+    ) -> Completion: ...
+    @overload
+    def generate(
+        self, prompt: Prompt, *, n: int, **options: Unpack[GenerationOptions]
+    ) -> Completion | list[Completion]: ...
+    def generate(
+        self, prompt: Prompt, *, n: int = 1, **options: Unpack[GenerationOptions]
+    ) -> Completion | list[Completion]:
+        """With `n` above 1, a list of that many replies, which read the prompt once."""
+        requests = self._model.prepare(prompt, options, integer("n", n, 1, MOST_CHOICES))
+        replies = _complete(requests, have_one_prompt=True)
+        return replies if n > 1 else replies[0]
 
     def generate_batch(
-        self, prompts: Iterable[Prompt], **options: Unpack[GenerationOptions]
+        self,
+        prompts: Iterable[Prompt],
+        each: Iterable[GenerationOptions] | None = None,
+        **options: Unpack[GenerationOptions],
     ) -> list[Completion]:
-        """Runs the prompts together, which is faster than one by one."""
+        """Runs the prompts together, which is faster than one by one.
+
+        `each` has options for each prompt, which go before those that all share.
+        """
         if isinstance(prompts, str):
             raise TypeError("prompts is a string, but must be a list of prompts")
-        with contextlib.ExitStack() as cleanup:
-            requests = []
-            for prompt in prompts:
-                requests.append(self._model.start(prompt, options))
-                cleanup.callback(requests[-1].close)
-            for index, oldest in enumerate(requests):
-                while not oldest.finish_reason:
-                    oldest.advance()
-                    # The others in this step may have reached a stop string.
-                    for request in requests[index + 1 : index + _native.MAX_STEP_SEQUENCES]:
-                        if not request.finish_reason:
-                            request.advance(wait=False)
-        return [request.complete() for request in requests]
+        prompts = list(prompts)
+        owns = [options] * len(prompts) if each is None else list(each)
+        if len(owns) != len(prompts) or not all(isinstance(own, Mapping) for own in owns):
+            raise ValueError(f"each must be a list of {len(prompts)} mappings, one for each prompt")
+        pairs = zip(prompts, owns, strict=True)
+        return _complete([self._model.prepare(prompt, options | own)[0] for prompt, own in pairs])
 
-    def stream(
-        self, prompt: Prompt, **options: Unpack[GenerationOptions]
-    ) -> Generator[Piece, None, None]:
-        """Pieces that join to the text of `generate`. Closing or dropping it stops the work."""
-        if options.get("tools"):
-            raise ValueError("stream gives only text, and would lose the calls; use generate")
-        return self._model.start(prompt, options).pieces()
+    def stream(self, prompt: Prompt, **options: Unpack[GenerationOptions]) -> Stream:
+        """Pieces that join to the text of `generate`. The rest is in its `.result` at the end."""
+        return Stream(self._model.start(prompt, options))
+
+    def astream(self, prompt: Prompt, **options: Unpack[GenerationOptions]) -> AsyncStream:
+        """The same for `async for`. It never holds up the event loop."""
+        return AsyncStream(lambda: self._model.start(prompt, options))
+
+    def tokenize(self, prompt: Prompt, **options: Unpack[GenerationOptions]) -> list[int]:
+        """The tokens that `generate` would read, whether or not they fit the context."""
+        return self._model.tokenize(prompt, options)
+
+    def detokenize(self, token_ids: Sequence[int] | NDArray[np.integer[Any]]) -> str:
+        """With the special tokens spelled out."""
+        return self._model.require_tokenizer("text").spell_out(checked_tokens(token_ids))
 
     def logits(self, token_ids: Sequence[int] | NDArray[np.integer[Any]]) -> NDArray[np.float32]:
         """The logits after each token: [tokens, vocabulary]."""
         return self._model.engine.logits(checked_tokens(token_ids))
+
+
+def _complete(requests: list[Request], have_one_prompt: bool = False) -> list[Completion]:
+    try:
+        for request in requests:
+            request.submit()
+            while have_one_prompt and not (requests[0].token_ids or requests[0].finish_reason):
+                request.advance()  # so that the others find it in the prefix cache
+        for index, oldest in enumerate(requests):
+            while not oldest.finish_reason:
+                oldest.advance()
+                # The others in this step may have reached a stop string.
+                for request in requests[index + 1 : index + _native.MAX_STEP_SEQUENCES]:
+                    if not request.finish_reason:
+                        request.advance(wait=False)
+    finally:
+        for request in requests:
+            request.close()
+    return [request.complete() for request in requests]
 
 
 ENGINE_OPTIONS = [

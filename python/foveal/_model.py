@@ -12,7 +12,14 @@ from numpy.typing import NDArray
 
 from foveal import _native
 from foveal._engine import OnProgress, SharedEngine
-from foveal._generation import GenerationOptions, checked_tokens, sampling_of, stop_strings
+from foveal._generation import (
+    GenerationOptions,
+    checked_tokens,
+    logit_biases,
+    sampling_of,
+    stop_strings,
+)
+from foveal._gguf_names import type_in_name
 from foveal._hub import find_model
 from foveal._request import Request
 from foveal._scalars import optional_integer
@@ -25,6 +32,8 @@ if TYPE_CHECKING:
     from foveal._text.grammar import Grammar
     from foveal._text.parser import Syntax
     from foveal._text.tokenizer import Tokenizer
+
+    _Reading: TypeAlias = tuple[list[int], Syntax, Grammar | None]
 
 Prompt: TypeAlias = str | Sequence[int] | NDArray[np.integer[Any]] | Sequence[Mapping[str, Any]]
 
@@ -52,6 +61,7 @@ class Model:
         self.info = self.engine.info
         if self.info.warning:
             warnings.warn(self.info.warning, stacklevel=3)
+        self.quantization = quantization_of(self.path, self.info)
         self.context = self.info.context
         self.end_tokens = self.info.end_tokens
         if self.tokenizer is not None:
@@ -72,44 +82,62 @@ class Model:
         return GrammarCompiler(tokenizer, self.info.vocabulary, ends)
 
     def start(self, prompt: Prompt, options: GenerationOptions) -> Request:
+        (request,) = self.prepare(prompt, options)
+        request.submit()
+        return request
+
+    def tokenize(self, prompt: Prompt, options: GenerationOptions) -> list[int]:
+        return self._read(prompt, options, context=_native.ENDLESS)[0]
+
+    def prepare(self, prompt: Prompt, options: GenerationOptions, count: int = 1) -> list[Request]:
+        """Checked, but not submitted. As in the server, each has the seed after the one before."""
         from foveal._text.parser import Parser
 
-        if unknown := options.keys() - GenerationOptions.__annotations__:
-            known = ", ".join(GenerationOptions.__annotations__)
-            raise TypeError(f"{min(unknown)!r} is not an option; the options are {known}")
+        token_ids, syntax, grammar = self._read(prompt, options, self.context)
         stop = stop_strings(options.get("stop"))
         if stop:
             self.require_tokenizer("stop strings")
+        own_ends = self.end_tokens + (
+            self.dialect.end_tokens if _is_chat(prompt) or grammar else []
+        )
+        ends = own_ends if (given := options.get("end_tokens")) is None else checked_tokens(given)
+        sampling = sampling_of(self.info.sampling, options)
+        matcher = self.compiler.compile(grammar) if grammar else None
+        requests = []
+        for _ in range(count):
+            generation = _native.Generation(
+                token_ids,
+                sampling,
+                optional_integer("max_tokens", options.get("max_tokens")),
+                ends + own_ends if grammar else ends,
+            )
+            generation.scores = optional_integer("logprobs", options.get("logprobs"))
+            generation.logit_bias = logit_biases(options.get("logit_bias"))
+            self.engine.check(generation)
+            constraint = None
+            if matcher:
+                from foveal._text.constraint import Constraint
+
+                constraint = Constraint(self.info.vocabulary, matcher)
+                generation.constrain(constraint)
+            parser = Parser(self.tokenizer, syntax, stop) if self.tokenizer else None
+            requests.append(Request(self.engine, generation, len(token_ids), parser, constraint))
+            if sampling.seed is not None:
+                sampling.seed = (sampling.seed + 1) % 2**64
+        return requests
+
+    def _read(self, prompt: Prompt, options: GenerationOptions, context: int) -> "_Reading":
+        if unknown := options.keys() - GenerationOptions.__annotations__:
+            known = ", ".join(GenerationOptions.__annotations__)
+            raise TypeError(f"{min(unknown)!r} is not an option; the options are {known}")
         if not isinstance(schema := options.get("json_schema"), Mapping | None):
             raise TypeError(f"json_schema is a {type(schema).__name__}, but must be a mapping")
-        is_chat = (
-            isinstance(prompt, list | tuple) and bool(prompt) and isinstance(prompt[0], Mapping)
-        )
-        prepare = self._prepare_chat if is_chat else self._prepare_text
-        token_ids, syntax, grammar = prepare(
-            prompt, options, None if schema is None else {**schema}
-        )
-        own_ends = self.end_tokens + (self.dialect.end_tokens if is_chat or grammar else [])
-        ends = own_ends if (given := options.get("end_tokens")) is None else checked_tokens(given)
-        generation = _native.Generation(
-            token_ids,
-            sampling_of(self.info.sampling, options),
-            optional_integer("max_tokens", options.get("max_tokens")),
-            ends + own_ends if grammar else ends,
-        )
-        constraint = None
-        if grammar:
-            from foveal._text.constraint import Constraint
+        read = self._read_chat if _is_chat(prompt) else self._read_text
+        return read(prompt, options, None if schema is None else {**schema}, context)
 
-            constraint = Constraint(self.info.vocabulary, self.compiler.compile(grammar))
-            generation.constrain(constraint)
-        parser = Parser(self.tokenizer, syntax, stop) if self.tokenizer else None
-        ticket = self.engine.submit(generation)
-        return Request(self.engine, ticket, len(token_ids), parser, constraint)
-
-    def _prepare_chat(
-        self, prompt: Any, options: GenerationOptions, schema: Json | None
-    ) -> "tuple[list[int], Syntax, Grammar | None]":
+    def _read_chat(
+        self, prompt: Any, options: GenerationOptions, schema: Json | None, context: int
+    ) -> "_Reading":
         from foveal._text.conversation import Chat, Conversation
 
         chat = Chat(
@@ -119,12 +147,12 @@ class Model:
             variables=dict(options.get("template_arguments") or {}),
         )
         tokenizer = self.require_tokenizer("chat messages")
-        conversation = Conversation(tokenizer, self.dialect, chat, self.context)
+        conversation = Conversation(tokenizer, self.dialect, chat, context)
         return conversation.prompt, conversation.syntax, conversation.grammar()
 
-    def _prepare_text(
-        self, prompt: Any, options: GenerationOptions, schema: Json | None
-    ) -> "tuple[list[int], Syntax, Grammar | None]":
+    def _read_text(
+        self, prompt: Any, options: GenerationOptions, schema: Json | None, context: int
+    ) -> "_Reading":
         from foveal._text.grammar import grammar_of
         from foveal._text.parser import Syntax, continuing
 
@@ -134,9 +162,7 @@ class Model:
         if not isinstance(prompt, str):
             token_ids = checked_tokens(prompt)
         else:
-            token_ids = (
-                self.require_tokenizer("text").encode(prompt, self.context) if prompt else []
-            )
+            token_ids = self.require_tokenizer("text").encode(prompt, context) if prompt else []
         syntax = continuing(self.tokenizer, token_ids) if self.tokenizer else Syntax()
         if schema is None:
             return token_ids, syntax, None
@@ -147,3 +173,13 @@ class Model:
             lacked = "tokenizer.json" if self.path.is_dir() else "tokenizer"
             raise ValueError(f"{self.path} has no {lacked}, so it takes token ids but no {feature}")
         return self.tokenizer
+
+
+def quantization_of(path: Path, info: _native.ModelInfo) -> str:
+    """A file that was quantized beforehand goes by its own name for that."""
+    named = type_in_name(path)
+    return named if named and named not in ("F16", "BF16", "F32") else info.weight_format
+
+
+def _is_chat(prompt: Prompt) -> bool:
+    return isinstance(prompt, list | tuple) and bool(prompt) and isinstance(prompt[0], Mapping)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from foveal import _native
 from foveal._arrays import Array, ArrayT, export, view
 from foveal._scalars import number, optional_number
+from foveal._tracing import untraced
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class TiledMask:
     """uint8, one for each 16 queries and 64 keys: 0 is removed, 1 is mixed, 2 is all zero."""
 
 
+@untraced
 def classify_mask(mask: Array) -> TiledMask:
     """Classifies the tiles of a boolean or additive mask [..., Q, K] once, for many calls."""
     source = view("mask", mask)
@@ -29,6 +31,7 @@ def classify_mask(mask: Array) -> TiledMask:
     return TiledMask(mask, export(tiles, mask))
 
 
+@untraced
 def merge_states(
     states: Iterable[tuple[ArrayT, ArrayT]], *, out: tuple[ArrayT, ArrayT] | None = None
 ) -> tuple[ArrayT, ArrayT]:
@@ -59,6 +62,7 @@ def _result_like(source: _native.View, out: Array | None) -> _native.View:
     return view("out", out, True)
 
 
+@untraced
 def softcap(x: ArrayT, cap: float, *, out: ArrayT | None = None) -> ArrayT:
     """cap * tanh(x / cap), computed in float32. `out` may be `x`."""
     source = view("x", x)
@@ -67,6 +71,7 @@ def softcap(x: ArrayT, cap: float, *, out: ArrayT | None = None) -> ArrayT:
     return export(result, x) if out is None else out
 
 
+@untraced
 def gated_delta_rule(
     q: Array,
     k: Array,

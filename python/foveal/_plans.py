@@ -9,6 +9,7 @@ from foveal._arrays import Array, ArrayT, Indices, indices, view
 from foveal._call import Call, RunOptions
 from foveal._options import Rotary, Window, native_options
 from foveal._scalars import integer, number
+from foveal._tracing import untraced
 
 Layout: TypeAlias = Literal["NHD", "HND"]
 
@@ -147,6 +148,7 @@ class AttentionPlan(_Plan):
     Request b owns the rows query_indptr[b] to query_indptr[b + 1] of q.
     """
 
+    @untraced
     def __init__(
         self,
         query_indptr: Indices,
@@ -191,6 +193,7 @@ class AttentionPlan(_Plan):
         plan_buffer: Array | None = None,
         **options: Unpack[RunOptions],
     ) -> tuple[ArrayT, ArrayT]: ...
+    @untraced
     def run(
         self,
         q: Array,
@@ -216,6 +219,7 @@ class LatentAttentionPlan(_Plan):
     `scale` has no default: models take it from the size of a head before absorption.
     """
 
+    @untraced
     def __init__(
         self,
         query_indptr: Indices,
@@ -261,6 +265,7 @@ class LatentAttentionPlan(_Plan):
         plan_buffer: Array | None = None,
         **options: Unpack[RunOptions],
     ) -> tuple[ArrayT, ArrayT]: ...
+    @untraced
     def run(
         self,
         q: Array,
@@ -282,6 +287,7 @@ class LatentAttentionPlan(_Plan):
         return self._run(call, plan_buffer)
 
 
+@untraced
 def append_kv(
     k: Array,
     v: Array,

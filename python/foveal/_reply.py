@@ -6,6 +6,16 @@ from typing import Any, Literal, Self
 
 
 @dataclass(frozen=True)
+class Logprob:
+    """Natural, and the model's own: before bias, penalties and temperature."""
+
+    token_id: int
+    logprob: float
+    top: dict[int, float]
+    """Of the likeliest tokens in its place, the likeliest first."""
+
+
+@dataclass(frozen=True)
 class Completion:
     text: str
     """Without reasoning, special tokens or a stop string. Empty if the model has no tokenizer."""
@@ -20,6 +30,8 @@ class Completion:
     """Of the prompt, which did not need computing."""
     draft_tokens: int = field(default=0, compare=False)
     accepted_draft_tokens: int = field(default=0, compare=False)
+    logprobs: list[Logprob] | None = None
+    """One for each of `token_ids`, if they were asked for."""
 
 
 class Piece(str):

@@ -1,12 +1,11 @@
 """One generation in flight."""
 
 import weakref
-from collections.abc import Generator
 from typing import TYPE_CHECKING, Any, Literal
 
 from foveal._engine import SharedEngine, checked
-from foveal._native import Finish
-from foveal._reply import Completion, Piece
+from foveal._native import Finish, Generation
+from foveal._reply import Completion, Logprob, Piece
 from foveal._text.messages import read_arguments
 
 if TYPE_CHECKING:
@@ -19,19 +18,22 @@ class Request:
     def __init__(
         self,
         engine: SharedEngine,
-        ticket: int,
+        generation: Generation,
         prompt_tokens: int,
         parser: "Parser | None",
         constraint: "Constraint | None" = None,
     ) -> None:
         self._engine = engine
-        self._ticket = ticket
+        self._generation = generation
+        self._tickets: list[int] = []  # one, once it is submitted
         self._parser = parser
         self._constraint = constraint
         self._calls: dict[str, list[Part]] = {}
         self._pieces: list[Piece] = []
         self._unsent = 0  # where the tokens that are in no piece yet begin
-        self.close = weakref.finalize(self, engine.close, ticket)
+        self._logprobs: list[Logprob] | None = None if generation.scores is None else []
+        weakref.finalize(self, _close, engine, self._tickets)
+        self.is_closed = False
         self.prompt_tokens = prompt_tokens
         self.prefilled = 0
         self.cached_tokens = self.draft_tokens = self.accepted_draft_tokens = 0
@@ -40,11 +42,19 @@ class Request:
         self.reasoning: list[str] = []
         self.finish_reason: Literal["stop", "length"] | None = None
 
+    def submit(self) -> None:
+        self._engine.submit(self._generation, self._tickets)
+        del self._generation  # which has a copy of the prompt
+
+    def close(self) -> None:
+        self.is_closed = True
+        _close(self._engine, self._tickets)
+
     def advance(self, wait: bool = True) -> list[Piece]:
         """Takes in what the engine has done, running it first if need be. Returns new pieces."""
         known = len(self._pieces)
         self.steps += wait
-        for progress in self._engine.receive(self._ticket, wait):
+        for progress in self._engine.receive(self._tickets[0], wait):
             if progress.finish == Finish.NOT_FINITE and self._constraint:
                 self._constraint.check()
             self.prefilled = checked(progress).prefilled
@@ -53,18 +63,15 @@ class Request:
             if progress.token is not None:
                 self.draft_tokens = progress.draft_tokens
                 self.accepted_draft_tokens = progress.accepted_draft_tokens
+                if self._logprobs is not None:
+                    (score,) = progress.scores
+                    top = dict(score.likeliest)
+                    self._logprobs.append(Logprob(progress.token, score.logprob, top))
             self._take(progress.token, progress.finish)
             if self.finish_reason:
                 self.close()
                 break
         return self._pieces[known:]
-
-    def pieces(self) -> Generator[Piece, None, None]:
-        try:
-            while not self.finish_reason:
-                yield from self.advance()
-        finally:
-            self.close()
 
     def text(self) -> str:
         return "".join(self._pieces)
@@ -83,6 +90,7 @@ class Request:
             self.cached_tokens,
             self.draft_tokens,
             self.accepted_draft_tokens,
+            self._logprobs,
         )
 
     def _take(self, token: int | None, finish: Finish) -> None:
@@ -104,6 +112,10 @@ class Request:
         if text or (has_unsent and (self.finish_reason or not parser)):
             self._pieces.append(Piece(text, self.token_ids[self._unsent :]))
             self._unsent = len(self.token_ids)
+
+
+def _close(engine: SharedEngine, tickets: list[int]) -> None:
+    engine.close(*tickets)
 
 
 def _tool_call(parts: "list[Part]") -> dict[str, Any]:

@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 import anthropic
+import ollama
 import openai
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -31,6 +32,7 @@ class Server:
         settings = {"api_key": "secret", "max_retries": 0, "_strict_response_validation": True}
         self.openai = openai.OpenAI(base_url=f"{self.url}/v1", **settings)
         self.anthropic = anthropic.Anthropic(base_url=self.url, **settings)
+        self.ollama = ollama.Client(self.url, headers={"authorization": "Bearer secret"})
 
     def send(self, path, body=None, headers=(), method=None):
         """Gives the connection, with the response unread."""
@@ -44,6 +46,11 @@ class Server:
             response = connection.getresponse()
             response.text = response.read().decode()
             return response
+
+    def json(self, *request, **options):
+        response = self.call(*request, **options)
+        assert response.status == 200, response.text
+        return json.loads(response.text)
 
     def metric(self, name, **labels):
         text = self.call("/metrics", headers={"x-api-key": "secret"}).text

@@ -42,7 +42,7 @@ def test_cache_hits_and_draft_tokens_leave_replies_unchanged(name, tmp_path):
     prompt = TOKENS[:600]
     for _ in range(3):  # each turn begins with the pages of the one before
         reply = llm._model.start(prompt, {"max_tokens": 100, "end_tokens": []})
-        assert list(reply.pieces())
+        assert reply.complete().token_ids
         cold = llm.logits(prompt + reply.token_ids[:-1])[len(prompt) - 1 :]
         assert reply.token_ids == cold.argmax(-1).tolist()
         prompt += reply.token_ids
@@ -55,7 +55,7 @@ def test_a_second_turn_resumes_although_the_template_rewrote_the_end_of_the_firs
     llm = foveal.LLM(tmp_path)
     llm.generate(TOKENS[:642], max_tokens=200, end_tokens=[])
     second = llm._model.start(TOKENS[:638] + TOKENS[:40], {"max_tokens": 1})
-    (progress,) = llm._model.engine.receive(second._ticket)
+    (progress,) = llm._model.engine.receive(second._tickets[0])
     assert progress.cached == 576
     assert progress.token == llm.logits(TOKENS[:638] + TOKENS[:40])[-1].argmax()
 
@@ -128,6 +128,6 @@ def test_copying_from_the_prompt_takes_few_steps(default_model):
     llm = foveal.LLM(default_model)
     passage = real_text(llm, 60)
     reply = llm._model.start(passage * 2 + passage[:5], {"max_tokens": 40})
-    assert list(reply.pieces())
+    assert reply.complete().token_ids
     assert reply.token_ids == passage[5:45]
     assert reply.steps < 10

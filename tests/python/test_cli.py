@@ -1,12 +1,19 @@
 import json
+import os
+import select
+import subprocess
+import sys
 
+import gguf
 import pytest
 import torch
 
-from checkpoints import mean_divergence
+from checkpoints import mean_divergence, random_model
 from command import assert_refused, foveal
 from families import family_model
-from foveal import LLM
+from foveal import LLM, __version__
+from gguf_files import write_gguf
+from scripted import write_scripted
 
 
 def test_run_gives_text_on_stdout_and_speed_on_stderr(tiny_model, llm):
@@ -155,8 +162,9 @@ def test_info():
         (["-p", "a" * 2000, "--raw"], ["2001", "1024"]),
         (["-f", "/no/such/file"], ["/no/such/file"]),
         (["-f", "-"], ["standard input", "UTF-8"]),
-        (["--top-p", 2], ["top_p is 2"]),
-        (["--threads", 0], ["threads is 0"]),
+        (["-p", "two", "words"], ["second prompt"]),
+        (["-p", "a", "--top-p", 2], ["top_p is 2"]),
+        (["-p", "a", "--threads", 0], ["threads is 0"]),
         (["--template-arg", "thinking"], ["NAME=VALUE"]),
     ],
 )
@@ -174,3 +182,78 @@ def test_several_ranks_need_a_build_with_mpi(tiny_model):
     if "split among" in result.stderr:
         pytest.skip("this build has MPI")
     assert_refused(result, "rank 0", "FOVEAL_MPI=ON")
+
+
+def test_prompt_from_words_files_and_pipe_in_llama_cpps_spellings(tiny_model, llm, tmp_path):
+    (tmp_path / "a").write_text("one\n")
+    (tmp_path / "b").write_text("two\n")
+    wanted = llm.generate("one\n\ntwo\n\nand so", max_tokens=20).text + "\n"
+    flags = ("--raw", "--temp", 0, "-t", 1, "--cache-bytes", "1.5M")
+    files = ("-f", tmp_path / "a", "-f", tmp_path / "b")
+    piped = foveal(
+        "run", "-m", tiny_model, "and", "so", "-c", "1k", "-n", 20, *flags, stdin=b"one\n\ntwo\n"
+    )
+    assert (piped.stdout, "unread" in piped.stderr) == (wanted, False)
+    assert "context 1024" in piped.stderr
+    unread = foveal(
+        "run", tiny_model, *files, "-p", "and so", "-c", 37, "-n", -1, *flags, stdin=b"x"
+    )
+    assert (unread.stdout, "-f - reads it" in unread.stderr) == (wanted, True)
+
+
+def test_version():
+    assert foveal("--version").stdout == f"foveal {__version__}\n"
+
+
+def test_a_file_goes_by_its_own_quantization_and_is_not_quantized_again(folder):
+    path = folder / "tiny-UD-Q8_K_XL.gguf"
+    q8_0 = gguf.GGMLQuantizationType.Q8_0
+    write_gguf(
+        random_model(),
+        path,
+        lambda _, values: (gguf.quantize(values, q8_0), q8_0) if values.ndim == 2 else None,
+    )
+    result = foveal("info", path, "--quantize", "q4_k", XDG_RUNTIME_DIR="")
+    assert "quantization: UD-Q8_K_XL" in result.stdout
+    (line,) = result.stderr.splitlines()
+    assert "quantize did nothing" in line
+    assert not foveal("info", folder, "--quantize", "q8_0").stderr
+
+
+def test_chat_on_a_terminal(tmp_path):
+    model = write_scripted(tmp_path / "model", ["Fine."])
+    ours, theirs = os.openpty()
+    environment = {"XDG_CONFIG_HOME": str(tmp_path), "TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1"}
+    command = [sys.executable, "-m", "foveal", "chat", model]
+    process = subprocess.Popen(
+        command, stdin=theirs, stdout=theirs, stderr=theirs, env=os.environ | environment
+    )
+    os.close(theirs)
+
+    def press(keys):
+        """Gives what is shown until the next prompt, which turns on bracketed paste."""
+        os.write(ours, keys)
+        shown = b""
+        while b"\x1b[?2004h" not in shown:
+            assert select.select([ours], [], [], 60)[0], shown
+            shown += os.read(ours, 4096)
+        return shown.decode(errors="replace")
+
+    try:
+        press(b"")
+        assert "/clear" in press(b"/help\r")
+        assert "no command" in press(b"/nonsense\r")
+        assert "Fine." not in press(b"half a line\x03")
+        # The template adds one token to the text.
+        assert "prefill: 4 tokens" in press(b'"""a\rb"""\r')
+        press(b"/clear\r")
+        assert "prefill: 6 tokens" in press(b"ab\x1b\rcd\r")
+        os.write(ours, b"/bye\r")
+        assert process.wait(60) == 0
+    finally:
+        process.kill()
+        process.wait()
+        os.close(ours)
+    history = tmp_path / "foveal" / "history"
+    assert "+ab\n+cd\n" in history.read_text()
+    assert history.stat().st_mode & 0o077 == 0

@@ -96,6 +96,25 @@ def test_a_tag_picks_the_parts_of_one_gguf_file(hub, folder):
     assert_refused(hub.run("our/model:Q4_K_M"), "'Q4_K_M'", "tiny-BF16, tiny-F16")
 
 
+def test_pull_list_and_remove(hub, folder, tmp_path):
+    def listed():
+        return [each["name"] for each in json.loads(hub.run("--json", ["models"]).stdout)]
+
+    assert listed() == []
+    write_gguf(random_model(), folder / "tiny-F16.gguf", split_max_tensors=12)
+    write_gguf(random_model(), folder / "tiny-F32.gguf")
+    names = ["our/model", "our/model:F16", "our/model:F32"]
+    assert all(Path(hub.run(name, ["pull"]).stdout.strip()).exists() for name in names)
+    assert listed() == names
+    assert_refused(hub.run(folder, ["rm"]), "not among the downloads")
+    assert hub.run("our/model:f16", ["rm"]).returncode == 0
+    assert listed() == ["our/model", "our/model:F32"]
+    hub.run("our/model", ["rm"])
+    assert listed() == ["our/model:F32"]
+    hub.run("our/model:F32", ["rm"])
+    assert not (tmp_path / "cache" / "models--our--model").exists()
+
+
 def test_unknown_architecture_is_refused_before_its_weights(hub, folder):
     edit_json(folder / "config.json", model_type="mamba")
     assert_refused(hub.run("our/model"), "'mamba' is not supported")

@@ -99,3 +99,17 @@ def test_the_documented_example():
     names = runpy.run_path(str(example))
     q, k, v, out = (torch.from_numpy(names[name]) for name in ("q", "k_cache", "v_cache", "out"))
     oracle.assert_close(out[1], oracle.attention(*heads_first(q[1:], k[7, :9], v[7, :9]))[0][:, 0])
+
+
+def test_attention_and_plans_run_under_torch_compile():
+    def layer(q, k, v):
+        keys = foveal.RaggedKeys([0, 4])
+        plan = foveal.AttentionPlan([0, 4], keys, query_heads=2, kv_heads=2, head_size=8)
+        out, lse = plan.run(q * 2, k, v, return_lse=True)
+        dense = foveal.attention(*(each.transpose(0, 1)[None] for each in (q * 2, k, v)))
+        return foveal.softcap(out, 5.0) + lse[..., None], dense[0].transpose(0, 1) - out
+
+    compiled = torch.compile(layer, backend="aot_eager")
+    for _ in range(2):
+        inputs = torch.randn(3, 4, 2, 8)
+        torch.testing.assert_close(compiled(*inputs), layer(*inputs))

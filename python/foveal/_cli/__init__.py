@@ -6,13 +6,21 @@ import os
 import sys
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
-from foveal._cli import bench, info, passkey, perplexity, ranks, serve, talk
+import foveal
+from foveal._cli import bench, chat, downloads, info, passkey, perplexity, ranks, run, serve
 from foveal._cli.loading import Loading
 from foveal._cli.replying import Generating, Replying
+
+_MODEL_FLAG = inspect.Parameter(
+    "named_model",
+    inspect.Parameter.KEYWORD_ONLY,
+    default=None,
+    annotation=Annotated[str | None, typer.Option("--model", "-m", help="In place of MODEL.")],
+)
 
 
 def expand_groups(command: Callable[..., None]) -> Callable[..., None]:
@@ -24,10 +32,12 @@ def expand_groups(command: Callable[..., None]) -> Callable[..., None]:
         if each.annotation in (Loading, Generating, Replying)
     }
     parameters = [each for name, each in own.items() if name not in groups]
-    parameters += [each for group in groups.values() for each in group.values()]
+    parameters += [each for group in groups.values() for each in group.values()] + [_MODEL_FLAG]
 
     @functools.wraps(command)
-    def expanded(**flags: Any) -> None:
+    def expanded(named_model: str | None, **flags: Any) -> None:
+        if named_model is not None:
+            _name_model(named_model, flags, own["model"].default)
         for name, group in groups.items():
             flags[name] = own[name].annotation(**{flag: flags.pop(flag) for flag in group})
         command(**flags)
@@ -37,7 +47,33 @@ def expand_groups(command: Callable[..., None]) -> Callable[..., None]:
     return expanded
 
 
+def _name_model(name: str, flags: dict[str, Any], default: str | None) -> None:
+    """With -m, what stands in the place of the model is the next argument, if there is one."""
+    first, flags["model"] = flags["model"], name
+    if "words" in flags:
+        flags["words"] = [first] * (first != default) + (flags["words"] or [])
+    elif "others" in flags:
+        flags["others"] = [first] * (first != default) + (flags["others"] or [])
+    elif first != default:
+        raise ValueError(f"both {first} and, with -m, {name} are given as the model")
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"foveal {foveal.__version__}")
+        raise typer.Exit
+
+
+def _first_flags(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version)
+    ] = False,
+) -> None:
+    pass
+
+
 app = typer.Typer(
+    callback=_first_flags,
     help="Run language models on exact attention at the hardware's limit.",
     no_args_is_help=True,
     add_completion=False,
@@ -46,8 +82,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
-    talk.run,
-    talk.chat,
+    run.run,
+    chat.chat,
     serve.serve,
     bench.bench,
     perplexity.perplexity,
@@ -55,6 +91,8 @@ for command in (
 ):
     app.command()(expand_groups(ranks.shared(command)))
 app.command()(expand_groups(info.info))
+for command in (downloads.models, downloads.pull, downloads.rm):
+    app.command()(command)
 
 
 def main() -> None:

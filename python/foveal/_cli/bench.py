@@ -33,7 +33,7 @@ def bench(
     prompts = options.numbers("--prompt", prompt, 0, llm.context)
     lengths = options.numbers("--generate", generate, 0, llm.context)
     depths = options.numbers("--depth", depth, 0, llm.context - 1)
-    describe(model, llm.info)
+    describe(model, llm)
     test = SpeedTest(llm, repeat, profile)
 
     speeds = [test.prefill(tokens, size) for tokens in prompts if tokens for size in batches]

@@ -9,7 +9,8 @@ from rich.console import Console
 
 import foveal
 from foveal._engine import SharedEngine
-from foveal._native import ENDLESS, ModelInfo
+from foveal._model import Model
+from foveal._native import ENDLESS
 from foveal._reply import Piece
 from foveal._request import Request
 from foveal._speed import step_bytes
@@ -34,13 +35,18 @@ def progress(label: str) -> Iterator[Callable[[int, int], None]]:
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
-def describe(model: str, info: ModelInfo) -> None:
+def describe(name: str, model: Model) -> None:
+    info = model.info
     context = "no limit of length" if info.context == ENDLESS else f"context {info.context}"
     cpu = f"{foveal.instruction_set()} on {foveal.threads()} threads"
     device = cpu if info.device == "cpu" else info.device
-    note(f"{model}: {info.architecture}, {info.weight_format}, {context}, {device}")
+    note(f"{name}: {info.architecture}, {model.quantization}, {context}, {device}")
     if info.experts_mapped:
         note("the experts do not fit in memory, so they are read from the file, which is slower")
+
+
+def readable_bytes(size: int) -> str:
+    return f"{size / 1e9:.2f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
 
 
 def show(reply: Request, engine: SharedEngine) -> None:

@@ -1,15 +1,20 @@
 """`foveal info`."""
 
+import contextlib
 import json
+import os
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 from typer import Argument
 
 import foveal
-from foveal import _native
 from foveal._cli import options
+from foveal._cli.display import readable_bytes
 from foveal._cli.loading import Loading
 from foveal._device import devices
+from foveal._hub import find_model
+from foveal._model import quantization_of
 from foveal._speed import step_bytes
 
 
@@ -21,14 +26,16 @@ def info(
 ) -> None:
     """Name the instruction set, threads and devices in use, and what a model would need."""
     foveal.set_threads(loading.threads)
+    with _without_stderr():  # drivers complain there of what they lack
+        found = devices()
     facts: dict[str, Any] = {
         "version": foveal.__version__,
         "instruction_set": foveal.instruction_set(),
         "threads": foveal.threads(),
-        "devices": devices(),
+        "devices": found,
     }
     if model is not None:
-        facts |= _model_facts(loading.dry_run(model), loading.options["ring"])
+        facts |= _model_facts(model, loading)
     if as_json:
         print(json.dumps(facts, indent=2))
         return
@@ -36,15 +43,27 @@ def info(
         print(f"{name.replace('_', ' ')}: {_readable(name, value)}")
 
 
-def _model_facts(dry_run: _native.DryRun, ring: int | None) -> dict[str, Any]:
+@contextlib.contextmanager
+def _without_stderr() -> Iterator[None]:
+    with open(os.dup(2), "wb") as own, open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(own.fileno(), 2)
+
+
+def _model_facts(model: str, loading: Loading) -> dict[str, Any]:
+    dry_run = loading.dry_run(model)
     info, footprint = dry_run.info, dry_run.footprint
     cache = footprint.cache_bytes(info.context)
     return {
         "architecture": info.architecture,
         "parameters": info.parameters,
         "weight_format": info.weight_format,
+        "quantization": quantization_of(find_model(model), info),
         "kv_dtype": info.kv_dtype,
-        "context": ring or info.context,
+        "context": loading.options["ring"] or info.context,
         "weight_bytes": footprint.weight_bytes,
         "expert_bytes": footprint.expert_bytes,
         "cache_bytes": cache,
@@ -58,5 +77,5 @@ def _readable(name: str, value: Any) -> str:
     if isinstance(value, list):
         return ", ".join(value)
     if "bytes" in name:
-        return f"{value / 1e9:.2f} GB" if value >= 1e9 else f"{value / 1e6:.1f} MB"
+        return readable_bytes(value)
     return f"{value:,}" if name == "parameters" else str(value)

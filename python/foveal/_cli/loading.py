@@ -1,5 +1,6 @@
 """The flags that load a model."""
 
+import functools
 import warnings
 from inspect import Parameter, Signature
 from typing import Annotated, Any, get_args
@@ -9,19 +10,26 @@ from typer import Option
 import foveal
 from foveal import _native
 from foveal._cli.display import progress
+from foveal._cli.options import size
 from foveal._engine import engine_options
 from foveal._hub import Location, find_model
 from foveal._llm import ENGINE_OPTIONS
 from foveal._model import Model
 
-_Threads = Annotated[int | None, Option(help="Default: the physical performance cores.")]
+_Threads = Annotated[
+    int | None, Option("--threads", "-t", help="Default: the physical performance cores.")
+]
+_SPELLINGS = {"context": ("-c", "--ctx-size"), "lock": ("--mlock",)}  # llama.cpp's
 
 
 def _flag(option: Parameter) -> Parameter:
     kind, meaning = get_args(option.annotation)
     if kind == Location | None:
         kind = str | None
-    flag = Option(f"--{option.name.replace('_', '-')}", help=meaning)
+    names = f"--{option.name.replace('_', '-')}", *_SPELLINGS.get(option.name, ())
+    flag = Option(*names, help=meaning)
+    if kind == int | None:
+        flag = Option(*names, help=meaning, parser=size, metavar="SIZE")
     return option.replace(annotation=Annotated[kind, flag])
 
 
@@ -39,24 +47,30 @@ class Loading:
         self.threads = threads
         self.options = options
 
-    def load(self, name: str) -> Model:
-        options = self._checked()
+    def load(self, name: Location, template: str | None = None) -> Model:
+        """`template` takes the place of the model's chat template."""
+        options = self._checked
         path = find_model(name)  # which has a progress bar of its own
         with progress("loading") as update:
-            return Model(path, options, update)
+            model = Model(path, options, update)
+        if template is not None:
+            model.require_tokenizer("chat template").use_template(template)
+        return model
 
     def follow(self, name: str, cluster: _native.Cluster) -> None:
         """As a rank other than the first, until that one is done."""
-        options = self._checked()
+        options = self._checked
         cluster.follow(find_model(name), options)
 
-    def dry_run(self, name: str) -> _native.DryRun:
-        options = self._checked()
+    def dry_run(self, name: Location) -> _native.DryRun:
+        options = self._checked
         dry_run = _native.DryRun(find_model(name), options)
         if dry_run.info.warning:
             warnings.warn(dry_run.info.warning, stacklevel=1)
         return dry_run
 
+    @functools.cached_property
     def _checked(self) -> _native.EngineOptions:
+        """Once, since it may download a draft model or an adapter."""
         foveal.set_threads(self.threads)
         return engine_options(self.options)

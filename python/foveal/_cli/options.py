@@ -1,8 +1,10 @@
 """Flags that several commands share."""
 
+import re
+from decimal import Decimal
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from foveal._scalars import integer
 
@@ -13,10 +15,22 @@ MODEL_HELP = "A folder, a GGUF file, a hub name, or NAME:Q4_K_M for a GGUF file 
 ModelName = Annotated[str, Argument(help=MODEL_HELP)]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
+_SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*([KMGT])(?:i?B)?\s*", re.IGNORECASE)
+
+
+def size(text: str | int) -> int:
+    """Of bytes or tokens: 4096, 4k or 1.5G, in powers of 1,024."""
+    if found := _SIZE.fullmatch(str(text)):
+        return int(Decimal(found[1]) * 1024 ** ("KMGT".index(found[2].upper()) + 1))
+    try:
+        return int(text)
+    except ValueError:
+        raise BadParameter(f"{text!r} is no size, such as 4096, 32k or 1.5G") from None
+
 
 def numbers(flag: str, text: str, least: int, most: int) -> list[int]:
     try:
-        values = [int(part) for part in text.split(",") if part.strip()]
-    except ValueError:
+        values = [size(part) for part in text.split(",") if part.strip()]
+    except BadParameter:
         raise ValueError(f"{flag} is {text!r}, but must be integers between commas") from None
     return [integer(flag, value, least, most) for value in values]

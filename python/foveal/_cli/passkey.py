@@ -51,7 +51,7 @@ def passkey(
     positions = options.numbers("--position", position, 0, 100)
     llm = loading.load(model)
     lengths = options.numbers("--tokens", tokens or str(min(2048, llm.context)), 1, llm.context)
-    describe(model, llm.info)
+    describe(model, llm)
     keys = random.Random(seed)
     rows = []
     for length in lengths:

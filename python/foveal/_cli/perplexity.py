@@ -61,7 +61,7 @@ def perplexity(
         raise ValueError("ranks share only one model, so they take no --reference")
     text = read_text(file)
     llm = loading.load(model)
-    describe(model, llm.info)
+    describe(model, llm)
     models = [llm]
     if reference is not None:
         models.append(Loading(threads=loading.threads).load(reference))

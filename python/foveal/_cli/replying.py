@@ -7,10 +7,8 @@ from typing import Annotated, Any, cast
 
 from typer import Option
 
-from foveal._cli.loading import Loading
 from foveal._files import read_text
 from foveal._generation import GenerationOptions
-from foveal._model import Model
 
 _OWN = "Default: the model's."
 _Setting = Annotated[float | None, Option(help=_OWN)]
@@ -28,41 +26,48 @@ class Generating:
         Option("--template-arg", metavar="NAME=VALUE", help="Such as enable_thinking=false."),
     ] = None
     max_tokens: Annotated[
-        int | None, Option("--max-tokens", "-n", help="Default: until the reply ends.")
+        int | None,
+        Option("--max-tokens", "-n", "--n-predict", help="Default, or -1: until the reply ends."),
     ] = None
-    temperature: Annotated[float | None, Option(help=f"0 is greedy. {_OWN}")] = None
+    temperature: Annotated[
+        float | None, Option("--temperature", "--temp", help=f"0 is greedy. {_OWN}")
+    ] = None
     top_k: Annotated[int | None, Option(help=f"0 keeps all. {_OWN}")] = None
     top_p: _Setting = None
     min_p: _Setting = None
-    repetition_penalty: _Setting = None
+    repetition_penalty: Annotated[
+        float | None, Option("--repetition-penalty", "--repeat-penalty", help=_OWN)
+    ] = None
     presence_penalty: _Setting = None
     frequency_penalty: _Setting = None
 
     def options(self) -> GenerationOptions:
         settings = {k: v for k, v in vars(self).items() if k in GenerationOptions.__annotations__}
+        if self.max_tokens == -1:
+            settings["max_tokens"] = None
         settings["template_arguments"] = dict(
             map(_template_argument, self.template_arguments or [])
         )
         return cast(GenerationOptions, settings)
 
-    def load(self, name: str, loading: Loading) -> Model:
-        """Reads the template first, since loading may take minutes."""
-        source = None if self.chat_template is None else _read_template(self.chat_template)
-        model = loading.load(name)
-        if source is not None:
-            model.require_tokenizer("chat template").use_template(source)
-        return model
+    def template(self) -> str | None:
+        return None if self.chat_template is None else _read_template(self.chat_template)
 
 
 @dataclass(frozen=True)
 class Replying(Generating):
     """With what belongs to one conversation."""
 
-    system: Annotated[str | None, Option(help="The system prompt.")] = None
+    system: Annotated[
+        str | None, Option("--system", "--system-prompt", help="The system prompt.")
+    ] = None
     seed: Annotated[int | None, Option(help="Makes sampling repeatable.")] = None
     stop: Annotated[
         list[str] | None, Option(help="Ends the reply before this text. Repeatable.")
     ] = None
+
+    def opening(self) -> list[dict[str, Any]]:
+        return [] if self.system is None else [{"role": "system", "content": self.system}]
 
 
 def _read_template(path: Path) -> str:

@@ -11,9 +11,11 @@ from fastapi import APIRouter, Depends, FastAPI, Request
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
-from starlette.responses import Response
+from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from foveal._server import page
+from foveal._server.catalog import Card, Catalog
 from foveal._server.errors import Refusal
 from foveal._server.exchange import Exchange, Shares
 from foveal._server.gate import Places, check_key, check_origin
@@ -21,13 +23,14 @@ from foveal._server.intake import Intake, Upload
 from foveal._server.log import AccessLog, Record
 from foveal._server.metrics import Metrics
 from foveal._server.model import ServedModel
-from foveal._server.protocols import chat, completions, messages, responses
-from foveal._server.protocols.writer import Writer
+from foveal._server.protocols import chat, completions, llama, messages, ollama, responses
+from foveal._server.protocols.writer import ENCODER, Writer
 from foveal._server.requests import Body
 from foveal._server.worker import Worker
 from foveal._text.messages import Json
 
 Start = Callable[[ServedModel, Any], Writer]
+Endpoint = Callable[[Request], Awaitable[Response]]
 
 
 @dataclass(frozen=True)
@@ -39,9 +42,9 @@ class Settings:
 
 
 class Server:
-    def __init__(self, model: ServedModel, worker: Worker, settings: Settings) -> None:
+    def __init__(self, catalog: Catalog, worker: Worker, settings: Settings) -> None:
         self._settings = settings
-        self._model = model
+        self._catalog = catalog
         self._worker = worker
         self._intake = Intake(settings.max_body_bytes)
         self._places = Places(settings.max_requests)
@@ -68,6 +71,8 @@ class Server:
         assert isinstance(error, Refusal)
         self._metrics.refusals.labels(error.status).inc()
         request.scope["record"].cause = error.cause
+        if request.url.path.startswith("/api/"):
+            error.body = {"error": error.message}  # as Ollama's clients read it
         return error.with_traceback(None).response()
 
     async def health(self) -> Json:
@@ -76,24 +81,63 @@ class Server:
         return {"status": "ok"}
 
     async def metrics(self) -> Response:
-        load = self._worker.load
-        self._metrics.observe(load, max(self._places.taken - load.running - load.waiting, 0))
+        self._metrics.observe(self._worker.loads, self._places.taken)
         return Response(generate_latest(self._metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     async def model(self, name: str) -> Json:
         own = {"id": name, "object": "model", "created": self._started, "owned_by": "foveal"}
-        return own | {"max_model_len": self._model.context}
+        return own | {"max_model_len": self._context(self._catalog.find(name))}
 
     async def models(self) -> Json:
-        return {"object": "list", "data": [await self.model(self._model.name)]}
+        return {"object": "list", "data": [await self.model(it.name) for it in self._catalog.cards]}
 
-    async def count_tokens(self, request: Request) -> Json:
+    async def properties(self, model: str | None = None) -> Json:
+        with self._places.hold(1):
+            async with self._catalog.use(model) as served:
+                return llama.properties(served, self._catalog.find(model), self._places.most)
+
+    async def version(self) -> Json:
+        return {"version": ollama.VERSION}
+
+    async def tags(self) -> Json:
+        return {"models": [ollama.tag(card, self._started) for card in self._catalog.cards]}
+
+    async def running(self) -> Json:
+        loaded = filter(self._catalog.loaded, self._catalog.cards)
+        return {"models": [ollama.tag(card, self._started) for card in loaded]}
+
+    async def show(self, request: Request) -> Json:
+        async with self._intake.upload(request) as upload:
+            body = await upload.parsed(ollama.Show)
+        card = self._catalog.find(body.model or body.name)
+        return ollama.show(card, self._context(card), self._started)
+
+    async def markdown(self, request: Request) -> Json:
         async with self._intake.upload(request) as upload:
             with self._places.hold(1):
-                body = await upload.parsed(messages.Request)
-                return {"input_tokens": await upload.run(messages.count_tokens, self._model, body)}
+                return await upload.run(page.render, await upload.parsed(page.Markdown))
 
-    def replying(self, kind: type[Body], start: Start) -> Callable[[Request], Awaitable[Response]]:
+    def _context(self, card: Card) -> int:
+        """It follows the memory that is free when the model loads."""
+        return (self._catalog.loaded(card) or card).context
+
+    def answering(self, kind: type[Body], work: Callable[[ServedModel, Any], Json]) -> Endpoint:
+        """For what needs a model's tokenizer, but no step."""
+
+        def encoded(model: ServedModel, body: Body) -> str:
+            return "".join(ENCODER.iterencode(work(model, body)))  # which lets other threads run
+
+        async def endpoint(request: Request) -> Response:
+            async with self._intake.upload(request) as upload:
+                with self._places.hold(1):
+                    body = await upload.parsed(kind)
+                    async with self._catalog.use(body.model) as model:
+                        text = await upload.run(encoded, model, body)
+            return Response(text, media_type=JSONResponse.media_type)
+
+        return endpoint
+
+    def replying(self, kind: type[Body], start: Start) -> Endpoint:
         async def reply(scope: Scope, receive: Receive, send: Send) -> None:
             async with self._intake.upload(Request(scope, receive)) as upload:
                 work = self._reply(upload, kind, start, scope["record"], send)
@@ -110,9 +154,10 @@ class Server:
         with self._places.hold(1):
             body = await upload.parsed(kind)
         with self._places.hold(body.replies()):
-            writer = await upload.run(start, self._model, body)
-            upload.body.clear()
-            await Exchange(writer, self._worker, self._shares, self._metrics, record).run(send)
+            async with self._catalog.use(body.model) as model:
+                writer = await upload.run(start, model, body)
+                upload.body.clear()
+                await Exchange(writer, self._worker, self._shares, self._metrics, record).run(send)
 
 
 class _Deferred(Response):
@@ -139,12 +184,13 @@ async def _while_client_stays(work: Coroutine[Any, Any, None], receive: Receive)
         leaving.cancel()
 
 
-def make_app(model: ServedModel, worker: Worker, settings: Settings) -> ASGIApp:
-    server = Server(model, worker, settings)
+def make_app(catalog: Catalog, worker: Worker, settings: Settings) -> ASGIApp:
+    server = Server(catalog, worker, settings)
     app = FastAPI(
         lifespan=server.lifespan, openapi_url=None, dependencies=[Depends(server.check_origin)]
     )
     app.get("/health")(server.health)
+    app.include_router(page.router())
     routes = APIRouter(dependencies=[Depends(server.check_key)])
     routes.get("/metrics")(server.metrics)
     routes.get("/v1/models")(server.models)
@@ -153,7 +199,21 @@ def make_app(model: ServedModel, worker: Worker, settings: Settings) -> ASGIApp:
     routes.post("/v1/completions")(server.replying(completions.Request, completions.start))
     routes.post("/v1/responses")(server.replying(responses.Request, responses.start))
     routes.post("/v1/messages")(server.replying(messages.Request, messages.start))
-    routes.post("/v1/messages/count_tokens")(server.count_tokens)
+    routes.post("/v1/messages/count_tokens")(
+        server.answering(messages.Request, messages.count_tokens)
+    )
+    routes.get("/props")(server.properties)
+    routes.post("/infill")(server.replying(llama.Infill, llama.infill))
+    routes.post("/tokenize")(server.answering(llama.Tokenize, llama.tokenize))
+    routes.post("/detokenize")(server.answering(llama.Detokenize, llama.detokenize))
+    routes.post("/apply-template")(server.answering(chat.Request, llama.apply_template))
+    routes.get("/api/version")(server.version)
+    routes.get("/api/tags")(server.tags)
+    routes.get("/api/ps")(server.running)
+    routes.post("/api/show")(server.show)
+    routes.post("/api/chat")(server.replying(ollama.Chat, ollama.chat))
+    routes.post("/api/generate")(server.replying(ollama.Generate, ollama.generate))
+    routes.post(page.MARKDOWN_ROUTE)(server.markdown)
     app.include_router(routes)
     for kind in (Refusal, HTTPException):
         app.add_exception_handler(kind, server.refuse)

@@ -1,5 +1,6 @@
 """One reply of a request, from the engine's tokens to what a protocol sends."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
@@ -42,6 +43,8 @@ class Choice:
         self.reasoning_tokens = 0
         self.cached_tokens = self.draft_tokens = self.accepted_draft_tokens = 0
         self.finish: Reason | None = None
+        self.prefill_seconds = self.decode_seconds = 0.0
+        self._made = time.perf_counter()
         self._begin = begin
         self._constraint: Constraint | None = None
         self._scored = 1  # tokens of the prompt, whose first has no score
@@ -58,7 +61,10 @@ class Choice:
         return generation
 
     def take(self, news: list[Progress]) -> Delta:
-        delta = Delta(self)
+        delta, elapsed = Delta(self), time.perf_counter() - self._made
+        if not self.token_ids:
+            self.prefill_seconds = elapsed
+        self.decode_seconds = elapsed - self.prefill_seconds
         for progress in news:
             token, finish = progress.token, progress.finish
             self._check(finish)

@@ -1,10 +1,9 @@
 """Runs a request's replies, in its share of the engine and no faster than its client reads."""
 
 import asyncio
-import json
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,9 +13,8 @@ from foveal._server.choice import Choice, Delta
 from foveal._server.errors import Refusal
 from foveal._server.log import Record
 from foveal._server.metrics import Metrics
-from foveal._server.protocols.writer import Writer
+from foveal._server.protocols.writer import ENCODER, Writer
 from foveal._server.worker import News, Order, Worker
-from foveal._text.messages import Json
 
 KEEP_ALIVE_SECONDS = 2.0
 MOST_UNSENT_TOKENS = 4096
@@ -24,13 +22,7 @@ MOST_UNSTREAMED_LOGPROBS = 1 << 20
 
 _SHARED_SEQUENCES = 64  # half of a step, so the other half is there for each request's first choice
 _NEWS_AT_ONCE = 32  # after which other requests get a turn of the event loop
-# ASCII, since some clients also end a line at characters such as U+2028.
-_ENCODER = json.JSONEncoder(separators=(",", ":"))
-_STREAM_HEADERS = [
-    (b"content-type", b"text/event-stream; charset=utf-8"),
-    (b"cache-control", b"no-cache"),
-    (b"x-accel-buffering", b"no"),
-]
+_STREAM_HEADERS = [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 
 
 @dataclass
@@ -77,7 +69,9 @@ class Exchange:
         while self._waiting and not self._is_held and self._shares.allow_another(len(self._orders)):
             choice = self._waiting.popleft()
             if not choice.finish:
-                self._orders[choice] = Order(choice.generation, partial(self._deliver, choice))
+                self._orders[choice] = Order(
+                    self._writer.engine, choice.generation, partial(self._deliver, choice)
+                )
                 self._shares.sequences += 1
                 self._worker.submit(self._orders[choice])
 
@@ -159,7 +153,7 @@ class Exchange:
         if logprobs:  # which can take seconds to write out
             body = await asyncio.to_thread(_encode_slowly, self._writer, wholes)
         else:
-            body = _ENCODER.encode(self._writer.result(wholes)).encode()
+            body = ENCODER.encode(self._writer.result(wholes)).encode()
         headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         await send({"type": "http.response.body", "body": body})
@@ -169,32 +163,24 @@ class Exchange:
             await send({"type": "http.response.body", "body": text.encode(), "more_body": more})
             return time.perf_counter()
 
-        await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
-        written = await write(_encode(self._writer.opening()))
+        encode, keep_alive = self._writer.encode, self._writer.keep_alive
+        headers = [(b"content-type", self._writer.stream_type), *_STREAM_HEADERS]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        written = await write(encode(self._writer.opening()))
         try:
             async for deltas in self._deltas():
-                if text := "".join(_encode(self._writer.events(delta)) for delta in deltas):
+                if text := "".join(encode(self._writer.events(delta)) for delta in deltas):
                     written = await write(text)
-                elif time.perf_counter() - written > KEEP_ALIVE_SECONDS / 2:
-                    written = await write(": keep-alive\n\n")
+                elif keep_alive and time.perf_counter() - written > KEEP_ALIVE_SECONDS / 2:
+                    written = await write(keep_alive)
             closing = self._writer.closing()
         except Refusal as refusal:
             self._metrics.refusals.labels(refusal.status).inc()
             self._record.cause = refusal.cause
             closing = self._writer.failure(refusal)
-        await write(_encode(closing), more=False)
+        await write(encode(closing), more=False)
 
 
 def _encode_slowly(writer: Writer, wholes: list[Delta]) -> bytes:
     """In Python, since the encoder in C would keep every other thread waiting."""
-    return "".join(_ENCODER.iterencode(writer.result(wholes))).encode()
-
-
-def _encode(events: Iterable[Json | str]) -> str:
-    lines = []
-    for event in events:
-        if isinstance(event, dict) and "type" in event:
-            lines.append(f"event: {event['type']}\n")
-        data = event if isinstance(event, str) else _ENCODER.encode(event)
-        lines.append(f"data: {data}\n\n")
-    return "".join(lines)
+    return "".join(ENCODER.iterencode(writer.result(wholes))).encode()

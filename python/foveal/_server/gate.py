@@ -24,15 +24,21 @@ def check_key(request: Request, key: str | None) -> None:
 def check_origin(request: Request, allowed: Collection[str]) -> None:
     """CORS only keeps a page from reading the reply. The work would still be done."""
     origin = request.headers.get("origin")
-    if origin is None or origin in allowed or "*" in allowed or _is_loopback(origin):
+    if origin is None or origin in allowed or "*" in allowed or _is_local(origin, request):
         return
     raise Refusal(403, f"pages of {origin[:256]!r} may not call this server; see --cors-origin")
 
 
-def _is_loopback(origin: str) -> bool:
+def _is_local(origin: str, request: Request) -> bool:
+    """Or our own page, at an address. A name will not do, since any site can point its own here."""
     with contextlib.suppress(ValueError):
-        host = urlsplit(origin).hostname or ""
-        return f".{host}".endswith(".localhost") or ipaddress.ip_address(host).is_loopback
+        parts = urlsplit(origin)
+        host = parts.hostname or ""
+        is_own = parts.netloc == request.headers.get("host")
+        if f".{host}".endswith(".localhost"):
+            return True
+        address = ipaddress.ip_address(host)
+        return address.is_loopback or is_own
     return False
 
 

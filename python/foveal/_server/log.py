@@ -11,7 +11,7 @@ from foveal._server.choice import Choice
 
 logger = logging.getLogger("foveal")
 
-_POLLED = ("/health", "/metrics")
+_POLLED = ("/health", "/metrics", "/page/markdown")
 _MOST_REMARKS = 256
 _remarked: set[str] = set()
 

@@ -1,3 +1,5 @@
+from collections.abc import Sequence
+
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from foveal._native import Load
@@ -30,9 +32,15 @@ class Metrics:
         self._sequences = Gauge("foveal_sequences", "In the engine.", ["state"], registry=own)
         self._pages = Gauge("foveal_pages", "Of the cache.", ["state"], registry=own)
 
-    def observe(self, load: Load, unsubmitted: int) -> None:
-        self._sequences.labels("running").set(load.running)
-        self._sequences.labels("waiting").set(load.waiting + unsubmitted)
-        self._pages.labels("used").set(load.used_pages)
-        self._pages.labels("evictable").set(load.evictable_pages)
-        self._pages.labels("free").set(load.pages - load.used_pages - load.evictable_pages)
+    def observe(self, loads: Sequence[Load], requested: int) -> None:
+        """Of the replies that are `requested`, some may have reached no engine yet."""
+        running, used = sum(it.running for it in loads), sum(it.used_pages for it in loads)
+        waiting, evictable = (
+            sum(it.waiting for it in loads),
+            sum(it.evictable_pages for it in loads),
+        )
+        self._sequences.labels("running").set(running)
+        self._sequences.labels("waiting").set(max(waiting, requested - running))
+        self._pages.labels("used").set(used)
+        self._pages.labels("evictable").set(evictable)
+        self._pages.labels("free").set(sum(it.pages for it in loads) - used - evictable)

@@ -8,12 +8,13 @@ from llguidance import LLMatcher
 from foveal._generation import GenerationOptions, sampling_of
 from foveal._model import Model
 from foveal._native import ENDLESS, Generation
-from foveal._server.choice import Choice
+from foveal._server.choice import Choice, Delta
 from foveal._server.requests import ChatBody, Sampled
 from foveal._server.store import Store
 from foveal._text.constraint import Constraint
 from foveal._text.conversation import Conversation
 from foveal._text.grammar import Grammar
+from foveal._text.messages import Json
 from foveal._text.parser import Parser, Syntax
 from foveal._text.tokenizer import PromptTooLong
 
@@ -22,21 +23,21 @@ MOST_PROMPT_TOKENS = 1 << 25  # of all the choices of one prompt, each of which 
 
 
 class ServedModel:
-    def __init__(self, llm: Model, name: str, defaults: GenerationOptions) -> None:
+    def __init__(self, llm: Model, name: str, defaults: GenerationOptions, store: Store) -> None:
         self.name = name
         self.context = llm.context
         self.text_context = MOST_TOKENS_OF_TEXT if llm.context == ENDLESS else llm.context
         self.tokenizer = llm.require_tokenizer("requests to a server")
-        self.store = Store()
-        self._engine = llm.engine
+        self.store = store
+        self.engine = llm.engine
         self._size = llm.info.vocabulary
         self._dialect = llm.dialect
         self._end_tokens = llm.end_tokens + llm.dialect.end_tokens
         self._compiler = llm.compiler  # now, since building it holds up every thread
-        self._sampling = sampling_of(llm.info.sampling, defaults)
+        self.sampling = sampling_of(llm.info.sampling, defaults)
         self._max_tokens = defaults.get("max_tokens")
         self._variables = dict(defaults.get("template_arguments") or {})
-        self._engine.check(Generation([0], self._sampling, self._max_tokens, []))
+        self.engine.check(Generation([0], self.sampling, self._max_tokens, []))
 
     def conversation(self, request: ChatBody, counting: bool = False) -> Conversation:
         """Clients count in order to learn how far over the context they are."""
@@ -76,7 +77,7 @@ class ServedModel:
         def begin(index: int, replayed: list[int]) -> tuple[Generation, Constraint | None]:
             # -1 asks llama-server for a random seed.
             seed = None if request.seed in (None, -1) else ((request.seed or 0) + index) % 2**64
-            sampling = sampling_of(self._sampling, vars(request) | {"seed": seed})
+            sampling = sampling_of(self.sampling, vars(request) | {"seed": seed})
             generation = Generation(prompt, sampling, None if limit == -1 else limit, ends)
             generation.logit_bias = request.logit_bias
             generation.scores, generation.score_prompt = scores, echo and not replayed
@@ -86,11 +87,23 @@ class ServedModel:
             generation.constrain(constraint)
             return generation, constraint
 
-        self._engine.check(begin(0, [])[0])
+        self.engine.check(begin(0, [])[0])
         parser = partial(Parser, self.tokenizer, syntax, request.stop, request.min_tokens)
         return [
             Choice(first_index + index, prompt, partial(begin, index), parser())
             for index in range(request.n)
+        ]
+
+    def logprobs(self, delta: Delta) -> list[Json]:
+        """Of a chat's tokens, as OpenAI and Ollama list them."""
+
+        def entry(token: int, logprob: float) -> Json:
+            own = list(self.tokenizer.bytes_of(token))
+            return {"token": self.spell(token), "logprob": finite(logprob), "bytes": own}
+
+        return [
+            entry(token, score.logprob) | {"top_logprobs": [entry(*it) for it in score.likeliest]}
+            for token, score in (delta.scores[:-1] if delta.has_end_token else delta.scores)
         ]
 
     def spell(self, token: int) -> str:

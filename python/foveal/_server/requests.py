@@ -36,7 +36,8 @@ _HARMLESS = frozenset({
     "dynatemp_exponent", "id_slot", "include", "inference_geo", "keep_alive", "metadata",
     "mirostat_eta", "mirostat_tau", "prediction", "prompt_cache_key", "prompt_cache_options",
     "prompt_cache_retention", "return_progress", "safety_identifier", "service_tier", "speed",
-    "store", "stream_options", "timings_per_token", "user", "verbosity", "xtc_threshold",
+    "store", "stream_options", "response_fields", "t_max_predict_ms", "t_max_prompt_ms",
+    "timings_per_token", "user", "verbosity", "xtc_threshold",
 })  # fmt: skip
 # The other protocols have no names for these, so they take those of a chat completion.
 _OF_EVERY_CHAT = frozenset({

@@ -1,4 +1,4 @@
-"""The thread that steps the engine, so that the event loop never waits for a step."""
+"""The thread that steps the engines in turn, so that the event loop never waits for a step."""
 
 import asyncio
 import queue
@@ -9,7 +9,7 @@ from functools import partial
 from typing import TypeAlias
 
 from foveal._engine import SharedEngine
-from foveal._native import Finish, Generation, Progress
+from foveal._native import Finish, Generation, Load, Progress
 from foveal._server.log import logger
 
 News: TypeAlias = list[Progress] | Exception
@@ -17,21 +17,21 @@ News: TypeAlias = list[Progress] | Exception
 
 @dataclass(eq=False)
 class Order:
+    engine: SharedEngine
     generation: Callable[[], Generation]
     """Called in the engine's thread, since it copies the prompt."""
     deliver: Callable[[News], None]
     """Called in the event loop, after each step that has news."""
-    ticket: int | None = None
     is_cancelled: bool = False
 
 
 class Worker:
-    def __init__(self, engine: SharedEngine) -> None:
-        self._engine = engine
+    def __init__(self) -> None:
+        self._engines: list[SharedEngine] = []
         self._commands: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        self._orders: dict[int, Order] = {}
+        self._orders: dict[Order, int] = {}  # and their tickets
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
-        self.load = engine.load()
+        self.loads: list[Load] = []
         self.failure: Exception | None = None
         """Of the latest step."""
 
@@ -42,6 +42,21 @@ class Worker:
     def stop(self) -> None:
         self._commands.put(None)
         self._thread.join()
+
+    def add(self, engine: SharedEngine) -> None:
+        self._commands.put(partial(self._engines.append, engine))
+
+    async def unload(self, engine: SharedEngine) -> None:
+        """One that has no orders left."""
+        is_done = asyncio.Event()
+
+        def command() -> None:
+            self._engines.remove(engine)
+            engine.unload()
+            self._loop.call_soon_threadsafe(is_done.set)
+
+        self._commands.put(command)
+        await is_done.wait()
 
     def submit(self, order: Order) -> None:
         self._commands.put(partial(self._submit, order))
@@ -58,21 +73,25 @@ class Worker:
                     return
                 command()
                 if self._commands.empty():
-                    self.load = self._engine.load()
-            news = self._step()
-            self.load = self._engine.load()
-            self._loop.call_soon_threadsafe(_deliver, news)
+                    self._observe()
+            for engine in dict.fromkeys(order.engine for order in self._orders):
+                news = self._step(engine)
+                self._observe()
+                self._loop.call_soon_threadsafe(_deliver, news)
 
-    def _step(self) -> list[tuple[Order, News]]:
+    def _observe(self) -> None:
+        self.loads = [engine.load() for engine in self._engines]
+
+    def _step(self, engine: SharedEngine) -> list[tuple[Order, News]]:
         news: list[tuple[Order, News]] = []
         try:
-            self._engine.step()
+            engine.step()
             self.failure = None
         except Exception as error:  # as when a device is lost
             logger.exception("a step failed")
             self.failure = error
-        for ticket, order in list(self._orders.items()):
-            inbox = self._engine.receive(ticket, wait=False)
+        for order, ticket in [each for each in self._orders.items() if each[0].engine is engine]:
+            inbox = engine.receive(ticket, wait=False)
             if self.failure or inbox:
                 news.append((order, self.failure or inbox))
             if self.failure or (inbox and inbox[-1].finish != Finish.NONE):
@@ -81,17 +100,14 @@ class Worker:
 
     def _submit(self, order: Order) -> None:
         try:
-            order.ticket = ticket = self._engine.submit(order.generation())
+            self._orders[order] = order.engine.submit(order.generation())
         except MemoryError as error:
             news: list[tuple[Order, News]] = [(order, error)]
             self._loop.call_soon_threadsafe(_deliver, news)
-            return
-        self._orders[ticket] = order
 
     def _forget(self, order: Order) -> None:
-        if order.ticket in self._orders:
-            del self._orders[order.ticket]
-            self._engine.close(order.ticket)
+        if order in self._orders:
+            order.engine.close(self._orders.pop(order))
 
 
 def _deliver(news: list[tuple[Order, News]]) -> None:

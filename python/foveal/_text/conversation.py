@@ -53,6 +53,7 @@ class Conversation:
             variables = variables | thinks if thought else thinks | variables
         text = self._render(messages, variables)
         text, begins_in = self._resume(text, thought, thought_has_ended)
+        self.text = tokenizer.restore(text)
         self.prompt = tokenizer.encode_rendered(text, context)
 
         continues_answer = self._answer_begun and not chat.must_call

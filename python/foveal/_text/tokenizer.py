@@ -66,13 +66,13 @@ class Tokenizer:
         self._mark = uuid.uuid4().hex
         self._settings = settings
         self._tokenizer = self._build()
-        self._named = {
+        self.named_tokens = {
             name: str(token.get("content") if isinstance(token, dict) else token)
             for name in _NAMED_TOKENS
             if (token := self._settings.get(name))
         }
         self.size: int = self._tokenizer.get_vocab_size()
-        end = self._tokenizer.token_to_id(self._named.get("eos_token", ""))
+        end = self._tokenizer.token_to_id(self.named_tokens.get("eos_token", ""))
         self.end_tokens: list[int] = [] if end is None else [end]
         added = self._tokenizer.get_added_tokens_decoder()
         self.added_tokens: dict[str, int] = {token.content: i for i, token in added.items()}
@@ -82,7 +82,9 @@ class Tokenizer:
     def encode(self, text: str, context: int | None = None) -> list[int]:
         """Raw text, in which special tokens count as such, with one BOS if the model has any."""
         self.check_length(text, context)
-        has_bos = "bos_token" in self._named and text.startswith(self._named["bos_token"])
+        has_bos = "bos_token" in self.named_tokens and text.startswith(
+            self.named_tokens["bos_token"]
+        )
         return _encode(self._tokenizer, text, add_special_tokens=not has_bos)
 
     def check_length(self, text: str, context: int | None) -> None:
@@ -115,6 +117,12 @@ class Tokenizer:
         """Without the special tokens."""
         return str(self._tokenizer.decode(token_ids))
 
+    def spell_out(self, token_ids: Sequence[int]) -> str:
+        """With the special tokens."""
+        if unknown := [token for token in token_ids if not 0 <= token < self.size]:
+            raise ValueError(f"token {unknown[0]} is outside the vocabulary of {self.size}")
+        return str(self._tokenizer.decode(token_ids, skip_special_tokens=False))
+
     def bytes_of(self, token: int) -> bytes:
         """As it stands within a text."""
         if token not in self._bytes:
@@ -140,12 +148,12 @@ class Tokenizer:
     def render(self, messages: Sequence[Mapping[str, Any]], variables: Mapping[str, Any]) -> str:
         if self.template is None:
             raise ValueError(f"{self._source} has no chat template, so it takes only raw prompts")
-        return render(self.template, messages, {**self._named, **variables})
+        return render(self.template, messages, {**self.named_tokens, **variables})
 
     def encode_rendered(self, text: str, context: int | None = None) -> list[int]:
         """Special tokens that were defused stay text."""
         mark = self._mark
-        self.check_length(text.replace(mark, ""), context)
+        self.check_length(self.restore(text), context)
         if mark not in text:
             return _encode(self._tokenizer, text)
         token_ids = []
@@ -200,6 +208,9 @@ class Tokenizer:
     def defuse(self, value: T) -> T:
         """Breaks each special token in `value` with a mark, which encoding takes out again."""
         return cast(T, self._defuse(value))
+
+    def restore(self, defused: str) -> str:
+        return defused.replace(self._mark, "")
 
     def _defuse(self, value: Any) -> Any:
         if isinstance(value, str):

@@ -3,15 +3,13 @@
 import json
 
 import pytest
-import torch
 
 import command
 import foveal
-from checkpoints import random_model
 from foveal._server.protocols import messages
 from foveal._text.parts import Part
+from scripted import write_scripted
 from serving import serve
-from texts import END, byte_tokenizer
 
 SCRIPT = [
     "<think>Hm.</think>",
@@ -20,7 +18,6 @@ SCRIPT = [
     'lo"}}</tool_call>',
     '<tool_call>{"name": "edit", "arguments": {"input": "a\\nb"}}</tool_call>',
 ]
-TEMPLATE = "{% for m in messages %}{{ m.content }}{% endfor %}{# </think> #}:"
 ASK = [{"role": "user", "content": "Go"}]
 CALLS = [("maps.route", {"to": "Oslo"}), ("edit", {"input": "a\nb"})]
 FUNCTIONS = [{"type": "function", "function": {"name": name}} for name, _ in CALLS]
@@ -28,20 +25,7 @@ FUNCTIONS = [{"type": "function", "function": {"name": name}} for name, _ in CAL
 
 @pytest.fixture(scope="module")
 def scripted(tmp_path_factory):
-    """A model whose layers do nothing, and whose head follows each token with the script's next."""
-    folder, tokenizer = tmp_path_factory.mktemp("scripted"), byte_tokenizer(added=SCRIPT)
-    tokens = [tokenizer.added_tokens[text] for text in (*SCRIPT, END)]
-    model = random_model(spread=0, max_position_embeddings=2048)
-    with torch.no_grad():
-        places = torch.zeros(model.config.vocab_size, dtype=torch.long)
-        places[tokens] = torch.arange(1, len(tokens) + 1)
-        model.model.embed_tokens.weight[range(len(places)), places] = 1
-        model.lm_head.weight[tokens, range(len(tokens))] = 1
-    model.save_pretrained(folder)
-    (folder / "tokenizer.json").write_text(tokenizer.definition)
-    settings = {"eos_token": END, "chat_template": TEMPLATE}
-    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
-    return folder
+    return write_scripted(tmp_path_factory.mktemp("scripted"), SCRIPT)
 
 
 @pytest.fixture(scope="module")
@@ -56,9 +40,23 @@ def test_generate(scripted):
     assert [tuple(call["function"].values()) for call in reply.tool_calls] == CALLS
 
 
-def test_a_stream_refuses_to_lose_calls(scripted):
-    with pytest.raises(ValueError, match="use generate"):
-        foveal.LLM(scripted).stream(ASK, tools=FUNCTIONS)
+def test_a_stream_ends_with_its_reasoning_and_calls(scripted):
+    stream = foveal.LLM(scripted).stream(ASK, tools=FUNCTIONS)
+    assert ("".join(stream), stream.result.reasoning) == ("I will look.", "Hm.")
+    assert [tuple(call["function"].values()) for call in stream.result.tool_calls] == CALLS
+
+
+@pytest.mark.parametrize("streams", [False, True])
+def test_ollama_gets_whole_calls_and_sends_them_back(server, streams):
+    answer = server.ollama.chat("any", ASK, tools=FUNCTIONS, stream=streams)
+    lines = [line.message for line in (answer if streams else [answer])]
+    assert "".join(line.thinking or "" for line in lines) == "Hm."
+    assert "".join(line.content for line in lines) == "I will look."
+    (last,) = (line for line in lines if line.tool_calls)
+    assert [(call.function.name, call.function.arguments) for call in last.tool_calls] == CALLS
+    results = [{"role": "tool", "tool_name": name, "content": "done"} for name, _ in CALLS]
+    assert server.ollama.chat("any", [*ASK, last, *results], tools=FUNCTIONS).done_reason == "stop"
+    assert "thinking" in server.ollama.show("any").capabilities
 
 
 def test_run_keeps_reasoning_off_standard_output(scripted):

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from foveal._server.choice import Choice, Delta
-from foveal._server.model import ServedModel, finite
+from foveal._server.model import ServedModel
 from foveal._server.protocols.writer import ChoiceWriter, Events, Writer
 from foveal._server.requests import ChatBody
 from foveal._text.messages import Json
@@ -48,18 +48,8 @@ class _Writer(ChoiceWriter):
         return self._ending(delta) | {"message": message}
 
     def _ending(self, delta: Delta) -> Json:
-        choice, scores = delta.choice, delta.scores
-        content = [
-            self._entry(token, score.logprob)
-            | {"top_logprobs": [self._entry(*each) for each in score.likeliest]}
-            for token, score in (scores[:-1] if delta.has_end_token else scores)
-        ]
-        logprobs = {"content": content} if scores else None
-        return {"index": choice.index, "logprobs": logprobs, "finish_reason": delta.finish}
-
-    def _entry(self, token: int, logprob: float) -> Json:
-        text, own = self._model.spell(token), self._model.tokenizer.bytes_of(token)
-        return {"token": text, "logprob": finite(logprob), "bytes": list(own)}
+        logprobs = {"content": self._model.logprobs(delta)} if delta.scores else None
+        return {"index": delta.choice.index, "logprobs": logprobs, "finish_reason": delta.finish}
 
 
 def _calls(delta: Delta) -> list[Part]:

@@ -10,9 +10,10 @@ from foveal._server.choice import Choice, Delta
 from foveal._server.model import ServedModel, finite
 from foveal._server.protocols.writer import ChoiceWriter, Events, Writer
 from foveal._server.requests import MOST_LOGPROBS, Limit, Many, Sampled, Token
+from foveal._text import infill
 from foveal._text.grammar import grammar_of
 from foveal._text.messages import Json
-from foveal._text.parser import continuing
+from foveal._text.parser import Syntax, continuing
 
 
 class Request(Sampled):
@@ -20,6 +21,7 @@ class Request(Sampled):
 
     prompt: Many[str | Many[Token]]
     max_tokens: Limit | None = 16
+    suffix: str = ""
     echo: bool = False
     logprobs: int | None = Field(None, ge=0, le=MOST_LOGPROBS)
 
@@ -34,24 +36,42 @@ class Request(Sampled):
 
 
 def start(model: ServedModel, request: Request) -> Writer:
+    choices, decode = choices_of(model, request), model.tokenizer.decode
+    texts = (each if isinstance(each, str) else decode(each) for each in request.prompt)
+    echoes = [text for text in texts for _ in range(request.n)] if request.echo else []
+    return _Writer(model, request, choices, echoes)
+
+
+def choices_of(
+    model: ServedModel, request: Request, files: Sequence[tuple[str, str]] | None = None
+) -> list[Choice]:
+    """With a suffix, or any list of other `files`, it fills in the middle."""
     tokenizer, answer = model.tokenizer, request.answer()
     matcher = model.compile(None if answer is None else grammar_of(tokenizer, answer))
+    if fills := bool(request.suffix) or files is not None:
+        request.stop_token_ids += infill.end_tokens(tokenizer)
     choices: list[Choice] = []
-    echoes: list[str] = []
     for prompt in request.prompt:
-        tokens = tokenizer.encode(prompt, model.text_context) if isinstance(prompt, str) else prompt
+        if not fills:
+            tokens = (
+                tokenizer.encode(prompt, model.text_context) if isinstance(prompt, str) else prompt
+            )
+        elif isinstance(prompt, str) and not request.echo:
+            tokens = infill.infill_prompt(
+                tokenizer, prompt, request.suffix, model.text_context, files or ()
+            )
+        else:
+            raise ValueError("suffix needs a prompt of text, and no echo")
         choices += model.choices(
             request,
             tokens,
-            continuing(tokenizer, tokens),
+            Syntax(follows_text=True) if fills else continuing(tokenizer, tokens),
             matcher,
             request.logprobs,
             first_index=len(choices),
             echo=request.echo,
         )
-        if request.echo:
-            echoes += [prompt if isinstance(prompt, str) else tokenizer.decode(prompt)] * request.n
-    return _Writer(model, request, choices, echoes)
+    return choices
 
 
 class _Writer(ChoiceWriter):

@@ -116,8 +116,8 @@ def start(model: ServedModel, request: Request) -> Writer:
     return _Writer(model, request, model.chat_choices(request.as_chat()))
 
 
-def count_tokens(model: ServedModel, request: Request) -> int:
-    return len(model.conversation(request.as_chat(), counting=True).prompt)
+def count_tokens(model: ServedModel, request: Request) -> Json:
+    return {"input_tokens": len(model.conversation(request.as_chat(), counting=True).prompt)}
 
 
 _REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use", None: None}

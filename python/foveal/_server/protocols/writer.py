@@ -1,3 +1,4 @@
+import json
 import time
 import uuid
 from abc import ABC, abstractmethod
@@ -14,13 +15,20 @@ from foveal._text.parts import Part, joined
 
 Events: TypeAlias = Iterable[Json | str]
 
+# ASCII, since some clients also end a line at characters such as U+2028.
+ENCODER = json.JSONEncoder(separators=(",", ":"))
+
 
 class Writer(ABC):
     """A request's replies, as events or as one result."""
 
+    stream_type = b"text/event-stream; charset=utf-8"
+    keep_alive = ": keep-alive\n\n"
+
     def __init__(self, model: ServedModel, request: Body, choices: list[Choice]) -> None:
         self.choices = choices
         self.streams = request.stream
+        self.engine = model.engine
         self._model = model
         self._id = uuid.uuid4().hex
         self._created = int(time.time())
@@ -36,6 +44,15 @@ class Writer(ABC):
 
     def failure(self, refusal: Refusal) -> Events:
         return [refusal.body]
+
+    def encode(self, events: Events) -> str:
+        lines = []
+        for event in events:
+            if isinstance(event, dict) and "type" in event:
+                lines.append(f"event: {event['type']}\n")
+            data = event if isinstance(event, str) else ENCODER.encode(event)
+            lines.append(f"data: {data}\n\n")
+        return "".join(lines)
 
 
 class ChoiceWriter(Writer):
