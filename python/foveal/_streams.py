@@ -22,7 +22,7 @@ class Stream(Generator[Piece, None, None]):
     def send(self, value: None) -> Piece:
         return self._pieces.send(value)
 
-    def throw(self, *error: Any) -> Piece:  # type: ignore[override]
+    def throw(self, *error: Any) -> Piece:
         self._request.close()
         return self._pieces.throw(*error)
 

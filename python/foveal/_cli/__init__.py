@@ -91,8 +91,8 @@ for command in (
 ):
     app.command()(expand_groups(ranks.shared(command)))
 app.command()(expand_groups(info.info))
-for command in (downloads.models, downloads.pull, downloads.rm):
-    app.command()(command)
+for plain in (downloads.models, downloads.pull, downloads.rm):
+    app.command()(plain)
 
 
 def main() -> None:
