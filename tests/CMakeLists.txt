@@ -35,6 +35,7 @@ add_executable(foveal_tests
   bindings/c_engine_test.cpp
   bindings/c_test.cpp
   core/machine_test.cpp
+  engine/disk_cache_test.cpp
   engine/distribution_test.cpp
   engine/engine_test.cpp
   engine/executor_test.cpp
@@ -46,6 +47,8 @@ add_executable(foveal_tests
   ../bindings/c/structs.cpp)
 target_link_libraries(foveal_tests PRIVATE foveal_attention_tests
   "$<LINK_LIBRARY:WHOLE_ARCHIVE,foveal_attention_code,foveal_engine_code>")
+set_property(SOURCE engine/disk_cache_test.cpp
+  PROPERTY COMPILE_DEFINITIONS FOVEAL_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 
 set_target_properties(foveal_attention_tests foveal_tests PROPERTIES UNITY_BUILD OFF)
 
@@ -66,7 +69,7 @@ foreach(name IN LISTS FOVEAL_INSTRUCTION_SETS)
     execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-resource-dir
       OUTPUT_VARIABLE resources OUTPUT_STRIP_TRAILING_WHITESPACE)
     target_link_options(foveal_tests PRIVATE -shared-libsan LINKER:-rpath,${resources}/lib/linux)
-    set(filter "ThreadPool*:Tiny*:*SplitAmongThreads*:*Threads*")
+    set(filter "ThreadPool*:Tiny*:DiskCache*:*SplitAmongThreads*:*Threads*")
   endif()
   add_test(NAME cpu.${name} COMMAND foveal_tests --gtest_brief=1 --gtest_filter=${filter})
   set_tests_properties(cpu.${name} PROPERTIES ENVIRONMENT FOVEAL_ISA=${name} SKIP_RETURN_CODE 77)

@@ -97,6 +97,9 @@ struct EngineOptions {
   /// For speculative decoding: "auto", "ngram", "mtp", "none", or the path of a draft model.
   std::string draft = "auto";
   std::string lora;  // the path of an adapter: PEFT's folder, or a GGUF file
+  /// A folder that keeps the KV cache of prompts for later processes. ~Engine waits for its writes.
+  std::string cache_dir;
+  std::optional<int64_t> cache_dir_bytes;  // default: 16 GiB
 };
 
 struct ModelInfo {

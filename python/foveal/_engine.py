@@ -139,6 +139,8 @@ def engine_options(given: Mapping[str, Any]) -> _native.EngineOptions:
         values["draft"] = find_model(given["draft"]).absolute()
     if adapter := given.get("lora"):
         values["lora"] = find_adapter(adapter)
+    if folder := given.get("cache_dir"):
+        values["cache_dir"] = Path(folder).expanduser()
     return _native.engine_options({name: _text(value) for name, value in values.items()})
 
 

@@ -48,6 +48,10 @@ class LLM:
         lora: Annotated[
             Location | None, "An adapter from PEFT or in GGUF: path or hub name."
         ] = None,
+        cache_dir: Annotated[
+            Location | None, "A folder that keeps prompts, so that later runs need not read them."
+        ] = None,
+        cache_dir_bytes: Annotated[int | None, "Its limit. Default: 16G."] = None,
         progress: OnProgress | None = None,
     ) -> None:
         deterministic, lock = bool(deterministic), bool(lock)

@@ -4,6 +4,7 @@
 
 #include "core/scope_exit.hpp"
 #include "engine/drafting.hpp"
+#include "engine/fingerprint.hpp"
 #include "engine/ranks.hpp"
 #include "engine/scheduler.hpp"
 
@@ -14,6 +15,7 @@ using namespace engine;
 namespace {
 
 constexpr int64_t kMostScores = 1024;
+constexpr int64_t kUsualDiskBytes = int64_t{16} << 30;
 
 /// The KV caches of all engines draw on it. Each new engine sets it by the memory that is then
 /// free, in which the pages that others have touched are already counted.
@@ -26,11 +28,16 @@ struct Engine::State {
       : model(open_model(path, options.lora), options, cluster),
         kv_cache(model.footprint.pools, model.memory.context,
                  model.memory.shared_cache_bytes ? &shared_budget : nullptr),
-        scheduler(
-            kv_cache, model.footprint, model.memory.context, model.model.width(),
-            engine::make_speculator(options, model, kv_cache, [this](const engine::Batch& batch) {
-              return forward(batch, nullptr);
-            })) {
+        disk(options.cache_dir.empty()
+                 ? nullptr
+                 : std::make_unique<DiskCache>(kv_cache, model.executor, options.cache_dir,
+                                               options.cache_dir_bytes.value_or(kUsualDiskBytes),
+                                               fingerprint_of(model, options))),
+        scheduler(kv_cache, model.footprint, model.memory.context, model.model.width(),
+                  engine::make_speculator(
+                      options, model, kv_cache,
+                      [this](const engine::Batch& batch) { return forward(batch, nullptr); }),
+                  disk.get()) {
     if (cluster) relay.emplace(*cluster);
     if (model.memory.shared_cache_bytes) shared_budget = *model.memory.shared_cache_bytes;
   }
@@ -90,6 +97,7 @@ struct Engine::State {
 
   LoadedModel model;
   KvCacheManager kv_cache;
+  std::unique_ptr<DiskCache> disk;
   Scheduler scheduler;
   std::optional<Relay> relay;
   std::optional<Profile> profile;

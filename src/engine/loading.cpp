@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "engine/fingerprint.hpp"
 #include "engine/memory.hpp"
 #include "engine/options.hpp"
 #include "engine/ranks.hpp"
@@ -128,6 +129,8 @@ DryRun::DryRun(const Checkpoint& checkpoint, const EngineOptions& options, Clust
                 .deterministic = options.deterministic,
                 .residence = options.lock ? Residence::kLocked : Residence::kCopied} {
   check_options(options);
+  require(options.cache_dir.empty() || placement.rank().count == 1,
+          "cache_dir does not work on several ranks");
   if (assistant) {
     require(placement.rank().count == 1, "an assistant cannot draft for a model on several ranks");
     Loader loader = loader_of(*assistant, options.quantize);
@@ -161,6 +164,7 @@ LoadedModel::LoadedModel(Checkpoint checkpoint, const EngineOptions& options, Cl
         if (options.progress) options.progress(std::min(done, all), all);
       }) {
   assistant.reset();
+  if (!options.cache_dir.empty()) digest = digest_of(checkpoint);
   footprint = executor.footprint();
   info.context = memory.context;
   info.experts_mapped = memory.experts_mapped;

@@ -33,6 +33,7 @@ struct LoadedModel : DryRun {
   MemoryPlan memory;
   Executor executor;
   std::vector<os::Mapping> files;  // while experts are read from them
+  uint64_t digest = 0;             // of the checkpoint, if there is a cache_dir
 };
 
 }  // namespace foveal::engine

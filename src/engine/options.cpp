@@ -24,6 +24,8 @@ void for_each_option(Options& options, const Visitor& visit) {
   visit("lock", options.lock, kOwn);
   visit("draft", options.draft, kOwn);
   visit("lora", options.lora, kOwn);  // its tensors are compared with the model's
+  visit("cache_dir", options.cache_dir, kOwn);
+  visit("cache_dir_bytes", options.cache_dir_bytes, kOwn);
 }
 
 /// Reads a text as the type of the option that it is for.
@@ -107,6 +109,8 @@ void check_options(const EngineOptions& options) {
           "quantize is ", static_cast<int>(options.quantize), ", which names no quantization");
   require(options.context.value_or(1) > 0, "context is ", options.context.value_or(1),
           ", but must be 1 or more");
+  require(options.cache_dir_bytes.value_or(1) > 0, "cache_dir_bytes is ",
+          options.cache_dir_bytes.value_or(1), ", but must be 1 or more");
   std::error_code ignored;
   require(
       draft_kind(options) != DraftKind::kModel || std::filesystem::exists(options.draft, ignored),

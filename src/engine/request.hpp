@@ -2,7 +2,7 @@
 
 #include "engine/drafters/draft.hpp"
 #include "engine/sampler.hpp"
-#include "kv_cache/manager.hpp"
+#include "kv_cache/disk_cache.hpp"
 
 namespace foveal::engine {
 
@@ -47,6 +47,7 @@ struct Request {
   Range unreported;
   int64_t computed = 0;  // tokens of the prompt that went through the model
   Allocation kv;
+  DiskCache::Sequence on_disk;
   Draft draft;
   int64_t draft_tokens = 0, accepted_draft_tokens = 0;
   /// If a drafter reads it, the hidden state after so many tokens.

@@ -11,10 +11,18 @@ int64_t Scheduler::submit(Generation&& generation, bool urgent) {
   return id;
 }
 
-/// Leaves its pages to the prefix cache.
+/// Offers its pages to later requests, here and in other processes.
+void Scheduler::share(Request& request) {
+  kv_cache_.share_prefix(request.kv, request.tokens);
+  if (!disk_) return;
+  disk_->save(request.on_disk, request.kv, std::span(request.tokens).first(request.kv.length),
+              DiskCache::Moment::kAtEnd);
+}
+
 void Scheduler::release(Request& request) {
-  if (request.has_completion()) kv_cache_.share_prefix(request.kv, request.tokens);
+  if (request.has_completion()) share(request);
   kv_cache_.release(request.kv);
+  request.on_disk.is_restored = false;
 }
 
 void Scheduler::cancel(int64_t id) {
@@ -103,6 +111,10 @@ int64_t Scheduler::plan_prefill(int64_t id, Request& request, Budget& budget) {
   // One that could not finish would only lose its pages again, and those after it wait their turn.
   if (!preempt_until(id, [&] { return kv_cache_.could_reach(request.kv, request.length()); })) {
     return allowed = 0;
+  }
+  if (disk_) {
+    disk_->restore(request.on_disk, request.kv,
+                   std::span(request.tokens).first(request.first_output() + 1));
   }
   const int64_t to_first_output = request.first_output() + 1 - request.kv.length;
   const int64_t tokens = reserve(
@@ -209,6 +221,16 @@ void Scheduler::keep_hidden(const Scheduled& part, Request& request,
   request.hidden_length = request.kv.length;
 }
 
+/// Before the step is committed, when windows still hold all of its pages.
+void Scheduler::save(const Scheduled& part, Request& request) const {
+  if (part.report.back().finish == Finish::kNotFinite) return disk_->forget(request.on_disk);
+  // A branch has its page elsewhere until then.
+  const int64_t length = request.kv.length + (part.accepted.branch ? 0 : part.accepted.tokens);
+  using enum DiskCache::Moment;
+  disk_->save(request.on_disk, request.kv, std::span(request.tokens).first(length),
+              length <= request.prompt_length ? kInPrompt : kInReply);
+}
+
 std::vector<Progress> Scheduler::commit(std::span<float> logits, std::span<const float> hidden,
                                         int64_t vocabulary, double seconds) {
   std::vector<Progress> report;
@@ -218,12 +240,13 @@ std::vector<Progress> Scheduler::commit(std::span<float> logits, std::span<const
   speculator_.observe(batch_, seconds);
   for (Scheduled& part : scheduled_) {
     Request& request = requests_.at(part.id);
+    if (disk_) save(part, request);
     kv_cache_.commit(request.kv, part.accepted.tokens, part.accepted.branch);
     keep_hidden(part, request, hidden);
     Speculator::learn(request.draft, std::span(request.tokens).last(part.accepted.tokens));
     std::ranges::move(part.report, std::back_inserter(report));
     if (report.back().token && request.length() == request.prompt_length + 1) {
-      kv_cache_.share_prefix(request.kv, request.tokens);
+      share(request);
     }
     const Finish finish = report.back().finish;
     if (finish == Finish::kStop || finish == Finish::kLength) cancel(part.id);

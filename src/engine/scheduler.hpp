@@ -11,8 +11,9 @@ class Scheduler {
  public:
   /// `width` is that of a hidden state.
   Scheduler(KvCacheManager& kv_cache, const Footprint& footprint, int64_t context, int64_t width,
-            Speculator speculator)
+            Speculator speculator, DiskCache* disk = nullptr)
       : kv_cache_(kv_cache),
+        disk_(disk),
         chunks_(footprint),
         speculator_(std::move(speculator)),
         context_(context),
@@ -64,12 +65,15 @@ class Scheduler {
   template <class Condition>
   bool preempt_until(int64_t id, const Condition& enough);
   int64_t reserve(int64_t id, Request& request, int64_t tokens);
+  void share(Request& request);
   void release(Request& request);
   void discard(int64_t id);
+  void save(const Scheduled& part, Request& request) const;
   void keep_hidden(const Scheduled& part, Request& request, std::span<const float> hidden) const;
   void sample(std::span<float> logits, int64_t vocabulary);
 
   KvCacheManager& kv_cache_;
+  DiskCache* disk_;
   ChunkBudget chunks_;
   Speculator speculator_;
   int64_t context_, width_;

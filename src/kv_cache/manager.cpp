@@ -1,6 +1,9 @@
 #include "kv_cache/manager.hpp"
 
 #include <bit>
+#include <ranges>
+
+#include "core/scope_exit.hpp"
 
 namespace foveal::engine {
 namespace {
@@ -116,13 +119,14 @@ void KvCacheManager::release(Allocation& own) noexcept {
 }
 
 /// The most pages of the path after which a token would find all the pages that it sees.
-int64_t KvCacheManager::usable_pages(const Allocation& own) const {
+int64_t KvCacheManager::usable_pages(const Allocation& own, const HasPage& elsewhere) const {
   std::vector<int64_t> last_missing(pools_.size(), -1);
   int64_t usable = 0;
   for (int64_t page = 0; page < std::ssize(own.path); ++page) {
     bool whole = true;
     for (const PagePool& pool : pools_) {
-      if (own.path[page]->pages[pool.index] == kNoPage) {
+      if (own.path[page]->pages[pool.index] == kNoPage &&
+          !(elsewhere && elsewhere(pool.index, page))) {
         if (page < pool.kept_pages()) return usable;
         last_missing[pool.index] = page;
       }
@@ -154,6 +158,41 @@ void KvCacheManager::match_prefix(Allocation& own, std::span<const int64_t> toke
     list.dropped = unseen.size();
   }
   own.length = pages * kPageSize;
+}
+
+/// Holds all that the token after so many pages of the path sees. False if one could not be filled.
+bool KvCacheManager::hold_or_fill(Allocation& own, int64_t pages, const FillPage& fill) {
+  for (PagePool& pool : pools_) {
+    const Range unseen{pool.kept_pages(), pool.first_seen(pages * kPageSize)};
+    std::vector<int64_t>& held = own.pages[pool.index].pages;
+    held.reserve(pages);
+    std::vector<int64_t> missing;  // for after the others are safe from eviction
+    for (int64_t page = 0; page < pages; ++page) {
+      if (unseen.contains(page)) continue;
+      const int64_t number = own.path[page]->pages[pool.index];
+      number == kNoPage ? missing.push_back(page) : pool.hold(held.emplace_back(number));
+    }
+    for (const int64_t page : missing | std::views::take(std::max<int64_t>(pool.available(), 0))) {
+      held.push_back(pool.take());
+      if (!fill(pool.index, page, held.back())) return false;
+      pool.share(held.back(), own.path[page]);
+    }
+  }
+  return true;
+}
+
+void KvCacheManager::import_prefix(Allocation& own, std::span<const int64_t> tokens,
+                                   const HasPage& has, const FillPage& fill) {
+  Allocation whole = start();
+  whole.salts = own.salts;
+  while ((whole.path.size() + 1) * kPageSize < tokens.size())
+    whole.path.push_back(last_prefix(whole).find_or_add(next_key(whole, tokens)));
+  for (bool is_done = false; !is_done;) {
+    const ScopeExit ending([&] { release_pages(whole); });
+    const int64_t pages = usable_pages(whole, has);
+    is_done = pages * kPageSize <= own.length || hold_or_fill(whole, pages, fill);
+  }
+  match_prefix(own, tokens);
 }
 
 void KvCacheManager::share_prefix(Allocation& own, std::span<const int64_t> tokens) noexcept try {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 
 #include "kv_cache/page_pool.hpp"
 
@@ -48,13 +49,20 @@ class KvCacheManager {
 
   /// Skips ahead over as much of `tokens` as the prefix cache has, but never over the last.
   void match_prefix(Allocation& own, std::span<const int64_t> tokens);
+  using HasPage = std::function<bool(size_t pool, int64_t page)>;
+  /// Writes the page of that number. If it fails, the source no longer has it.
+  using FillPage = std::function<bool(size_t pool, int64_t page, int64_t number)>;
+  /// As match_prefix, once the prefix cache has taken what it lacks from another source.
+  void import_prefix(Allocation& own, std::span<const int64_t> tokens, const HasPage& has,
+                     const FillPage& fill);
   /// Offers its full pages to later sequences that begin with the same tokens and salts.
   void share_prefix(Allocation& own, std::span<const int64_t> tokens) noexcept;
 
   const std::deque<PagePool>& pools() const { return pools_; }
 
  private:
-  int64_t usable_pages(const Allocation& own) const;
+  int64_t usable_pages(const Allocation& own, const HasPage& elsewhere = {}) const;
+  bool hold_or_fill(Allocation& own, int64_t pages, const FillPage& fill);
   void release_pages(Allocation& own) noexcept;
   Prefix& last_prefix(const Allocation& own) const {
     return own.path.empty() ? *root_ : *own.path.back();

@@ -198,9 +198,11 @@ Executor::Outputs Executor::read_outputs(const Forward& forward, const Tensor& n
 
 std::vector<float> Executor::export_page(size_t pool, int64_t page) {
   std::vector<float> contents;
+  contents.reserve(footprint_.pools[pool].page_bytes / 4);
   for (const Array& array : pool_arrays_[pool]) {
     const Tensor words = words_of_page(array, footprint_.pools[pool].size, page);
-    std::ranges::copy(placement_.backend.read(words), std::back_inserter(contents));
+    const std::span<float> own = placement_.backend.read(words);
+    contents.insert(contents.end(), own.begin(), own.end());
   }
   return contents;
 }
