@@ -54,6 +54,7 @@ void DiskCache::restore(Sequence& sequence, Allocation& own, std::span<const int
     return false;
   };
   kv_cache_.import_prefix(own, tokens, has, fill);
+  sequence.found_pages = own.length / kPageSize;
 }
 
 void DiskCache::save(Sequence& sequence, const Allocation& own, std::span<const int64_t> tokens,
@@ -80,7 +81,8 @@ void DiskCache::save(Sequence& sequence, const Allocation& own, std::span<const 
       DiskStore::Change& change = changes.emplace_back(DiskStore::Change{
           name_of(sequence, pool.index, page), *sequence.used - std::chrono::microseconds(page)});
       saved[page] = true;
-      if (store_.has(change.name)) continue;
+      // Any file of a later page has not been read, and may be damaged.
+      if (page < sequence.found_pages && store_.has(change.name)) continue;
       change.entry = {fingerprint_, static_cast<uint32_t>(pool.index), tokens_through(tokens, page),
                       executor_.export_page(pool.index, list[page])};
       room -= pool.shape.page_bytes;

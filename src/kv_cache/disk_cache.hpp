@@ -16,7 +16,8 @@ class DiskCache {
     std::vector<uint64_t> digests;         // of the tokens up to each page's end
     std::vector<std::vector<bool>> saved;  // [pool][page]
     std::optional<DiskStore::Time> used;
-    int64_t full_pages = 0;  // at the last save
+    int64_t full_pages = 0;   // at the last save
+    int64_t found_pages = 0;  // in memory or on disk, when it began
     bool is_restored = false;
   };
   enum class Moment { kInPrompt, kInReply, kAtEnd };

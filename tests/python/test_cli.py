@@ -209,7 +209,7 @@ def test_a_file_goes_by_its_own_quantization_and_is_not_quantized_again(folder):
     path = folder / "tiny-UD-Q8_K_XL.gguf"
     q8_0 = gguf.GGMLQuantizationType.Q8_0
     write_gguf(
-        random_model(),
+        random_model(hidden_size=96, intermediate_size=64, head_dim=16),
         path,
         lambda _, values: (gguf.quantize(values, q8_0), q8_0) if values.ndim == 2 else None,
     )
