@@ -257,3 +257,9 @@ def test_chat_on_a_terminal(tmp_path):
     history = tmp_path / "foveal" / "history"
     assert "+ab\n+cd\n" in history.read_text()
     assert history.stat().st_mode & 0o077 == 0
+
+
+def test_run_has_written_its_prompt_when_it_exits(tiny_model, tmp_path):
+    flags = ("--raw", "-n", 1, "--cache-dir", tmp_path)
+    first, again = (foveal("run", tiny_model, "a" * 999, *flags) for _ in range(2))
+    assert (again.stdout, "40 tokens after 960 cached" in again.stderr) == (first.stdout, True)

@@ -65,9 +65,9 @@ def show(reply: Request, engine: SharedEngine) -> None:
         reply.close()
         _write("\n")
 
-    speeds = [
-        f"prefill: {reply.prefilled} tokens, {reply.prefilled / (prefilled - start):.0f} tokens/s"
-    ]
+    computed = reply.prefilled - reply.cached_tokens
+    cached = f" after {reply.cached_tokens} cached" if reply.cached_tokens else ""
+    speeds = [f"prefill: {computed} tokens{cached}, {computed / (prefilled - start):.0f} tokens/s"]
     if (tokens := len(reply.token_ids)) > 1:
         seconds = time.perf_counter() - prefilled
         each = step_bytes(engine.footprint, reply.prompt_tokens + tokens // 2)

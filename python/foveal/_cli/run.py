@@ -22,7 +22,7 @@ _STDIN = Path("-")
 def run(
     model: options.ModelName = options.DEFAULT_MODEL,
     words: Annotated[
-        list[str] | None, Argument(metavar="[PROMPT]", help="Follows files or piped input.")
+        list[str] | None, Argument(metavar="PROMPT", help="Follows files or piped input.")
     ] = None,
     prompt: Annotated[
         str | None, Option("--prompt", "-p", help="The same, but leaves piped input unread.")

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 def serve(
     model: options.ModelName = options.DEFAULT_MODEL,
     others: Annotated[
-        list[str] | None, Argument(metavar="[MODEL]...", help="More, each loaded on demand.")
+        list[str] | None, Argument(metavar="MODEL", help="More, each loaded on demand.")
     ] = None,
     host: Annotated[str, Option(help="0.0.0.0 listens on every network.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 takes any that is free.")] = 8080,

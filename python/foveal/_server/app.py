@@ -71,9 +71,7 @@ class Server:
         assert isinstance(error, Refusal)
         self._metrics.refusals.labels(error.status).inc()
         request.scope["record"].cause = error.cause
-        if request.url.path.startswith("/api/"):
-            error.body = {"error": error.message}  # as Ollama's clients read it
-        return error.with_traceback(None).response()
+        return error.with_traceback(None).response(for_ollama=request.url.path.startswith("/api/"))
 
     async def health(self) -> Json:
         if self._worker.failure:

@@ -40,8 +40,9 @@ class Refusal(Exception):
             "error": {"message": self.message, "type": kind, "param": param, "code": code},
         }
 
-    def response(self) -> JSONResponse:
-        return JSONResponse(self.body, self.status, _HEADERS.get(self.status))
+    def response(self, for_ollama: bool) -> JSONResponse:
+        body = {"error": self.message} if for_ollama else self.body
+        return JSONResponse(body, self.status, _HEADERS.get(self.status))
 
 
 def refusal_of(error: Exception) -> Refusal:
