@@ -9,7 +9,7 @@ namespace foveal::webgpu {
 void convert(const Tensor& from, const Tensor& to, float factor = 1, float cap = 0);
 
 /// `tensor`, or a copy of it if it cannot be bound beside `written`.
-Array apart_from(const Tensor& tensor, const Tensor& written);
+FOVEAL_INTERNAL Array apart_from(const Tensor& tensor, const Tensor& written);
 
 void append(const Append& job);
 
