@@ -25,7 +25,7 @@ int64_t bytes_of(const DiskStore::Change& change) {
 DiskStore::DiskStore(const fs::path& parent, int64_t most_bytes)
     : most_bytes_(most_bytes), uncounted_bytes_(most_bytes), process_(os::process_id()) {
   std::error_code error;
-  folder_ = absolute(parent / "prompts", error);
+  folder_ = absolute(parent / "foveal-prompts", error);
   if (!error) create_directories(folder_, error);
   if (!error) permissions(folder_, fs::perms::owner_all, error);
   if (error) {

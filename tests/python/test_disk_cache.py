@@ -30,7 +30,7 @@ def reply_of(model, folder, prompt=PROMPT, asked=(), **engine):
 
 
 def entries(folder):
-    return sorted((folder / "prompts").iterdir())
+    return sorted((folder / "foveal-prompts").iterdir())
 
 
 def assert_restored(model, folder, **engine):
@@ -89,7 +89,8 @@ def test_files_are_private_and_as_the_format_says(tiny_model, tmp_path):
     reply_of(tiny_model, tmp_path)
     assert len(entries(tmp_path)) == 11
     assert all(
-        not each.stat().st_mode & 0o077 for each in [tmp_path / "prompts", *entries(tmp_path)]
+        not each.stat().st_mode & 0o077
+        for each in [tmp_path / "foveal-prompts", *entries(tmp_path)]
     )
     for data in map(Path.read_bytes, entries(tmp_path)):
         magic, version, _, _, tokens, words = struct.unpack_from("<8sIIQQQ", data)
@@ -104,7 +105,7 @@ def test_files_are_private_and_as_the_format_says(tiny_model, tmp_path):
 def test_the_longest_unused_go_first_and_the_end_of_a_prompt_before_its_start(tiny_model, tmp_path):
     reply_of(tiny_model, tmp_path)
     limit = int(2.6 * sum(each.stat().st_size for each in entries(tmp_path)))
-    (other := tmp_path / "prompts" / "notes.txt").write_text("not ours")
+    (other := tmp_path / "foveal-prompts" / "notes.txt").write_text("not ours")
     unused, newest = random_tokens(700, 1), random_tokens(700, 2)
     for prompt in (unused, PROMPT, newest):
         reply_of(tiny_model, tmp_path, prompt, cache_dir_bytes=limit)
