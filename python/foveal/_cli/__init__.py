@@ -50,12 +50,12 @@ def expand_groups(command: Callable[..., None]) -> Callable[..., None]:
 def _name_model(name: str, flags: dict[str, Any], default: str | None) -> None:
     """With -m, what stands in the place of the model is the next argument, if there is one."""
     first, flags["model"] = flags["model"], name
-    if "words" in flags:
-        flags["words"] = [first] * (first != default) + (flags["words"] or [])
-    elif "others" in flags:
-        flags["others"] = [first] * (first != default) + (flags["others"] or [])
-    elif first != default:
+    if first == default:
+        return
+    rest = next((key for key in ("words", "others") if key in flags), None)
+    if rest is None:
         raise ValueError(f"both {first} and, with -m, {name} are given as the model")
+    flags[rest] = [first, *(flags[rest] or [])]
 
 
 def _print_version(is_asked: bool) -> None:

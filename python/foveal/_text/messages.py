@@ -132,12 +132,16 @@ def _call(given: Any) -> Call:
     function = _function(given, "a tool call")
     arguments = function.get("arguments") or {}
     if isinstance(arguments, str):
-        # Clients send back what a model wrote, well-formed or not, and templates need a mapping.
-        parsed = read_arguments(arguments)
-        arguments = {"malformed_arguments": arguments} if parsed is None else parsed
+        arguments = arguments_as_object(arguments)
     elif not isinstance(arguments, Mapping):
         arguments = {"malformed_arguments": arguments}
     return Call(_field(function, "name", str), dict(arguments), _field(given, "id", str, ""))
+
+
+def arguments_as_object(text: str) -> Json:
+    """A model's text may not be well-formed, but templates and some clients need a mapping."""
+    parsed = read_arguments(text)
+    return {"malformed_arguments": text} if parsed is None else parsed
 
 
 def read_arguments(text: str, partial: bool = False) -> Json | None:

@@ -13,7 +13,7 @@ from foveal._server.model import ServedModel
 from foveal._server.protocols import completions
 from foveal._server.protocols.writer import ENCODER, Events, Writer
 from foveal._server.requests import MOST_LOGPROBS, MOST_MESSAGES, Body, ChatBody, Many
-from foveal._text.messages import Json, read_arguments
+from foveal._text.messages import Json, arguments_as_object
 from foveal._text.parts import Part, joined, text_in
 
 VERSION = "0.12.11"
@@ -171,9 +171,7 @@ def _filled(**fields: Any) -> Json:
 
 
 def _call(index: int, call: Part) -> Json:
-    parsed = read_arguments(call.text)
-    arguments = {"malformed_arguments": call.text} if parsed is None else parsed
-    function = {"index": index, "name": call.name, "arguments": arguments}
+    function = {"index": index, "name": call.name, "arguments": arguments_as_object(call.text)}
     return {"id": call.call_id, "function": function}
 
 
