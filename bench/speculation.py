@@ -19,6 +19,7 @@ import foveal
 from bench.report import machine, markdown
 from foveal._cli.options import DEFAULT_MODEL
 from foveal._hub import find_model
+from foveal._request import Request
 
 CODE = [
     f"Write {task}. Give only the code."
@@ -66,12 +67,17 @@ class Ours:
         self.llm, self.tokens = llm, tokens
         self.replies: list[foveal.Completion] = []
 
-    def __call__(self, question: str, temperature: float) -> tuple[int, float]:
+    def begin(self, question: str, temperature: float) -> Request:
+        """Up to the first token."""
         request = self.llm._model.start(
             chat(question), {"max_tokens": self.tokens, "temperature": temperature, "seed": 0}
         )
         while not request.token_ids:
             request.advance()
+        return request
+
+    def __call__(self, question: str, temperature: float) -> tuple[int, float]:
+        request = self.begin(question, temperature)
         start = time.perf_counter()
         self.replies.append(request.complete())
         return len(request.token_ids) - 1, time.perf_counter() - start
@@ -108,6 +114,22 @@ def speeds(decoders: dict[str, Decode], questions: list[str], temperature: float
     samples = [[decode(each, temperature) for decode in decoders.values()] for each in questions]
     tokens, seconds = np.sum(samples, 0).T
     return list(tokens / seconds)
+
+
+def speeds_by_step(engines: Sequence[Ours], questions: list[str]) -> list[float]:
+    """They take turns at each step. Turns of whole replies leave a tenth of noise in each."""
+    totals = np.zeros([len(engines), 2])
+    for question in questions:
+        requests = [engine.begin(question, 0) for engine in engines]
+        while going := [each for each in requests if each.finish_reason is None]:
+            behind = min(going, key=lambda each: len(each.token_ids))
+            start = time.perf_counter()
+            behind.advance()
+            totals[requests.index(behind), 1] += time.perf_counter() - start
+        for total, engine, request in zip(totals, engines, requests, strict=True):
+            engine.replies.append(request.complete())
+            total[0] += len(request.token_ids) - 1
+    return list(totals[:, 0] / totals[:, 1])
 
 
 def useless_draft(draft: Path, folder: Path) -> Path:
@@ -174,7 +196,7 @@ def main() -> None:
         report("16 clients", together([plain.llm, drafting.llm], 16, flags.tokens // 2))
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
         useless = load(useless_draft(find_model(flags.draft), folder))
-        found = speeds({"": plain, "useless": useless}, PROSE[: flags.prompts], 0)
+        found = speeds_by_step([plain, useless], PROSE[: flags.prompts])
         report("prose, with a useless draft", found, useless.replies)
     print(f"Tokens per second on {machine()}\n\n{markdown(lines)}")
 
