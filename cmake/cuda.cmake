@@ -9,7 +9,7 @@ set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 enable_language(CUDA)
 find_package(CUDAToolkit 12.1 REQUIRED)  # for kernel arguments of over 4 KB
 
-set(FOVEAL_CUDA_KERNELS attention.cu delta.cu ops.cu model/gemm.cu model/routing.cu model/rows.cu)
+set(FOVEAL_CUDA_KERNELS attention.cu delta.cu indexer.cu ops.cu model/gemm.cu model/routing.cu model/rows.cu)
 list(TRANSFORM FOVEAL_CUDA_KERNELS PREPEND ${PROJECT_SOURCE_DIR}/src/backends/cuda/)
 add_library(foveal_cuda STATIC
   ${FOVEAL_CUDA_KERNELS} src/backends/cuda/model/dense.cpp src/backends/cuda/runtime.cpp)

@@ -5,6 +5,7 @@ file(GLOB_RECURSE attention_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_S
 add_library(foveal_attention_code STATIC
   ${attention_sources}
   backends/cpu/affinity.cpp
+  backends/cpu/attention/selector.cpp
   backends/cpu/attention_backend.cpp
   backends/cpu/runtime.cpp
   backends/cpu/thread_pool.cpp)
@@ -25,6 +26,7 @@ if(FOVEAL_WEBGPU)
     backends/webgpu/copy.cpp
     backends/webgpu/delta.cpp
     backends/webgpu/gpu.cpp
+    backends/webgpu/indexer.cpp
     backends/webgpu/launch.cpp
     backends/webgpu/pipelines.cpp
     backends/webgpu/queue.cpp

@@ -19,12 +19,13 @@ add_library(foveal_attention_tests OBJECT
   attention/ops_test.cpp
   attention/reference.cpp
   attention/scenario.cpp
+  attention/sparse_test.cpp
   support/array.cpp
   support/main.cpp
   support/mirror.cpp)
 target_include_directories(foveal_attention_tests PUBLIC .)
 target_link_libraries(foveal_attention_tests PUBLIC GTest::gtest foveal_settings)
-set(shared_tests "Seeds/Conformance*:*/EdgeCase*:Broadcast*:Merge*:Classify*:Append*:Delta*:DeviceCopy*")
+set(shared_tests "Seeds/Conformance*:*/EdgeCase*:Broadcast*:Merge*:Classify*:Append*:Delta*:Sparse*:DeviceCopy*")
 
 add_executable(foveal_tests
   attention/planner_test.cpp

@@ -42,6 +42,15 @@ foveal_status foveal_attention(const foveal_attention_tensors* tensors,
   });
 }
 
+foveal_status foveal_select_keys(const foveal_indexer_tensors* tensors,
+                                 const foveal_options* options, const foveal_tensor* key_lengths,
+                                 const foveal_execution* execution) {
+  return guarded([&] {
+    foveal::select_keys(c::tensors(tensors), c::options(options),
+                        c::optional_tensor("key_lengths", key_lengths), c::execution(execution));
+  });
+}
+
 foveal_status foveal_plan_create(const foveal_batch* batch, const foveal_options* options,
                                  const foveal_schedule* schedule, foveal_plan** plan) {
   return guarded([&] {
@@ -83,6 +92,14 @@ foveal_status foveal_plan_run(const foveal_plan* plan, const foveal_attention_te
                               const foveal_execution* execution) {
   return guarded(
       [&] { c::present("plan", plan).plan.run(c::tensors(tensors), c::execution(execution)); });
+}
+
+foveal_status foveal_plan_select_keys(const foveal_plan* plan,
+                                      const foveal_indexer_tensors* tensors,
+                                      const foveal_execution* execution) {
+  return guarded([&] {
+    c::present("plan", plan).plan.select_keys(c::tensors(tensors), c::execution(execution));
+  });
 }
 
 foveal_status foveal_append_kv(const foveal_append_tensors* tensors, const foveal_tensor* indptr,

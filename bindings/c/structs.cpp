@@ -3,7 +3,7 @@
 namespace foveal::c {
 namespace {
 
-static_assert(FOVEAL_INT8 == static_cast<int>(DType::kInt8));
+static_assert(FOVEAL_INT4 == static_cast<int>(DType::kInt4));
 static_assert(FOVEAL_WEBGPU == static_cast<int>(Device::kWebGpu));
 static_assert(FOVEAL_HND == static_cast<int>(KvLayout::kHND));
 
@@ -83,7 +83,14 @@ AttentionTensors tensors(const foveal_attention_tensors* pointer) {
           .q_rope = optional_tensor("q_rope", given.q_rope),
           .k_rope = optional_tensor("k_rope", given.k_rope),
           .k_scale = unless_zero(given.k_scale, 1),
-          .v_scale = unless_zero(given.v_scale, 1)};
+          .v_scale = unless_zero(given.v_scale, 1),
+          .key_indices = optional_tensor("key_indices", given.key_indices)};
+}
+
+IndexerTensors tensors(const foveal_indexer_tensors* pointer) {
+  const foveal_indexer_tensors given = sized("tensors", pointer);
+  return {tensor("q", given.q), tensor("k", given.k), optional_tensor("weights", given.weights),
+          tensor("out", given.out)};
 }
 
 AppendTensors tensors(const foveal_append_tensors* pointer) {

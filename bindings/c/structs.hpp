@@ -34,6 +34,7 @@ FOVEAL_FIRST_ENDED_AT(foveal_delta_rule, normalize)
 FOVEAL_FIRST_ENDED_AT(foveal_rotary, key_offset)
 FOVEAL_FIRST_ENDED_AT(foveal_options, query_offset)
 FOVEAL_FIRST_ENDED_AT(foveal_attention_tensors, v_scale)
+FOVEAL_FIRST_ENDED_AT(foveal_indexer_tensors, out)
 FOVEAL_FIRST_ENDED_AT(foveal_keys, page_size)
 FOVEAL_FIRST_ENDED_AT(foveal_shared_prefix, before)
 FOVEAL_FIRST_ENDED_AT(foveal_batch, rope_size)
@@ -79,6 +80,7 @@ std::optional<Tensor> optional_tensor(std::string_view name, const foveal_tensor
 Execution execution(const foveal_execution* given);
 AttentionOptions options(const foveal_options* given);
 AttentionTensors tensors(const foveal_attention_tensors* given);
+IndexerTensors tensors(const foveal_indexer_tensors* given);
 AppendTensors tensors(const foveal_append_tensors* given);
 AttentionState state(const foveal_state* given);
 PageTable page_table(const foveal_keys* given);

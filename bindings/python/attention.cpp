@@ -39,6 +39,10 @@ struct Held {
 using Options = Held<AttentionOptions>;
 using Tensors = Held<AttentionTensors>;
 
+std::optional<Tensor> tensor_of(Optional view) {
+  return view ? std::optional(view->tensor) : std::nullopt;
+}
+
 KvLayout layout(bool heads_first) { return heads_first ? KvLayout::kHND : KvLayout::kNHD; }
 
 Execution with_plan_buffer(Execution execution, const View& buffer) {
@@ -75,14 +79,14 @@ void bind_structs(nb::module_& module) {
       .def("__init__", [](Tensors* self, const View& q, const View& k, const View& v,
                           const View& out, Optional lse, Optional mask, Optional mask_tiles,
                           Optional alibi_slopes, Optional sinks, Optional q_rope, Optional k_rope,
-                          double k_scale, double v_scale) {
+                          Optional key_indices, double k_scale, double v_scale) {
         Tensors& held = *new (self) Tensors();
         held.arrays.reserve(8);
         held.value = {
-            held.hold(q),     held.hold(k),      held.hold(v),          held.hold(out),
-            held.hold(lse),   held.hold(mask),   held.hold(mask_tiles), held.hold(alibi_slopes),
-            held.hold(sinks), held.hold(q_rope), held.hold(k_rope),     k_scale,
-            v_scale};
+            held.hold(q),     held.hold(k),          held.hold(v),          held.hold(out),
+            held.hold(lse),   held.hold(mask),       held.hold(mask_tiles), held.hold(alibi_slopes),
+            held.hold(sinks), held.hold(q_rope),     held.hold(k_rope),     k_scale,
+            v_scale,          held.hold(key_indices)};
       });
 
   nb::class_<Held<Keys>>(module, "Keys")
@@ -137,6 +141,13 @@ void bind_plan(nb::module_& module) {
           },
           "tensors"_a, "plan_buffer"_a.none(), Guard())
       .def(
+          "select_keys",
+          [](const AttentionPlan& self, const View& q, const View& k, Optional weights,
+             const View& out) {
+            self.select_keys({q.tensor, k.tensor, tensor_of(weights), out.tensor}, q.execution());
+          },
+          "q"_a, "k"_a, "weights"_a.none(), "out"_a, Guard())
+      .def(
           "upload",
           [](const AttentionPlan& self, const View& buffer) {
             self.upload(with_plan_buffer(buffer.execution(), buffer));
@@ -153,11 +164,17 @@ void bind_attention(nb::module_& module) {
   module.def(
       "attention",
       [](const Tensors& tensors, const Options& options, Optional key_lengths) {
-        attention(tensors.value, options.value,
-                  key_lengths ? std::optional(key_lengths->tensor) : std::nullopt,
-                  tensors.execution);
+        attention(tensors.value, options.value, tensor_of(key_lengths), tensors.execution);
       },
       "tensors"_a, "options"_a, "key_lengths"_a.none(), Guard());
+  module.def(
+      "select_keys",
+      [](const View& q, const View& k, Optional weights, const View& out, const Options& options,
+         Optional key_lengths) {
+        select_keys({q.tensor, k.tensor, tensor_of(weights), out.tensor}, options.value,
+                    tensor_of(key_lengths), q.execution());
+      },
+      "q"_a, "k"_a, "weights"_a.none(), "out"_a, "options"_a, "key_lengths"_a.none(), Guard());
   module.def(
       "append_kv",
       [](const View& k, const View& v, const View& k_cache, const View& v_cache, double k_scale,

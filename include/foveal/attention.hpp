@@ -55,11 +55,28 @@ struct AttentionTensors {
   std::optional<Tensor> k_rope;
   double k_scale = 1;  // multiplies the stored keys, as fp8 caches need
   double v_scale = 1;
+  /// Integers [B or 1, Hkv or 1, Q, N]: each query sees only these keys. -1 is padding.
+  std::optional<Tensor> key_indices;
+};
+
+/// The arrays of a sparse model's indexer. Its one head of keys serves all H of the queries.
+struct IndexerTensors {
+  Tensor q;                       // [B, H, Q, D]
+  Tensor k;                       // [B, 1, K, D]
+  std::optional<Tensor> weights;  // [B, H, Q]; default: ones
+  Tensor out;                     // [B, 1, Q, N], int32
 };
 
 /// `key_lengths` ([B] integers) gives each request its own length within K.
 FOVEAL_API void attention(const AttentionTensors& tensors, const AttentionOptions& options = {},
                           const std::optional<Tensor>& key_lengths = {},
                           const Execution& execution = {});
+
+/// Gives key_indices: the N visible keys with the highest sum over heads of weight * max(q.k, 0),
+/// the earlier among equals. They are in the order of their positions, and then come any -1s.
+/// Of the options it takes causal, window and query_offset.
+FOVEAL_API void select_keys(const IndexerTensors& tensors, const AttentionOptions& options = {},
+                            const std::optional<Tensor>& key_lengths = {},
+                            const Execution& execution = {});
 
 }  // namespace foveal

@@ -46,7 +46,8 @@ enum foveal_dtype {
   FOVEAL_UINT8,
   FOVEAL_INT32,
   FOVEAL_INT64,
-  FOVEAL_INT8 /* only as the type of an engine's cache */
+  FOVEAL_INT8, /* only as the type of an engine's cache, as is the next */
+  FOVEAL_INT4
 };
 enum foveal_device { FOVEAL_CPU, FOVEAL_CUDA, FOVEAL_WEBGPU };
 enum foveal_layout { FOVEAL_NHD, FOVEAL_HND };
@@ -104,7 +105,13 @@ typedef struct foveal_attention_tensors {
   const foveal_tensor *q, *k, *v, *out;
   const foveal_tensor *lse, *mask, *mask_tiles, *alibi_slopes, *sinks, *q_rope, *k_rope;
   double k_scale, v_scale; /* 0 means 1 */
+  const foveal_tensor* key_indices;
 } foveal_attention_tensors;
+
+typedef struct foveal_indexer_tensors {
+  size_t size;
+  const foveal_tensor *q, *k, *weights, *out;
+} foveal_indexer_tensors;
 
 /* Paged, or ragged if it has no indices. */
 typedef struct foveal_keys {
@@ -164,6 +171,10 @@ FOVEAL_API foveal_status foveal_attention(const foveal_attention_tensors* tensor
                                           const foveal_options* options,
                                           const foveal_tensor* key_lengths,
                                           const foveal_execution* execution);
+FOVEAL_API foveal_status foveal_select_keys(const foveal_indexer_tensors* tensors,
+                                            const foveal_options* options,
+                                            const foveal_tensor* key_lengths,
+                                            const foveal_execution* execution);
 
 FOVEAL_API foveal_status foveal_plan_create(const foveal_batch* batch,
                                             const foveal_options* options,
@@ -179,6 +190,9 @@ FOVEAL_API foveal_status foveal_plan_upload(const foveal_plan* plan,
 FOVEAL_API foveal_status foveal_plan_run(const foveal_plan* plan,
                                          const foveal_attention_tensors* tensors,
                                          const foveal_execution* execution);
+FOVEAL_API foveal_status foveal_plan_select_keys(const foveal_plan* plan,
+                                                 const foveal_indexer_tensors* tensors,
+                                                 const foveal_execution* execution);
 
 FOVEAL_API foveal_status foveal_append_kv(const foveal_append_tensors* tensors,
                                           const foveal_tensor* indptr, const foveal_keys* pages,

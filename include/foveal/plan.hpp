@@ -88,7 +88,12 @@ class FOVEAL_API AttentionPlan {
   ///           paged: [pages, page_size, Hkv, size] or [pages, Hkv, page_size, size]
   ///           The head axis may be left out when Hkv is 1.
   ///   mask    broadcasts to [Hq, N, longest key length]; column j is a request's key j
+  ///   key_indices  [Hkv or 1, N, any size], of a request's own keys with its prefixes first
   void run(const AttentionTensors& tensors, const Execution& execution = {}) const;
+
+  /// As foveal::select_keys, for a plan with one KV head and no prefixes. q and k are as for run(),
+  /// weights is [N, Hq], and out is [1, N, any size].
+  void select_keys(const IndexerTensors& tensors, const Execution& execution = {}) const;
 
   /// Queues a copy of a padded plan to the execution's plan_buffer. A CUDA graph that has captured
   /// a run() with that buffer follows the plan that is there when it is replayed. The two may
@@ -97,6 +102,7 @@ class FOVEAL_API AttentionPlan {
   void upload(const Execution& execution) const;
 
   /// With this much workspace, and mask_tiles beside any mask, run() allocates nothing.
+  /// With key_indices it keeps a workspace of its own.
   size_t workspace_bytes() const;
 
   /// In the order in which they are handed to threads.

@@ -19,7 +19,8 @@ enum class DType {
   kUint8,
   kInt32,
   kInt64,
-  kInt8,  // only as the type of an engine's cache
+  kInt8,  // only as the type of an engine's cache, as is the next
+  kInt4,
 };
 
 enum class Device { kCpu, kCuda, kWebGpu };

@@ -1,7 +1,7 @@
 """Exact attention for language models, and an inference engine on top of it."""
 
 from foveal import _native
-from foveal._attention import attention
+from foveal._attention import attention, select_keys
 from foveal._device import DeviceArray, synchronize
 from foveal._llm import LLM
 from foveal._native import WorkItem
@@ -40,6 +40,7 @@ __all__ = [
     "gated_delta_rule",
     "instruction_set",
     "merge_states",
+    "select_keys",
     "set_threads",
     "softcap",
     "synchronize",

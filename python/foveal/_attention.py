@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import Any, Literal, Unpack, overload
 
 from foveal import _native
-from foveal._arrays import Array, ArrayT, Indices, optional_indices, view
+from foveal._arrays import Array, ArrayT, Indices, export, optional_indices, view
 from foveal._call import Call, RunOptions
 from foveal._device import checked_device
 from foveal._ops import TiledMask
 from foveal._options import Rotary, Window, native_options
+from foveal._scalars import integer
 from foveal._tracing import untraced
 
 
@@ -57,6 +58,7 @@ def attention(
     k_scale: float = 1.0,
     v_scale: float = 1.0,
     out_dtype: object = None,
+    key_indices: Array | None = None,
 ) -> Any:
     """Exact attention of q [B, Hq, Q, D] over k [B, Hkv, K, D] and v [B, Hkv, K, Dv].
 
@@ -79,6 +81,8 @@ def attention(
         rotary: Rotates q and k on the fly.
         k_scale: Multiplies the stored keys, as fp8 needs; `v_scale` likewise.
         out_dtype: Default: that of q, or bfloat16 for an fp8 q.
+        key_indices: Integers [B, Hkv or 1, Q, N]: each query sees only these keys, and its time
+            follows N. -1 is padding. A key must be within its request's length, and listed once.
     """
     options = native_options(scale, causal, window, softcap, query_offset, rotary)
     call = Call(
@@ -95,6 +99,38 @@ def attention(
         out,
         out_dtype,
         "auto" if device is None else checked_device(device),
+        key_indices,
     )
     _native.attention(call.tensors, options, optional_indices("key_lengths", key_lengths))
     return call.results()
+
+
+@untraced
+def select_keys(
+    q: ArrayT,
+    k: Array,
+    top_k: int,
+    *,
+    weights: Array | None = None,
+    causal: bool = False,
+    window: Window | None = None,
+    query_offset: Indices | None = None,
+    key_lengths: Indices | None = None,
+) -> ArrayT:
+    """The indexer of sparse attention: `key_indices` [B, 1, Q, top_k] from q [B, H, Q, D].
+
+    A key of k [B, 1, K, D] scores the sum over heads of weights [B, H, Q] times max(q·k, 0). Among
+    equals the earlier wins. The chosen keys are in order, and then come any -1s.
+    """
+    queries = view("q", q)
+    shape = [*queries.shape[:1], 1, *queries.shape[2:3], integer("top_k", top_k, 1)]
+    out = _native.empty_beside(queries, shape, "int32")
+    _native.select_keys(
+        queries,
+        view("k", k),
+        None if weights is None else view("weights", weights),
+        out,
+        native_options(None, causal, window, None, query_offset, None),
+        optional_indices("key_lengths", key_lengths),
+    )
+    return export(out, q)

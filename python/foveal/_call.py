@@ -18,12 +18,20 @@ class RunOptions(TypedDict, total=False):
     """What may differ from layer to layer."""
 
     mask: Array | TiledMask | None
+    key_indices: Array | None
     alibi_slopes: Sequence[float] | Array | None
     sinks: Sequence[float] | Array | None
     k_scale: float
     v_scale: float
     out: Array | None
     out_dtype: object
+
+
+def _narrowed(host: View) -> View:
+    """A device has no int64. An index that is out of range stays so."""
+    if host.dtype != "int64":
+        return host
+    return view("key_indices", host.numpy().clip(-2, 2**31 - 1).astype("int32"))
 
 
 class Call:
@@ -44,6 +52,7 @@ class Call:
         out: Array | None = None,
         out_dtype: object = None,
         device: str = "auto",
+        key_indices: Array | None = None,
     ) -> None:
         queries = view("q", q)
         dtype = None if out_dtype is None else dtype_name(out_dtype)
@@ -74,6 +83,7 @@ class Call:
             None if alibi_slopes is None else per_head("alibi_slopes", alibi_slopes),
             None if sinks is None else per_head("sinks", sinks),
             *rope,
+            None if key_indices is None else view("key_indices", key_indices),
         ]
         if device != "auto" or queries.device != "cpu":
             self._place(arrays, device, queries.device)
@@ -95,7 +105,7 @@ class Call:
                 arrays[index] = twin = _native.empty(host.shape, host.dtype, device)
                 self._downloads.append((twin, host))
             else:
-                arrays[index] = _native.upload(host, device)
+                arrays[index] = _native.upload(_narrowed(host), device)
 
     def results(self) -> Any:
         for twin, host in self._downloads:

@@ -19,7 +19,13 @@ from foveal._hub import find_adapter, find_model
 
 OnProgress: TypeAlias = Callable[[int, int], object]
 
-_SHORT_DTYPE_NAMES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16", "q8_0": "int8"}
+_SHORT_DTYPE_NAMES = {
+    "f32": "float32",
+    "f16": "float16",
+    "bf16": "bfloat16",
+    "q8_0": "int8",
+    "q4_0": "int4",
+}
 
 # One lock for all engines, which share the CPU's threads anyway. Holding it over a fork means that
 # the child never sees half a step.

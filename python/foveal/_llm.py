@@ -35,7 +35,9 @@ class LLM:
         quantize: Annotated[
             str | None, "int8, q8_0 or q4_k, for weights not yet quantized."
         ] = None,
-        kv_dtype: Annotated[str | None, "float32, float16, bfloat16 or int8 KV cache."] = None,
+        kv_dtype: Annotated[
+            str | None, "float32, float16, bfloat16, int8 or int4 KV cache."
+        ] = None,
         context: Annotated[int | None, "Tokens. Default: the model's, or what fits."] = None,
         cache_bytes: Annotated[int | None, "Of the KV cache. Default: most free memory."] = None,
         ring: Annotated[int | None, "Go on without end, seeing this many tokens."] = None,

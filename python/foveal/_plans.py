@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, TypedDict, Unpack, overload
 
 from foveal import _native
-from foveal._arrays import Array, ArrayT, Indices, indices, view
+from foveal._arrays import Array, ArrayT, Indices, export, indices, view
 from foveal._call import Call, RunOptions
 from foveal._options import Rotary, Window, native_options
 from foveal._scalars import integer, number
@@ -208,9 +208,22 @@ class AttentionPlan(_Plan):
 
         k and v are [pages, page size, Hkv, size] or, if ragged, [tokens, Hkv, size]; HND puts the
         heads before the tokens. A mask broadcasts to [Hq, N, longest key length].
+        `key_indices` is [Hkv or 1, N, any size], and counts a request's keys, its prefixes first.
         """
         call = Call(q, view("k", k), view("v", v), return_lse, **options)
         return self._run(call, plan_buffer)
+
+    @untraced
+    def select_keys(
+        self, q: ArrayT, k: Array, top_k: int, *, weights: Array | None = None
+    ) -> ArrayT:
+        """As `foveal.select_keys`, with one KV head. weights [N, Hq] give indices [1, N, top_k]."""
+        queries = view("q", q)
+        shape = [1, *queries.shape[:1], integer("top_k", top_k, 1)]
+        out = _native.empty_beside(queries, shape, "int32")
+        gains = None if weights is None else view("weights", weights)
+        self._plan.select_keys(queries, view("k", k), gains, out)
+        return export(out, q)
 
 
 class LatentAttentionPlan(_Plan):

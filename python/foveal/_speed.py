@@ -132,7 +132,7 @@ class SpeedTest:
         skipped = (tokens - 1) * footprint.tail_operations if prompt else 0
         return [
             (weights, batch * (tokens * footprint.layer_operations - skipped)),
-            (info.kv_dtype, batch * attention),
+            (info.kv_dtype.replace("int4", "int8"), batch * attention),
         ]
 
     def _tokens(self, count: int) -> list[int]:

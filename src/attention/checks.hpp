@@ -17,6 +17,7 @@ bool overlaps_itself(const Tensor& tensor);
 using Types = std::span<const DType>;
 inline constexpr DType kFloat32Only[] = {DType::kFloat32};
 inline constexpr DType kUint8Only[] = {DType::kUint8};
+inline constexpr DType kInt32Only[] = {DType::kInt32};
 inline constexpr DType kIndexTypes[] = {DType::kInt32, DType::kInt64};
 inline constexpr DType kFloatTypes[] = {DType::kFloat32, DType::kFloat16, DType::kBfloat16};
 inline constexpr DType kMaskTypes[] = {DType::kBool, DType::kFloat32, DType::kFloat16,

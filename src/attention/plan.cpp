@@ -3,10 +3,12 @@
 #include "foveal/plan.hpp"
 
 #include <algorithm>
+#include <mutex>
 #include <numeric>
 
 #include "attention/cache_layout.hpp"
 #include "attention/devices.hpp"
+#include "attention/key_indices.hpp"
 #include "attention/options.hpp"
 #include "attention/planner.hpp"
 #include "attention/run.hpp"
@@ -75,7 +77,27 @@ struct AttentionPlan::State {
     }
   }
 
+  void divide(Plan& whole) const {
+    divide_work(whole, cpu::attention_backend().tiling(whole.heads), schedule, heads_adjacent);
+  }
+
+  /// The plan for lists of one shape. The latest is kept, since the next layer's are alike.
+  std::shared_ptr<const Plan> with_lists(KeyLists lists) const {
+    // A thread that finds it taken plans for itself, so a fork cannot leave it waiting.
+    const std::unique_lock lock(mutex, std::try_to_lock);
+    if (lock && sparse && sparse->lists == lists) return sparse;
+    const auto made = std::make_shared<Plan>(plan);
+    made->lists = lists;
+    divide(*made);
+    if (lock) sparse = made;
+    return made;
+  }
+
   Plan plan;
+  Schedule schedule;
+  bool heads_adjacent = false;
+  mutable std::mutex mutex;
+  mutable std::shared_ptr<const Plan> sparse;
   CacheLayout cache;
   std::vector<int64_t> query_indptr;
   std::vector<int64_t> lengths;  // keys of each request, over the passes so far
@@ -91,8 +113,10 @@ AttentionPlan::AttentionPlan(const Batch& batch, const Heads& heads,
   if (resolved.value_size == 0) resolved.value_size = heads.head_size;
   auto state = std::make_shared<State>(batch, resolved, options);
   // In small HND pages too, it is the heads together that make a long run of memory.
-  const bool heads_adjacent = batch.layout == KvLayout::kNHD || state->plan.page_size <= kSmallPage;
-  divide_work(state->plan, cpu::attention_backend().tiling(resolved), schedule, heads_adjacent);
+  state->heads_adjacent = batch.layout == KvLayout::kNHD || state->plan.page_size <= kSmallPage;
+  state->schedule = schedule;
+  state->divide(state->plan);
+  state->schedule.padded_items = 0;  // which serve only a plan_buffer
   state_ = std::move(state);
 }
 
@@ -123,11 +147,36 @@ void AttentionPlan::run(const AttentionTensors& tensors, const Execution& execut
     Argument("lse", tensors.lse).has_shape({queries, heads.query_heads}, "[queries, query heads]");
     problem.lse = token_rows(insert_axis(*tensors.lse, 2));
   }
-  run_problem(plan, problem, tensors,
+  std::shared_ptr<const Plan> sparse;
+  if (tensors.key_indices) {
+    sparse = state_->with_lists(
+        lists_of(*tensors.key_indices, std::array{heads.kv_heads, queries}, "[KV heads, queries]"));
+  }
+  run_problem(sparse ? *sparse : plan, problem, tensors,
               {{1, heads.query_heads, queries, state_->longest},
                3,
                "[query heads, queries, keys of the longest request]"},
               execution);
+}
+
+void AttentionPlan::select_keys(const IndexerTensors& tensors, const Execution& execution) const {
+  const Plan& plan = state_->plan;
+  const Heads& heads = plan.heads;
+  const int64_t queries = std::ssize(plan.positions);
+  check_tensors(tensors);
+  const Argument q = Argument("q", tensors.q)
+                         .has_shape({queries, heads.query_heads, heads.head_size},
+                                    "the plan's [queries, query heads, size]");
+  const Argument out = Argument("out", tensors.out).has_rank(3, "[1, queries, chosen]");
+  out.has_shape({1, queries, out->shape[2]}, "[1, queries, chosen]");
+  Argument("weights", tensors.weights)
+      .has_shape({queries, heads.query_heads}, "[queries, query heads]");
+
+  Selection selection{.q = token_rows(*q),
+                      .k = state_->cache.view({"k", tensors.k}, heads.kv_heads, heads.head_size),
+                      .out = Rows(insert_axis(*out, 0))};
+  if (tensors.weights) selection.weights = token_rows(insert_axis(*tensors.weights, 2));
+  run_selection(plan, selection, q->device, execution);
 }
 
 void AttentionPlan::upload(const Execution& execution) const {

@@ -78,7 +78,7 @@ class PassPlanner {
     task.keys = {};
     const int64_t group = plan_.group_size();
     for (int64_t query = task.rows.begin / group; query < ceil_div(task.rows.end, group); ++query) {
-      task.keys = task.keys.hull(plan_.visible_keys(pass_.requests[task.request], query));
+      task.keys = task.keys.hull(plan_.places(pass_.requests[task.request], query));
     }
     if (task.keys.empty()) task.keys = {};
     return task;
@@ -88,14 +88,17 @@ class PassPlanner {
     tasks.clear();
     const Range heads{0, plan_.heads.kv_heads};
     for (int64_t request = 0; request < std::ssize(pass_.requests); ++request) {
-      const int64_t rows = pass_.requests[request].queries * plan_.group_size();
+      const int64_t all_rows = pass_.requests[request].queries * plan_.group_size();
+      const int64_t rows = plan_.rows_together(pass_.requests[request]);
+      if (all_rows == 0) continue;
       // Where reading keys is the cost, read them in the order in which they lie.
-      const bool together = heads_adjacent && rows <= tiling_.few_rows;
+      const bool together =
+          heads_adjacent && rows <= tiling_.few_rows && !(plan_.lists && plan_.lists->per_head);
       const int64_t head_parts = ceil_div(heads.size(), together ? tiling_.most_heads : 1);
       const int64_t row_parts = ceil_div(rows, tiling_.most_rows);
-      for (int64_t part = 0; part < row_parts; ++part) {
-        Task task = row_part({.request = request, .heads = {}, .rows = {0, rows}, .keys = {}}, part,
-                             row_parts);
+      for (int64_t part = 0; part < all_rows / rows * row_parts; ++part) {
+        const Range own = Range{0, rows}.shift(part / row_parts * rows);
+        Task task = row_part({.request = request, .rows = own}, part % row_parts, row_parts);
         for (int64_t head_part = 0; head_part < head_parts; ++head_part) {
           task.heads = heads.part(head_part, head_parts);
           tasks.push_back(task);
@@ -162,7 +165,7 @@ void divide_work(Plan& plan, const Tiling& tiling, const Schedule& schedule, boo
     for (Request& request : pass.requests) {
       request.chunk_size = schedule.chunk_size != 0
                                ? schedule.chunk_size
-                               : default_chunk_size(request.queries * plan.group_size());
+                               : default_chunk_size(plan.rows_together(request));
     }
   }
 
@@ -191,6 +194,7 @@ void divide_work(Plan& plan, const Tiling& tiling, const Schedule& schedule, boo
   }
 
   if (cost < kLeastCost) plan.threads = 1;
+  plan.most_task_heads = plan.most_task_states = 0;
   for (const Pass& pass : plan.passes) {
     for (const Task& task : pass.tasks) {
       plan.most_task_heads = std::max(plan.most_task_heads, task.heads.size());

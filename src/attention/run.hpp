@@ -10,6 +10,7 @@ namespace foveal {
 
 /// Checks all that does not depend on the layout: types, devices, scales and overlaps.
 void check_tensors(const AttentionTensors& tensors);
+void check_tensors(const IndexerTensors& tensors);
 
 /// What a mask must broadcast to: [batch, heads, queries, keys].
 struct MaskShape {
@@ -18,8 +19,11 @@ struct MaskShape {
   std::string_view axes;
 };
 
-/// Adds masks, slopes, sinks and scales to a problem that has its other arrays, and solves it.
+/// Adds masks, lists, slopes, sinks and scales to a problem with its other arrays, and solves it.
 void run_problem(const Plan& plan, Problem problem, const AttentionTensors& tensors,
                  const MaskShape& mask_shape, const Execution& execution);
+
+void run_selection(const Plan& plan, const Selection& selection, Device device,
+                   const Execution& execution);
 
 }  // namespace foveal

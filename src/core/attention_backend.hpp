@@ -24,6 +24,8 @@ class AttentionBackend {
   virtual ~AttentionBackend() = default;
 
   virtual void attend(const Plan& plan, const Problem& problem, const Execution& execution) = 0;
+  virtual void select_keys(const Plan& plan, const Selection& selection,
+                           const Execution& execution) = 0;
 
   virtual void apply_delta_rule(const DeltaProblem& problem, const Execution& execution) = 0;
   virtual void append(const Append& append, const Execution& execution) = 0;

@@ -24,8 +24,8 @@ struct Float8E5M2 {
 
 // As NumPy and PyTorch have them, in the order of the enumerators.
 inline constexpr std::string_view kDTypeNames[] = {
-    "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2",
-    "bool",    "uint8",   "int32",    "int64",         "int8"};
+    "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2", "bool",
+    "uint8",   "int32",   "int64",    "int8",          "int4"};
 inline constexpr std::string_view kDeviceNames[] = {"cpu", "cuda", "webgpu"};
 
 constexpr int64_t size_of(DType dtype) {
@@ -42,6 +42,8 @@ constexpr int64_t size_of(DType dtype) {
 constexpr bool is_float8(DType dtype) {
   return dtype == DType::kFloat8E4M3 || dtype == DType::kFloat8E5M2;
 }
+
+constexpr bool is_quantized(DType dtype) { return dtype == DType::kInt8 || dtype == DType::kInt4; }
 
 /// Calls `visit` with a value of the storage type of a floating-point dtype.
 template <class Visitor>

@@ -19,10 +19,11 @@ namespace foveal {
 /// Tokens in a page of the engine's KV cache.
 inline constexpr int64_t kPageSize = 64;
 
-/// RMSNorm. One with no gain leaves its input as it is.
-struct RmsNorm {
+/// RMSNorm or, with a bias, LayerNorm. One with no gain leaves its input as it is.
+struct Norm {
   Array gain;
   float epsilon = 0;
+  Array bias;
 
   explicit operator bool() const { return bool{gain}; }
 };
@@ -39,12 +40,13 @@ struct Gate {
     kNone,        // one after another
     kSilu,        // silu(first) * second
     kGelu,        // likewise, with the tanh approximation of GELU
-    kClampedSilu  // first * sigmoid(slope * first) * (second + 1), after clamping to the limit
+    kClampedSilu  // first * sigmoid(slope * first) * (second + shift), after clamping to the limit
   };
 
   Kind kind = kNone;
   float slope = 1;
   float limit = 0;
+  float shift = 0;
 };
 
 enum class Residence {
@@ -83,14 +85,17 @@ using WeightsList = std::vector<std::shared_ptr<Weights>>;
 
 /// How a token's logits over the experts of a MoE choose some, and give them weights.
 struct Routing {
+  enum Scoring { kSoftmax, kSigmoid, kRootSoftplus };
+
   int64_t chosen = 1;
-  bool sigmoid = false;  // or else softmax
-  Array bias;            // added to the scores for choosing, but not for the weights
+  Scoring scoring = kSoftmax;
+  Array bias;  // added to the scores for choosing, but not for the weights
   int64_t groups = 1;
   int64_t kept_groups = 1;  // by their best score or, with a bias, the sum of their best two
   bool normalized = false;  // the chosen weights sum to 1 before they are scaled
   float scale = 1;
   Array expert_scales;  // and then each by its expert's, if there are any
+  Array fixed;  // int32 [tokens, chosen]: if there, it chooses, and the scores only give weights
 };
 
 struct Experts {
@@ -106,6 +111,10 @@ struct KvCacheShape {
   Heads heads;
   DType dtype = DType::kFloat32;
   bool latent = false;  // as MLA's
+  /// Each key lies in one piece, as sparse attention needs, on the CPU too. Only such a cache may
+  /// have pages of another size.
+  bool in_rows = false;
+  int64_t page_size = kPageSize;
 };
 
 /// The pages of one layer, in the layout that the backend's dot instructions want.
@@ -116,7 +125,7 @@ struct KvCache : KvCacheShape {
 /// Projections that are normalized and rotated on their way into attention.
 struct HeadPart {
   Tensor x;  // [tokens, heads, size]
-  const RmsNorm* norm = nullptr;
+  const Norm* norm = nullptr;
   /// [tokens, size], for the first so many features: the cosine of each pair, then the sines.
   const Tensor* rotations = nullptr;
   bool interleaved = false;  // pairs are (2d, 2d + 1) rather than (d, d + size / 2)
@@ -126,10 +135,11 @@ using HeadParts = std::array<HeadPart, 2>;
 /// out = kept * out + factor * norm(x) * activation(gate), for each head of each token. Tensors are
 /// [tokens, heads, size] or [tokens, size], and none overlaps out.
 struct NormGateAdd {
-  enum Activation { kUngated, kSigmoid, kSilu, kGelu, kLinear };
+  /// The last is the sigmoid of the signed square root.
+  enum Activation { kUngated, kSigmoid, kSilu, kGelu, kLinear, kRootSigmoid };
 
   Tensor x;
-  const RmsNorm* norm = nullptr;
+  const Norm* norm = nullptr;
   const Tensor* rows = nullptr;  // of x, if not all
   Activation activation = kUngated;
   Tensor gate;  // may have one feature for all
@@ -150,6 +160,34 @@ struct Convolution {
   Tensor recent, tails;  // [rows, channels]
   Tensor out;
   bool silu = true;  // of the result
+};
+
+/// out = the mean of some rows or, with gates, for each feature alone, their sum as weighted by the
+/// softmax of their gates.
+struct Pooling {
+  Tensor rows;            // [rows, size]
+  Tensor links;           // as Convolution's: each tap is of `recent`, or is left out
+  int64_t gate_rows = 0;  // from a row to that of its gates
+  Tensor out;             // [at least as many as the links, size]
+};
+
+/// The weights of manifold-constrained hyper-connections (mHC) among S residual streams.
+struct StreamBalance {
+  static constexpr int64_t kMostStreams = 8;
+
+  Tensor logits;  // [tokens, S for reading + S for writing + S * S for mixing], or only the first
+  Tensor affine;  // [2, as many]: what each logit is multiplied by, and what is then added
+  int64_t iterations = 1;  // of Sinkhorn's, which make the mixing doubly stochastic
+  float epsilon = 0;
+  Tensor out;  // [tokens, S + 1, S + 1]: a row of StreamMix for the block's input, and then S more
+};
+
+/// out[j] = the sum over i of weights[j][i] * streams[i], plus any `added` times weights[j][S].
+struct StreamMix {
+  Tensor streams;  // [tokens, S, size]
+  Tensor weights;  // [tokens, rows, S + 1]
+  Tensor added;    // [tokens, size]; if there, out is the streams themselves
+  Tensor out;      // [tokens, rows, size]
 };
 
 /// What a device has room for.
@@ -190,12 +228,14 @@ class ModelBackend {
   virtual void embed(const Weights& table, const Tensor& tokens, float scale,
                      const Tensor& out) = 0;
   virtual void norm_gate_add(const NormGateAdd& how, const Tensor& out) = 0;
+  /// Pairs stay where they are.
+  virtual void rotate(const HeadPart& part, const Tensor& out) = 0;
   /// out[token][i] = x[token][order[i]]
   virtual void gather_features(const Tensor& x, const Tensor& order, const Tensor& out) = 0;
   /// GEMM, or GEMV for one token: out = norm(x) W or, if W has no gate, out += norm(x) W.
   /// If W has one part, out may have only its first outputs, a multiple of 64.
-  virtual void project(const Tensor& x, const RmsNorm& norm, const Weights& weights,
-                       const Tensor& out, bool add) = 0;
+  virtual void project(const Tensor& x, const Norm& norm, const Weights& weights, const Tensor& out,
+                       bool add) = 0;
   /// x and out are [tokens, heads, features], and each head has weights of its own.
   virtual void project_heads(const Tensor& x, std::span<const std::shared_ptr<Weights>> weights,
                              const Tensor& out) = 0;
@@ -205,17 +245,23 @@ class ModelBackend {
 
   virtual int64_t page_bytes(const KvCacheShape& shape) const = 0;
   virtual Tiling tiling(const KvCacheShape& shape) const = 0;
-  /// A slot is page * kPageSize + place. A page is filled in order, and may be refilled from any
+  /// A slot is page * page_size + place. A page is filled in order, and may be refilled from any
   /// place on. A latent cache takes no `values`.
   virtual void store(const HeadParts& keys, const Tensor& values, const Tensor& slots,
                      const KvCache& cache) = 0;
   /// The keys of a cache of one head: out is [slots, head_size + rope_size].
   virtual void load_keys(const KvCache& cache, const Tensor& slots, const Tensor& out) = 0;
-  /// A request's page for position p is pages[first_page + p / kPageSize], and its queries take
-  /// the rotations from first_token on. `problem` has the output, and any sinks and mask.
+  /// A request's page for position p is pages[first_page + p / page_size], and its queries take
+  /// the rotations from first_token on. `problem` has the outputs, and any sinks, mask and lists.
   virtual void attend(const Plan& plan, const Problem& problem, const HeadParts& queries,
                       const KvCache& cache) = 0;
+  /// Over a cache in rows. `selection` has the output, and any weights.
+  virtual void select_keys(const Plan& plan, const Selection& selection, const HeadPart& queries,
+                           const KvCache& cache) = 0;
 
+  virtual void pool_rows(const Pooling& pooling) = 0;
+  virtual void balance_streams(const StreamBalance& balance) = 0;
+  virtual void mix_streams(const StreamMix& mix) = 0;
   virtual void convolve(const Convolution& convolution) = 0;
   virtual void apply_delta_rule(const DeltaProblem& problem) = 0;
 };

@@ -2,6 +2,7 @@
 // differ only in the page list, and a shared prefix is an earlier pass over the same rows.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "core/arithmetic.hpp"
@@ -70,6 +71,15 @@ struct RotaryTable {
   explicit operator bool() const { return !frequencies.empty(); }
 };
 
+/// Sparse attention: each query reads the keys in a list of its own. Tasks, chunks and tiles then
+/// count places in that list, and no longer positions.
+struct KeyLists {
+  int64_t size = 0;
+  bool per_head = false;  // or else one list serves all KV heads
+
+  bool operator==(const KeyLists&) const = default;
+};
+
 struct Plan {
   Heads heads;
   double scale = 1;
@@ -77,6 +87,8 @@ struct Plan {
   int64_t left = 0;   // a query at p sees p - left to p + right
   int64_t right = 0;
   RotaryTable rotary;
+  std::optional<KeyLists> lists;
+  bool queries_apart = false;  // as lists make them: no query's bits then depend on another
 
   std::vector<int64_t> positions;  // per query token
   std::vector<int64_t> pages;
@@ -101,6 +113,15 @@ struct Plan {
     const int64_t position = positions[request.first_token + query];
     return request.keys.intersect({position - left - request.reach, position + right + 1});
   }
+  /// What its tasks go over: those keys, or the places of its list.
+  Range places(const Request& request, int64_t query) const {
+    const Range keys = visible_keys(request, query);
+    return lists && !keys.empty() ? Range{0, lists->size} : keys;
+  }
+  /// The most rows of a KV head that may share a tile of keys.
+  int64_t rows_together(const Request& request) const {
+    return group_size() * (lists || queries_apart ? 1 : request.queries);
+  }
 };
 
 /// The checked arrays of one run. An optional one is false when absent.
@@ -111,8 +132,23 @@ struct Problem {
   Rows mask;        // features are key positions
   Rows mask_tiles;  // tokens and features count tiles
   Rows alibi_slopes, sinks;
+  Rows key_indices;  // int32 lists, by KV head. Any that a query may not see is skipped.
   double k_scale = 1;
   double v_scale = 1;
+  bool rounds_queries = false;  // to the keys' type, if that is faster
+};
+
+/// The checked arrays of an indexer, which scores the visible keys of a plan with one KV head.
+struct Selection {
+  Rows q, k;
+  Rows weights;  // one feature for each head
+  Rows out;      // int32, of one head
+  /// The tokens that a key stands for. Those of each chosen key are listed, and then the ratio - 1
+  /// after the last visible one's, which no key stands for yet.
+  int64_t ratio = 1;
+  bool rounds_queries = false;
+
+  int64_t count() const { return out.size / ratio; }  // of keys to choose
 };
 
 /// Copies token i of `source` [1, heads, tokens, size], times `factor`, to slots[i] of `cache`.

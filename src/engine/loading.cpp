@@ -168,7 +168,7 @@ LoadedModel::LoadedModel(Checkpoint checkpoint, const EngineOptions& options, Cl
   footprint = executor.footprint();
   info.context = memory.context;
   info.experts_mapped = memory.experts_mapped;
-  if (memory.experts_mapped) files = std::move(checkpoint.files);
+  if (memory.experts_mapped || model.reads_files) files = std::move(checkpoint.files);
 }
 
 }  // namespace foveal::engine

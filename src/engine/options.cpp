@@ -73,7 +73,7 @@ struct Parser {
     fail(code, name, " is '", text, "', but must be ", needed);
   }
 
-  static constexpr const char* kKvTypes = "float32, float16, bfloat16 or int8";
+  static constexpr const char* kKvTypes = "float32, float16, bfloat16, int8 or int4";
 };
 
 std::string text_of(const std::string& value) { return value; }
@@ -103,7 +103,7 @@ DraftKind draft_kind(const EngineOptions& options) {
 void check_options(const EngineOptions& options) {
   const DType dtype = options.kv_dtype.value_or(DType::kFloat32);
   require(dtype == DType::kFloat32 || dtype == DType::kFloat16 || dtype == DType::kBfloat16 ||
-              dtype == DType::kInt8,
+              is_quantized(dtype),
           "kv_dtype is ", dtype, ", but must be ", Parser::kKvTypes);
   require(options.quantize >= Quantization::kNone && options.quantize <= Quantization::kInt8,
           "quantize is ", static_cast<int>(options.quantize), ", which names no quantization");

@@ -46,8 +46,9 @@ void Relay::write(const Batch& batch) {
   put(batch.tokens);
   put(batch.embedded);
   put(batch.embeddings);
-  for (const auto& [rows, cached, outputs, pages, trunk] : batch.sequences) {
+  for (const auto& [rows, cached, outputs, pages, trunk, earlier] : batch.sequences) {
     words_.insert(words_.end(), {rows.begin, rows.end, cached, outputs, std::ssize(pages), trunk});
+    words_.insert(words_.end(), earlier.begin(), earlier.end());
     for (const PageList& list : pages) {
       words_.insert(words_.end(), {list.kept, list.dropped});
       put(list.pages);
@@ -73,7 +74,8 @@ void Relay::read(Batch& batch, std::vector<std::vector<PageList>>& pages) const 
   for (std::vector<PageList>& own : pages) {
     own.resize(next[4]);
     batch.sequences.push_back({{next[0], next[1]}, next[2], next[3], own, next[5]});
-    next += 6;
+    std::copy_n(next + 6, Batch::kEarlierIds, batch.sequences.back().earlier.begin());
+    next += 6 + Batch::kEarlierIds;
     for (PageList& list : own) {
       list.kept = *next++;
       list.dropped = *next++;

@@ -172,6 +172,7 @@ void Scheduler::build_batch() {
       ids_.push_back(request.token_at(index));
     batch_.add(ids_, cached, request.kv.pages,
                std::max<int64_t>(outputs, batch_.wants_hidden ? 1 : 0));
+    batch_.recall([&](int64_t index) { return request.token_at(index); });
     batch_.previous.insert(batch_.previous.end(), request.hidden.begin(), request.hidden.end());
     part.last_output = batch_.outputs() - 1;
   }

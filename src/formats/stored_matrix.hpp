@@ -32,6 +32,7 @@ struct Field {
   DType dtype = DType::kUint8;  // which stands for unsigned integers of any size
   int bits = 8;
   Axis rows, columns;
+  std::shared_ptr<const void> memory;  // of the bytes, unless they are the file's
 };
 
 struct LowRank;

@@ -139,7 +139,8 @@ std::vector<int64_t> Config::integers(const std::string& key) const {
   const Json* value = find(key);
   if (value == nullptr) return numbers;
   for (const Json& item : *value) {  // a single value iterates as itself
-    const std::optional<int64_t> number = as_integer(item);
+    const bool is_exact = item.is_number_unsigned() && item.get<uint64_t>() <= INT64_MAX;
+    const std::optional<int64_t> number = is_exact ? item.get<int64_t>() : as_integer(item);
     if (!number) refuse_value(key, "an integer or a list of integers");
     numbers.push_back(*number);
   }
@@ -154,6 +155,14 @@ std::vector<double> Config::positives(const std::string& key, size_t count) cons
     refuse_value(key, "a list of " + std::to_string(count) + " numbers above 0");
   }
   return *value;
+}
+
+std::vector<bool> Config::flags(const std::string& key) const {
+  const Json* list = find(key);
+  if (list == nullptr || !list->is_array() || !std::ranges::all_of(*list, &Json::is_boolean)) {
+    refuse_value(key, "a list of true and false");
+  }
+  return list->get<std::vector<bool>>();
 }
 
 std::vector<std::string> Config::texts(const std::string& key) const {

@@ -48,6 +48,8 @@ class Config {
   std::vector<int64_t> integers(const std::string& key) const;
   /// A list of `count` numbers above 0.
   std::vector<double> positives(const std::string& key, size_t count) const;
+  /// A list of true and false.
+  std::vector<bool> flags(const std::string& key) const;
   /// A list of strings, or none.
   std::vector<std::string> texts(const std::string& key) const;
   /// Null if absent.

@@ -198,14 +198,15 @@ class Reader {
     const auto type = number<uint32_t>();
     tensor.type = type < std::size(kTypes) ? kTypes[type].first : std::to_string(type);
     tensor.format = type < std::size(kTypes) ? kTypes[type].second : std::nullopt;
-    if (!tensor.format) {
+    // DeepSeek V4's table of experts is the one tensor of integers that a model has.
+    if (!tensor.format && (tensor.type != "I32" || !tensor.source.ends_with("tid2eid.weight"))) {
       std::string known;
       for (const auto& [type_name, format] : kTypes) {
         if (format) known.append(known.empty() ? "" : ", ").append(type_name);
       }
       tensor.refuse("has type ", tensor.type, ", which is not supported; foveal runs ", known);
     }
-    const FormatTraits& traits = traits_of(*tensor.format);
+    const FormatTraits& traits = traits_of(tensor.format.value_or(Format::kFloat32));
     if (tensor.shape.back() % traits.block != 0) {
       tensor.refuse("has rows of ", tensor.shape.back(), ", but ", tensor.type, " has blocks of ",
                     traits.block);

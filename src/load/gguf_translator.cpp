@@ -157,6 +157,19 @@ int64_t GgufTranslator::size_in(size_t layer, std::string_view name,
   return all.size() > 1 ? all[std::min(layer, all.size() - 1)] : size(name, fallback);
 }
 
+double GgufTranslator::number_in(size_t layer, std::string_view name) const {
+  const Json* all = metadata.find(key(name));
+  const bool is_listed =
+      all != nullptr && all->is_array() && layer < all->size() && (*all)[layer].is_number();
+  return is_listed ? (*all)[layer].get<double>() : metadata.number(key(name));
+}
+
+void GgufTranslator::rename(const std::string& from, const std::string& to, const Renames& names) {
+  for (const auto& [theirs, ours] : names) {
+    names_.emplace(names_.begin(), std::string(from).append(theirs), std::string(to).append(ours));
+  }
+}
+
 bool GgufTranslator::has_tensor(std::string_view ending) const {
   return std::ranges::any_of(checkpoint_.tensors,
                              [&](const auto& item) { return item.first.ends_with(ending); });
@@ -197,8 +210,8 @@ std::string GgufTranslator::tensor_name(const std::string& name) const {
   const size_t begin = name.starts_with("blk.") ? name.find('.', 4) + 1 : 0;
   std::string layer = begin == 0 ? "" : "model.layers." + name.substr(4, begin - 4);
   for (const size_t end : {name.size(), std::max(name.rfind('.'), begin)}) {
-    const auto found =
-        std::ranges::find(names_, name.substr(begin, end - begin), &Renames::value_type::first);
+    const auto found = std::ranges::find(names_, name.substr(begin, end - begin),
+                                         &std::pair<std::string, std::string>::first);
     if (found != names_.end()) return layer.append(found->second).append(name, end);
   }
   return name;

@@ -25,6 +25,7 @@ class GgufTranslator {
   }
   /// Of a setting that may be a list, with an entry for each layer.
   int64_t size_in(size_t layer, std::string_view name, std::optional<int64_t> fallback = {}) const;
+  double number_in(size_t layer, std::string_view name) const;
   double number(std::string_view name, double fallback) const {
     return metadata.number(key(name), fallback);
   }
@@ -53,7 +54,9 @@ class GgufTranslator {
   /// Those of the metadata that are there.
   void copy(const Renames& keys);
   /// Of modules, which keep their endings, or of whole tensors. These go before the usual ones.
-  void rename(const Renames& names) { names_.insert(names_.begin(), names.begin(), names.end()); }
+  void rename(const Renames& names) { rename("", "", names); }
+  /// Likewise, with a prefix before each side.
+  void rename(const std::string& from, const std::string& to, const Renames& names);
 
   /// Rewrites the checkpoint.
   void apply();
@@ -67,7 +70,7 @@ class GgufTranslator {
 
   Checkpoint& checkpoint_;
   std::shared_ptr<nlohmann::json> settings_;
-  Renames names_;
+  std::vector<std::pair<std::string, std::string>> names_;
 };
 
 }  // namespace foveal

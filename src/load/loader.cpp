@@ -24,7 +24,9 @@ void Loader::rename(const Renames& parts) {
   for (const auto& [old, entry] : std::exchange(tensors_, {})) {
     std::string name = old;
     for (const auto& [from, to] : parts) {
-      if (const size_t at = name.find(from); at != name.npos) name.replace(at, from.size(), to);
+      const std::string_view part = from.substr(from.starts_with('^') ? 1 : 0);
+      const size_t at = name.find(part);
+      if (at == 0 || (at != name.npos && part == from)) name.replace(at, part.size(), to);
     }
     if (!tensors_.emplace(name, entry).second) entry.tensor->refuse("is a second ", name);
   }
@@ -79,6 +81,27 @@ std::vector<float> Loader::floats(const std::string& name, const std::vector<int
   cpu::token_kernels().convert(stored, std::ssize(values),
                                {reinterpret_cast<std::byte*>(values.data()), DType::kFloat32, 4});
   if (counted) parameters_ += std::ssize(values);
+  return values;
+}
+
+std::vector<int64_t> Loader::integers(const std::string& name, const std::vector<int64_t>& shape,
+                                      Range allowed) {
+  const StoredTensor& tensor = find(name);
+  tensor.check_shape(shape);
+  if (tensor.type != "I32" && tensor.type != "I64") {
+    tensor.refuse("has type ", tensor.type, ", but must be I32 or I64");
+  }
+  const int64_t size = tensor.type == "I32" ? 4 : 8;
+  tensor.check_bytes(product(shape) * size);
+  std::vector<int64_t> values(product(shape));
+  for (const std::byte* next = tensor.bytes.data(); int64_t& value : values) {
+    std::memcpy(&value, std::exchange(next, next + size), size);
+    if (size == 4) value = static_cast<int32_t>(value);
+    if (!allowed.contains(value)) {
+      tensor.refuse("holds ", value, ", but must hold ", allowed.begin, " to ", allowed.end - 1);
+    }
+  }
+  parameters_ += std::ssize(values);
   return values;
 }
 

@@ -22,7 +22,7 @@ class Loader {
   bool is_gguf() const { return checkpoint_.metadata.has_value(); }
   /// It then counts as used.
   const StoredTensor& find(const std::string& name);
-  /// Replaces these parts of every name.
+  /// Replaces these parts of every name, in turn. One that begins with ^ must begin the name.
   void rename(const Renames& parts);
   /// Whether both are there, and hold the same bytes.
   bool are_same(const std::string& name, const std::string& other) const;
@@ -34,6 +34,9 @@ class Loader {
   /// They count among the model's parameters unless told not to.
   std::vector<float> floats(const std::string& name, const std::vector<int64_t>& shape,
                             bool counted = true);
+  /// Of a tensor of 32 or 64 bits, which must lie within `allowed`.
+  std::vector<int64_t> integers(const std::string& name, const std::vector<int64_t>& shape,
+                                Range allowed);
   /// The last two axes of the tensor, at `index` of any before them, with its scales and adapter.
   StoredMatrix matrix(const std::string& name, const std::vector<int64_t>& shape,
                       int64_t index = 0);
@@ -58,6 +61,8 @@ class Loader {
   std::vector<Projection> linears(const std::string& prefix, const std::vector<Part>& parts,
                                   const std::string& fused, int64_t inputs, bool biased);
 
+  /// Parameters that were read in some other way.
+  void count(int64_t parameters) { parameters_ += parameters; }
   int64_t parameters() const { return parameters_; }
   Format commonest_format() const;
   bool has_quantized() const { return has_quantized_; }

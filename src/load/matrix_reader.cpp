@@ -26,6 +26,20 @@ Field::Axis packed(int bits, int64_t stride = 4, bool interleaved = false) {
   return {stride, 1, std::countr_zero<unsigned>(32 / bits), interleaved};
 }
 
+/// Powers of two, as float32.
+void widen_exponents(Field& scales) {
+  const auto values = std::make_shared<std::vector<float>>();
+  for (const std::byte exponent : scales.bytes) {
+    values->push_back(std::ldexp(1.0F, std::to_integer<int>(exponent) - 127));
+  }
+  scales.bytes = std::as_bytes(std::span(*values));
+  scales.memory = values;
+  scales.dtype = DType::kFloat32;
+  scales.bits = 32;
+  scales.rows.stride *= 4;
+  scales.columns.stride *= 4;
+}
+
 /// Of `count` codes in so many bytes.
 int code_bits(const StoredTensor& tensor, int64_t bytes, int64_t count) {
   if (bytes == count || 2 * bytes == count) return static_cast<int>(8 * bytes / count);
@@ -76,8 +90,9 @@ void MatrixReader::read_whole(const StoredTensor& weights) {
   if (!is_plain(matrix_.format) || is_float(matrix_.format) || loader_.is_gguf()) return;
 
   const StoredTensor& scales = loader_.find(first_of({name_ + "_scale_inv", name_ + "_scale"}));
-  check_type(scales, {"F32", "F16", "BF16"});
+  check_type(scales, {"F32", "F16", "BF16", "F8_E8M0"});
   matrix_.scales = tiled(scales);
+  if (scales.type == "F8_E8M0") widen_exponents(matrix_.scales);
   if (matrix_.scales.columns.tile < std::min(kFloat8Block, matrix_.columns)) {
     scales.refuse("has shape ", Shape{scales.shape}, ", but float8 needs a scale for each ",
                   kFloat8Block, " inputs or more");
@@ -129,6 +144,7 @@ void MatrixReader::read_by_output(const StoredTensor& codes) {
       scales.refuse("has a byte for each ", group, " codes of ", bits,
                     " bits, but foveal reads such scales only for MXFP4 and NVFP4");
     }
+    matrix_.codes.dtype = DType::kUint8;  // DeepSeek calls them I8
     matrix_.format = group == 16 ? Format::kNvfp4 : Format::kMxfp4;
     return;
   }
@@ -230,7 +246,7 @@ Field MatrixReader::field(const StoredTensor& tensor, const std::vector<int64_t>
 }
 
 Field MatrixReader::tiled(const StoredTensor& tensor, bool transposed) const {
-  check_type(tensor, {"F32", "F16", "BF16", "F8_E4M3", "U8", "I8"});
+  check_type(tensor, {"F32", "F16", "BF16", "F8_E4M3", "F8_E8M0", "U8", "I8"});
   const auto tile_of = [](int64_t size, int64_t entries) -> int64_t {
     return std::bit_ceil<uint64_t>(ceil_div(size, std::max<int64_t>(entries, 1)));
   };

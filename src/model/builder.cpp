@@ -36,7 +36,7 @@ Builder::Builder(const Config& given, Loader& loader, std::string_view defaults,
   model.embedding =
       loader.linear("model.embed_tokens", tokens, width, false, tied ? kLogits : kUsual);
   if (!tied) model.head = loader.linear("lm_head", tokens, width, false, kLogits);
-  model.final_norm = norm("model.norm", width);
+  if (has_norms_) model.final_norm = norm("model.norm", width);
 }
 
 std::optional<Config> Builder::layer_config(int64_t layer) const {
@@ -61,7 +61,8 @@ bool Builder::is_of_type(int64_t layer, std::string_view type, bool usual) const
     config.refuse("layer_types has ", layer_types_.size(), " entries for ", layers, " layers");
   }
   const std::string& given = layer_types_[layer];
-  if (given == "full_attention" || given == "attention") return false;
+  if (given == "full_attention" || given == "attention" || given == "indexed_attention")
+    return false;
   if (given == type || (given == "mamba" && type == "linear_attention")) return true;
   config.refuse("the layer type '", given, "' is not supported");
 }
@@ -69,7 +70,11 @@ bool Builder::is_of_type(int64_t layer, std::string_view type, bool usual) const
 NormSpec Builder::norm(const std::string& name, int64_t size, std::optional<double> epsilon) {
   std::vector<float> gain = loader.floats(name + ".weight", {size});
   for (float& value : gain) value += norm_shift_;
-  return {gain, static_cast<float>(epsilon.value_or(config.positive("rms_norm_eps", 1e-6)))};
+  return {gain, static_cast<float>(epsilon.value_or(this->epsilon()))};
+}
+
+NormSpec Builder::norm(int64_t layer, std::string_view module) {
+  return has_norms_ ? norm(name(layer, module), width) : NormSpec{.epsilon = epsilon()};
 }
 
 /// This spends bits as Q4_K_M files do: above all on the first and last layers.

@@ -36,7 +36,11 @@ class Builder {
   }
   /// With the epsilon of the layer's norms, unless one is given.
   NormSpec norm(const std::string& name, int64_t size, std::optional<double> epsilon = {});
-  NormSpec norm(int64_t layer, std::string_view module) { return norm(name(layer, module), width); }
+  /// That of a block's input.
+  NormSpec norm(int64_t layer, std::string_view module);
+  /// One that only normalizes.
+  NormSpec unit_norm(int64_t size) const { return {std::vector<float>(size, 1), epsilon()}; }
+  float epsilon() const { return static_cast<float>(config.positive("rms_norm_eps", 1e-6)); }
   /// For a layer's values and down projections, which lose most by quantizing.
   Loader::Precision precision(int64_t layer) const;
 
@@ -54,6 +58,12 @@ class Builder {
     Kind& added = *owned;
     model.blocks.push_back(std::move(owned));
     return added;
+  }
+  /// Takes the latest block back, for another to wrap.
+  std::unique_ptr<const Block> take_last() {
+    std::unique_ptr<const Block> last = std::move(model.blocks.back());
+    model.blocks.pop_back();
+    return last;
   }
   /// If one is wanted and there, as the layer after the last. add_blocks(layer) adds its blocks.
   void add_draft_head(const std::function<void(int64_t)>& add_blocks);
@@ -73,6 +83,7 @@ class Builder {
   std::string unused_tensors() const;
 
   const float norm_shift_;
+  const bool has_norms_ = !config.has("hc_lowrank");  // gated residuals take their place
   const std::vector<std::string> layer_types_ =
       config.texts(config.has("layer_types") ? "layer_types" : "layers_block_type");
 };

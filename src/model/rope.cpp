@@ -92,10 +92,11 @@ double Rope::query_scale(int64_t position) const {
 }
 
 void Rope::append(int64_t position, std::vector<float>& table, double scale) const {
-  const size_t pairs = frequencies.size();
-  const auto row = table.insert(table.end(), 2 * pairs, 0);
-  for (size_t pair = 0; pair < pairs; ++pair) {
-    const double angle = static_cast<double>(position) * frequencies[pair];
+  const int64_t pairs = size() / 2;
+  const auto row = table.insert(table.end(), size(), 0);
+  std::fill_n(row, still_pairs, scale);
+  for (int64_t pair = still_pairs; pair < pairs; ++pair) {
+    const double angle = static_cast<double>(position) * frequencies[pair - still_pairs];
     row[pair] = static_cast<float>(scale * magnitude * std::cos(angle));
     row[pairs + pair] = static_cast<float>(scale * magnitude * std::sin(angle));
   }

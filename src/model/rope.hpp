@@ -15,10 +15,12 @@ struct Rope {
   int64_t original_context = 0;          // that the next two refer to
   std::vector<double> long_frequencies;  // LongRoPE's, for a longer context
   double query_growth = 0;               // Llama 4's attention temperature
+  int64_t still_pairs = 0;               // interleaved ones that come before those that turn
 
   /// Of a layer with no position embedding (NoPE).
   static Rope none() { return {.frequencies = {0}}; }
 
+  int64_t size() const { return 2 * (still_pairs + std::ssize(frequencies)); }
   /// One set of frequencies serves all positions, so that no key in the cache goes stale.
   Rope for_context(int64_t context) const;
   /// What a query at this position is multiplied by.

@@ -13,10 +13,11 @@ class Placer;
 struct Forward;
 struct SelfAttention;
 
-/// RMSNorm. One with no gain is absent.
+/// As Norm. One with no gain is absent.
 struct NormSpec {
   std::vector<float> gain;
   float epsilon = 0;
+  std::vector<float> bias;
 
   explicit operator bool() const { return !gain.empty(); }
 };
@@ -50,6 +51,12 @@ struct AttentionSpec {
   // In draft heads.
   int64_t first_key = 0;
   bool sees_itself = true;
+  // In sparse attention, whose caches are in rows.
+  bool in_rows = false;
+  int64_t listed = 0;           // if not 0, a token sees only the keys in a list of this size
+  int64_t ratio = 1;            // tokens that a key stands for: it is stored with the last
+  bool rotated_values = false;  // so the output is turned back by the query's position
+  std::optional<DType> dtype;   // if not the cache's usual one
 
   /// Whether it could attend to the keys of a layer with that spec.
   bool can_read(const AttentionSpec& owner) const {
@@ -99,13 +106,16 @@ struct ModelSpec {
   int64_t context = 0;
   Linear embedding;
   float embedding_scale = 1;
+  int64_t streams = 1;  // of the residual, side by side, which all begin as the embedding
   std::vector<std::unique_ptr<const Block>> blocks;
+  std::unique_ptr<const Block> collapse;  // from several streams to one
   NormSpec final_norm;
   std::optional<Linear> head;  // unless it is tied to the embedding
   double logit_cap = 0;        // 0 means none
   std::optional<DraftHead> draft_head;
   std::array<const SelfAttention*, 2> cache_owners{};  // whose keys an assistant reads
 
+  bool reads_files = false;  // as it runs
   int64_t parameters = 0;
   Format weight_format = Format::kFloat32;  // of most weights
   std::string warning;                      // of tensors that it left unused

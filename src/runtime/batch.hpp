@@ -28,6 +28,7 @@ struct PageList {
 struct Batch {
   static constexpr int64_t kMaxTokens = 512;
   static constexpr int64_t kMaxOutputs = 128;
+  static constexpr int64_t kEarlierIds = 4;
 
   /// It sees the tokens of its sequence up to itself, and any rows before `span_end`.
   struct Token {
@@ -44,6 +45,8 @@ struct Batch {
     /// one that it lies in, which is copied once that sequence is stored. So its keys lie where a
     /// chain's would, and give the same bits.
     int64_t trunk = -1;
+    std::array<int64_t, kEarlierIds>
+        earlier{};  // the last cached ids, backwards; a branch has none
 
     Range indices() const { return {cached, cached + rows.size()}; }
   };
@@ -55,6 +58,23 @@ struct Batch {
     for (int64_t index = 0; index < std::ssize(ids); ++index) {
       tokens.push_back({ids[index], cached + index});
     }
+  }
+
+  /// Gives the latest sequence its earlier ids.
+  template <class IdAt>
+  void recall(const IdAt& id_at) {
+    Sequence& latest = sequences.back();
+    for (int64_t back = 0; back < std::min(kEarlierIds, latest.cached); ++back) {
+      latest.earlier[back] = id_at(latest.cached - 1 - back);
+    }
+  }
+
+  /// Of a token of the sequence that is in the batch, or not long before.
+  int64_t id_at(const Sequence& sequence, int64_t index) const {
+    if (index >= sequence.cached) return tokens[sequence.rows.begin + index - sequence.cached].id;
+    const Sequence& trunk = sequence.trunk < 0 ? sequence : sequences[sequence.trunk];
+    return index >= trunk.cached ? tokens[trunk.rows.begin + index - trunk.cached].id
+                                 : trunk.earlier[trunk.cached - 1 - index];
   }
 
   /// Keeps its memory.

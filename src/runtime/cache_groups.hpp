@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "runtime/mla_cache_group.hpp"
+#include "runtime/recent_rows_group.hpp"
 #include "runtime/recurrent_cache_group.hpp"
 
 namespace foveal::engine {
@@ -21,14 +22,16 @@ struct CacheGroups {
     record(forward.profile, {"plan"}, [&] {
       for (KvCacheGroup& group : attention) group.prepare(forward, forward.batch->sequences);
       for (MlaCacheGroup& group : mla) group.prepare(forward);
+      for (RecentRowsGroup& group : recent) group.prepare(forward);
       for (RecurrentCacheGroup& group : recurrent) group.prepare(forward);
     });
   }
 
   List<KvCacheGroup> attention;
   List<MlaCacheGroup> mla;
+  List<RecentRowsGroup> recent;
   List<RecurrentCacheGroup> recurrent;
-  std::map<const Block*, Array> pages;  // of the KV cache that each writes
+  std::map<const void*, Array> pages;  // of the KV cache that each writes
 };
 
 }  // namespace foveal::engine

@@ -30,6 +30,7 @@ Executor::Executor(const ModelSpec& model, const Placement& placement, const Mem
     tail_ = std::ssize(layers_);
     operations_before_tail = placer.footprint.layer_operations;
   }
+  if (model.collapse) collapse_ = placer.place(*model.collapse);
   final_norm_ = placer.place(model.final_norm);
   head_ = model.head ? placer.vocabulary_parallel(*model.head) : embedding_;
   if (model.draft_head) draft_head_.emplace(model, *model.draft_head, placer, embedding_, head_);
@@ -117,7 +118,7 @@ Executor::Outputs Executor::run(const Batch& batch, Profile* profile) {
   forward.batch = &output_batch_;
   forward.rows = &rows;
   if (plans_again) groups_.prepare(forward);
-  const Tensor selected = arena_.keep(output_batch_.size(), model_.width());
+  const Tensor selected = arena_.keep(output_batch_.size(), residual.shape[1]);
   forward.norm_gate_add({.x = residual, .rows = &rows}, selected);
   run_layers(forward, tail, selected);
   return finish(forward, selected);
@@ -125,14 +126,18 @@ Executor::Outputs Executor::run(const Batch& batch, Profile* profile) {
 
 Tensor Executor::embed(Forward& forward) {
   const Batch& batch = *forward.batch;
-  const Tensor residual = arena_.keep(batch.size(), model_.width());
-  forward.embed(*embedding_, model_.embedding_scale, residual);
-  if (batch.embedded.empty()) return residual;
-
+  const int64_t width = model_.width();
+  const Tensor residual = arena_.keep(batch.size(), model_.streams * width);
+  const Tensor first = model_.streams == 1 ? residual : forward.take(width);
+  forward.embed(*embedding_, model_.embedding_scale, first);
   const Tensor given = forward.upload(batch.embeddings, embeddings_);
   for (Range taken; const Range rows : batch.embedded) {
     taken = {taken.end, taken.end + rows.size()};
-    forward.norm_gate_add({slice(given, 0, taken)}, slice(residual, 0, rows));
+    forward.norm_gate_add({slice(given, 0, taken)}, slice(first, 0, rows));
+  }
+  if (model_.streams > 1) {
+    forward.norm_gate_add({for_each_head(first, model_.streams)},
+                          heads_of(residual, model_.streams, width));
   }
   return residual;
 }
@@ -150,7 +155,7 @@ Tensor Executor::select_outputs(const Forward& forward) {
   output_batch_.wants_hidden = forward.batch->wants_hidden;
   output_batch_.vocabulary = forward.batch->vocabulary;
   indices_.clear();
-  for (const auto& [rows, cached, outputs, pages, trunk] : forward.batch->sequences) {
+  for (const auto& [rows, cached, outputs, pages, trunk, earlier] : forward.batch->sequences) {
     if (outputs == 0) continue;
     output_batch_.sequences.push_back({Range{0, outputs}.shift(output_batch_.size()),
                                        cached + rows.size() - outputs, outputs, pages});
@@ -162,7 +167,9 @@ Tensor Executor::select_outputs(const Forward& forward) {
   return forward.upload(indices_, output_rows_);
 }
 
-Executor::Outputs Executor::finish(const Forward& forward, const Tensor& residual) {
+Executor::Outputs Executor::finish(Forward& forward, const Tensor& streams) {
+  const Tensor residual = collapse_ ? forward.take(model_.width()) : streams;
+  if (collapse_) collapse_(forward, streams, residual, false);
   const Tensor hidden = slice(hidden_, 0, {0, residual.shape[0]});
   forward.norm_gate_add({residual, &final_norm_}, hidden);
   return read_outputs(forward, hidden, *head_);

@@ -37,7 +37,7 @@ class Executor {
   Tensor embed(Forward& forward);
   void run_layers(Forward& forward, Range layers, const Tensor& residual);
   Tensor select_outputs(const Forward& forward);
-  Outputs finish(const Forward& forward, const Tensor& residual);
+  Outputs finish(Forward& forward, const Tensor& streams);
   Outputs read_outputs(const Forward& forward, const Tensor& normed, const PlacedLinear& head);
 
   const ModelSpec& model_;
@@ -48,7 +48,8 @@ class Executor {
   std::vector<std::vector<Array>> pool_arrays_;
   std::shared_ptr<PlacedLinear> embedding_, head_;
   std::vector<Layer> layers_;
-  RmsNorm final_norm_;
+  Layer collapse_;
+  Norm final_norm_;
   std::optional<PlacedDraftHead> draft_head_;
   /// The layers from here on write no cache, so a token that is no output skips them.
   int64_t tail_ = 0;

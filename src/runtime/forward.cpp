@@ -12,22 +12,24 @@ OpRecord gemm_work(std::string_view name, const Weights& weights, double rows, d
           copies * static_cast<double>(weights.bytes)};
 }
 
-void multiply(const Forward& forward, std::string_view name, const Tensor& x, const RmsNorm& norm,
+void multiply(const Forward& forward, std::string_view name, const Tensor& x, const Norm& norm,
               const Weights& weights, const Tensor& out, bool add) {
   forward.run(gemm_work(name, weights, static_cast<double>(x.shape[0]), 1),
               [&](ModelBackend& backend) { backend.project(x, norm, weights, out, add); });
 }
 
 OpRecord attention_work(const Plan& plan, const KvCache& cache, int64_t page_bytes) {
-  OpRecord work{"attention", cache.dtype};
+  OpRecord work{"attention", is_quantized(cache.dtype) ? DType::kInt8 : cache.dtype};
   const int64_t key_operations =
       2 * plan.heads.query_heads * (plan.key_size() + plan.heads.value_size);
   for (const Pass& pass : plan.passes) {
     for (const auto& request : pass.requests) {
-      work.bytes += static_cast<double>(request.keys.size() * page_bytes) / kPageSize;
+      const int64_t most = plan.lists ? plan.lists->size : request.keys.size();
+      const int64_t read = std::min(request.keys.size(), most * request.queries);
+      work.bytes += static_cast<double>(read * page_bytes) / static_cast<double>(cache.page_size);
       for (int64_t query = 0; query < request.queries; ++query) {
-        work.operations +=
-            static_cast<double>(plan.visible_keys(request, query).size() * key_operations);
+        work.operations += static_cast<double>(
+            std::min(plan.visible_keys(request, query).size(), most) * key_operations);
       }
     }
   }
@@ -40,6 +42,12 @@ Tensor heads_of(const Tensor& x, int64_t heads, int64_t size, int64_t first) {
   Tensor view = insert_axis(slice(x, 1, {first, first + size}), 1);
   view.shape[1] = heads;
   view.strides[1] = size;
+  return view;
+}
+
+Tensor for_each_head(const Tensor& x, int64_t heads) {
+  Tensor view = heads_of(x, heads, x.shape[1]);
+  view.strides[1] = 0;
   return view;
 }
 
@@ -61,14 +69,14 @@ void Forward::norm_gate_add(const NormGateAdd& how, const Tensor& out) const {
   run({"norm"}, [&](ModelBackend& backend) { backend.norm_gate_add(how, out); });
 }
 
-Tensor Forward::project(std::string_view name, const Tensor& x, const RmsNorm& norm,
+Tensor Forward::project(std::string_view name, const Tensor& x, const Norm& norm,
                         const PlacedLinear& linear) const {
   const Tensor out = take(linear.outputs);
   project(name, x, norm, linear, out, false);
   return out;
 }
 
-void Forward::project(std::string_view name, const Tensor& x, const RmsNorm& norm,
+void Forward::project(std::string_view name, const Tensor& x, const Norm& norm,
                       const PlacedLinear& linear, const Tensor& out, bool add) const {
   const auto scratch = [&](int64_t features) { return arena.take(x.shape[0], features); };
   const Tensor low = linear.down ? scratch(linear.down->outputs) : Tensor();
@@ -126,9 +134,12 @@ void Forward::store(const HeadParts& keys, const Tensor& values, const Tensor& s
 }
 
 void Forward::attend(const Plan& plan, const HeadParts& queries, const KvCache& cache,
-                     const Array& sinks, const Tensor& out) const {
+                     const Array& sinks, const Tensor& out, const Array& lists,
+                     const Tensor& lse) const {
   Problem problem{.out = Rows(insert_axis(out, 0), false)};
   if (sinks) problem.sinks = Rows(sinks);
+  if (lse.rank > 0) problem.lse = Rows(insert_axis(lse, 0), false);
+  if (plan.lists) problem.key_indices = Rows(with_rank(slice(lists, 1, {0, plan.lists->size}), 4));
   mask.apply(problem);
   run(profile ? attention_work(plan, cache, placement.backend.page_bytes(cache)) : OpRecord{},
       [&](ModelBackend& backend) { backend.attend(plan, problem, queries, cache); });

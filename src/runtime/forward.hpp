@@ -17,26 +17,28 @@ struct Forward {
   template <class Value>
   Tensor upload(const std::vector<Value>& values, const Tensor& array) const {
     const Tensor part = slice(array, 0, {0, std::ssize(values) / array.strides[0]});
-    if (!dry) placement.backend.write({values.data(), part.dtype, shape_of(part).sizes}, part);
+    if (!dry && !values.empty())
+      placement.backend.write({values.data(), part.dtype, shape_of(part).sizes}, part);
     return part;
   }
 
   void embed(const PlacedLinear& table, float scale, const Tensor& out) const;
   void norm_gate_add(const NormGateAdd& how, const Tensor& out) const;
   // `name` is what the profile calls these GEMMs.
-  Tensor project(std::string_view name, const Tensor& x, const RmsNorm& norm,
+  Tensor project(std::string_view name, const Tensor& x, const Norm& norm,
                  const PlacedLinear& linear) const;
-  void project(std::string_view name, const Tensor& x, const RmsNorm& norm,
-               const PlacedLinear& linear, const Tensor& out, bool add) const;
+  void project(std::string_view name, const Tensor& x, const Norm& norm, const PlacedLinear& linear,
+               const Tensor& out, bool add) const;
   void project_heads(std::string_view name, const Tensor& x,
                      std::span<const std::shared_ptr<Weights>> weights, const Tensor& out) const;
   void add_experts(const Tensor& x, const Tensor& logits, const Experts& experts,
                    const Tensor& out) const;
   void store(const HeadParts& keys, const Tensor& values, const Tensor& slots,
              const KvCache& cache) const;
-  /// out is [tokens, query heads, value size].
+  /// out is [tokens, query heads, value size], and any lse has one feature. `lists` is
+  /// [tokens, places], for a plan that has them.
   void attend(const Plan& plan, const HeadParts& queries, const KvCache& cache, const Array& sinks,
-              const Tensor& out) const;
+              const Tensor& out, const Array& lists = {}, const Tensor& lse = {}) const;
   void all_reduce(const Tensor& x) const;
   /// Copies its trunk's page to each branch, in an array with so many rows to a page.
   void fork_pages(size_t pool, const Tensor& array, int64_t rows = 1) const;
@@ -61,5 +63,7 @@ struct Forward {
 
 /// [tokens, heads, size], from feature `first` of [tokens, features] on.
 Tensor heads_of(const Tensor& x, int64_t heads, int64_t size, int64_t first = 0);
+/// [tokens, features] as the same input for each of `heads`.
+Tensor for_each_head(const Tensor& x, int64_t heads);
 
 }  // namespace foveal::engine

@@ -12,23 +12,31 @@ KvCacheGroup::KvCacheGroup(const Key& key, Placer& placer)
     : key(key),
       ring(placer.placement.ring),
       pool(placer.pool({.window = recent_keys(), .keep = ring.keep})),
-      rotations(placer.allocate(DType::kFloat32,
-                                {2 * Batch::kMaxTokens, 2 * std::ssize(key.rope.frequencies)})),
-      query_rotations(
-          key.rope.query_growth == 0
-              ? rotations
-              : placer.allocate(DType::kFloat32, {rotations.shape[0], rotations.shape[1]})),
-      shape_{key.heads, placer.placement.kv_dtype, key.latent},
-      all_slots_(placer.allocate(DType::kInt64, {Batch::kMaxTokens})) {}
+      rotations(allocate_rotations(placer)),
+      query_rotations(key.rope.query_growth == 0 && key.ratio == 1 ? rotations
+                                                                   : allocate_rotations(placer)),
+      shape_{key.heads, key.dtype.value_or(placer.placement.kv_dtype), key.latent, key.in_rows,
+             ceil_div(kPageSize, key.ratio)},
+      all_slots_(placer.allocate(DType::kInt64, {Batch::kMaxTokens})) {
+  require(!key.in_rows || ring.size == kMaxPosition, "ring does not work with sparse attention");
+  if (key.rotated_values) output_rotations = allocate_rotations(placer);
+  if (key.listed > 0) lists = placer.allocate(DType::kInt32, {Batch::kMaxTokens, key.listed});
+}
 
-const KvCache& KvCacheGroup::cache_of(const Block* owner, Placer& placer) {
+Array KvCacheGroup::allocate_rotations(Placer& placer) const {
+  return placer.allocate(DType::kFloat32, {2 * Batch::kMaxTokens, key.rope.size()});
+}
+
+const KvCache& KvCacheGroup::cache_of(const void* owner, Placer& placer) {
   const auto [found, is_new] = caches_.try_emplace(owner, KvCache{shape_});
   if (!is_new) return found->second;
   Array& pages = placer.groups.pages[owner];  // which a draft head's layers share with the model's
   if (!pages) {
     const int64_t bytes = placer.placement.backend.page_bytes(shape_);
     pages = placer.allocate_pages(pool, DType::kUint8, {placer.pages(pool), bytes});
-    const int64_t operations = key.heads.query_heads * key_operations(key.heads);
+    int64_t operations = key.heads.query_heads * key_operations(key.heads);
+    placer.footprint.layer_operations += operations * key.listed;
+    operations = key.listed > 0 ? 0 : operations / key.ratio;
     placer.footprint.pools[pool].key_operations += operations;
     placer.footprint.pools[pool].prompt_key_operations += operations;
   }
@@ -38,9 +46,8 @@ const KvCache& KvCacheGroup::cache_of(const Block* owner, Placer& placer) {
 
 void KvCacheGroup::store(const Forward& forward, const HeadParts& keys, const Tensor& values,
                          const KvCache& cache) const {
-  const int64_t first_branch = forward.batch->first_branch_row();
-  const Range branches{first_branch, forward.batch->size()};
   const auto store_rows = [&](Range rows) {
+    if (rows.empty()) return;
     const auto own = [&](const Tensor& all) { return all.rank == 0 ? all : slice(all, 0, rows); };
     const Tensor table = own(rotations);
     HeadParts parts = keys;
@@ -50,10 +57,9 @@ void KvCacheGroup::store(const Forward& forward, const HeadParts& keys, const Te
     }
     forward.store(parts, own(values), own(slots_), cache);
   };
-  store_rows({0, first_branch});
-  if (branches.empty()) return;
+  store_rows({0, trunk_keys_});
   forward.fork_pages(pool, cache.pages);
-  store_rows(branches);
+  store_rows({trunk_keys_, slots_.shape[0]});
 }
 
 void KvCacheGroup::prepare(const Forward& forward, std::span<const Batch::Sequence> planned) {
@@ -64,7 +70,15 @@ void KvCacheGroup::prepare(const Forward& forward, std::span<const Batch::Sequen
   plan.right = forward.mask ? Batch::kMaxTokens : 0;  // the mask then says what a token sees
   plan.positions.resize(forward.batch->size() * plan.passes.size());
   for (const Batch::Sequence& sequence : planned) add_requests(forward, sequence);
-  divide_work(plan, forward.placement.backend.tiling(shape_), kSchedule, false);
+  plan.page_size = shape_.page_size;
+  plan.queries_apart = key.in_rows;
+  if (key.listed > 0) {  // an indexer lists keys in order, so only padding follows these
+    int64_t longest = 0;
+    for (const Batch::Sequence& sequence : planned)
+      longest = std::max(longest, sequence.indices().end);
+    plan.lists = {std::min(key.listed, round_up(longest, 8 * kPageSize))};
+  }
+  divide_work(plan, forward.placement.backend.tiling(shape_), kSchedule, key.in_rows);
 }
 
 void KvCacheGroup::start_plan(Plan& other, const Heads& heads, size_t passes) const {
@@ -73,34 +87,47 @@ void KvCacheGroup::start_plan(Plan& other, const Heads& heads, size_t passes) co
   other.softcap = key.softcap;
   other.left = recent_keys() - 1;
   other.page_size = kPageSize;
-  other.most_task_heads = other.most_task_states = 0;
   other.positions.clear();
   other.pages.clear();
   other.passes.resize(passes);
   for (Pass& pass : other.passes) pass.requests.clear();
 }
 
-void KvCacheGroup::upload_rotations(const Forward& forward, bool scaled, const Array& out) {
+/// A key that stands for several tokens has the position of the first.
+void KvCacheGroup::upload_rotations(const Forward& forward, const Array& out) {
+  const bool of_keys = &out == &rotations;
+  const bool scaled = !of_keys && key.rope.query_growth != 0;
   table_.clear();
   for (int pass = 0; pass < (ring.keep > 0 ? 2 : 1); ++pass) {
-    for (const Batch::Token& token : forward.batch->tokens) {
-      const int64_t place = place_in_ring(token.position);
-      key.rope.append(pass == 0 ? token.position : place, table_,
-                      scaled ? key.rope.query_scale(place) : 1);
+    for (const Batch::Sequence& sequence : forward.batch->sequences) {
+      for (int64_t row = sequence.rows.begin; row < sequence.rows.end; ++row) {
+        if (of_keys && !ends_key(sequence.cached + row - sequence.rows.begin)) continue;
+        const int64_t position =
+            forward.batch->tokens[row].position - (of_keys ? key.ratio - 1 : 0);
+        const int64_t place = place_in_ring(position);
+        key.rope.append(&out == &output_rotations ? -position
+                        : pass == 0               ? position
+                                                  : place,
+                        table_, scaled ? key.rope.query_scale(place) : 1);
+      }
     }
   }
   forward.upload(table_, out);
 }
 
 void KvCacheGroup::place_tokens(const Forward& forward) {
-  upload_rotations(forward, false, rotations);
-  if (key.rope.query_growth != 0) upload_rotations(forward, true, query_rotations);
+  upload_rotations(forward, rotations);
+  if (query_rotations.memory != rotations.memory) upload_rotations(forward, query_rotations);
+  if (output_rotations) upload_rotations(forward, output_rotations);
 
   indices_.clear();
   for (const Batch::Sequence& sequence : forward.batch->sequences) {
-    for (int64_t index = sequence.cached; index < sequence.indices().end; ++index) {
-      indices_.push_back(sequence.pages[pool].slot(index));
+    for (int64_t own = sequence.cached / key.ratio; own < sequence.indices().end / key.ratio;
+         ++own) {
+      indices_.push_back(sequence.pages[pool][page_of(own)] * shape_.page_size +
+                         own % shape_.page_size);
     }
+    if (sequence.trunk < 0) trunk_keys_ = std::ssize(indices_);
   }
   slots_ = forward.upload(indices_, all_slots_);
 }
@@ -110,7 +137,7 @@ void KvCacheGroup::add_requests(const Forward& forward, const Batch::Sequence& s
   const Range rows = sequence.rows;
   const auto add = [&](Pass& pass, int64_t first_token, Range keys, int64_t reach) {
     if (keys.empty()) keys = {};
-    const Range pages{keys.begin / kPageSize, ceil_div(keys.end, kPageSize)};
+    const Range pages{keys.begin / shape_.page_size, ceil_div(keys.end, shape_.page_size)};
     pass.requests.push_back(
         {.first_query = rows.begin,
          .queries = rows.size(),
@@ -121,11 +148,11 @@ void KvCacheGroup::add_requests(const Forward& forward, const Batch::Sequence& s
          .reach = reach,
          .first_masked_key = forward.mask ? BatchMask::first_key(sequence) : 0});
     for (int64_t page = pages.begin; page < pages.end; ++page) {
-      plan.pages.push_back(sequence.pages[pool][page]);
+      plan.pages.push_back(sequence.pages[pool][page_of(page * shape_.page_size)]);
     }
   };
   const Range own = sequence.indices();
-  const int64_t end = key.sees_itself ? own.end : own.begin;
+  const int64_t end = (key.sees_itself ? own.end : own.begin) / key.ratio;
   add(plan.passes.back(), rows.begin,
       {std::max({ring.keep, own.begin - plan.left, key.first_key}), end}, 0);
   if (ring.keep > 0) {
@@ -133,7 +160,8 @@ void KvCacheGroup::add_requests(const Forward& forward, const Batch::Sequence& s
         key.window - recent_keys());
   }
   for (int64_t row = rows.begin; row < rows.end; ++row) {
-    const int64_t index = plan.positions[row] = own.begin + row - rows.begin;
+    const int64_t index = own.begin + row - rows.begin;
+    plan.positions[row] = (index + 1) / key.ratio - 1;
     if (ring.keep > 0) plan.positions[batch.size() + row] = place_in_ring(index);
   }
 }

@@ -11,7 +11,9 @@ static_assert(kLeastExpanded <= kPageSize, "the dry run's prompt must be expande
 
 MlaCacheGroup::MlaCacheGroup(const Key& key, Placer& placer)
     : key(key), latents(key.absorbed, placer), expanded{{key.expanded, placer.placement.kv_dtype}} {
-  const int64_t longest = placer.memory ? std::min(placer.memory->context, latents.ring.size) : 1;
+  const int64_t longest = placer.memory && !key.absorbed.in_rows
+                              ? std::min(placer.memory->context, latents.ring.size)
+                              : 1;
   expanded.pages = placer.allocate(
       DType::kUint8, {ceil_div(longest, kPageSize), placer.placement.backend.page_bytes(expanded)});
   counting = placer.allocate(DType::kInt64, {longest});
@@ -19,7 +21,8 @@ MlaCacheGroup::MlaCacheGroup(const Key& key, Placer& placer)
 }
 
 const KvCache& MlaCacheGroup::cache_of(const Block* owner, Placer& placer) {
-  placer.footprint.pools[latents.pool].prompt_key_operations -= operations_saved();
+  if (!key.absorbed.in_rows)
+    placer.footprint.pools[latents.pool].prompt_key_operations -= operations_saved();
   return latents.cache_of(owner, placer);
 }
 
@@ -29,7 +32,7 @@ int64_t MlaCacheGroup::operations_saved() const {
 }
 
 bool MlaCacheGroup::expands(const Forward& forward, Range indices) const {
-  if (forward.placement.deterministic || forward.mask) return false;
+  if (forward.placement.deterministic || forward.mask || key.absorbed.in_rows) return false;
   if (indices.size() < kLeastExpanded || indices.end > latents.ring.size - latents.ring.keep) {
     return false;
   }

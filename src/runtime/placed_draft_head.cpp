@@ -35,7 +35,7 @@ Tensor PlacedDraftHead::first_residual(Forward& forward, const Tensor* rows) {
   return residual;
 }
 
-void PlacedDraftHead::store(Forward& forward, const Tensor& residual, const RmsNorm& final_norm) {
+void PlacedDraftHead::store(Forward& forward, const Tensor& residual, const Norm& final_norm) {
   const Batch& batch = *forward.batch;
   constexpr int64_t kFirst = Batch::kMaxOutputs;
   indices_.clear();

@@ -12,7 +12,7 @@ class PlacedDraftHead {
                   Placer::Placed embedding, Placer::Placed head);
 
   /// Fills its KV cache for a batch of the model's, from the model's last residuals.
-  void store(Forward& forward, const Tensor& residual, const RmsNorm& final_norm);
+  void store(Forward& forward, const Tensor& residual, const Norm& final_norm);
   /// For a batch of its own. Leaves the next hidden states in `hidden`, and gives what the output
   /// head takes.
   Tensor run(Forward& forward, const Tensor& hidden);
@@ -24,7 +24,7 @@ class PlacedDraftHead {
 
   const ModelSpec& model_;
   Placer::Placed embedding_, head_, input_, output_;
-  RmsNorm embedding_norm_, hidden_norm_, final_norm_;
+  Norm embedding_norm_, hidden_norm_, final_norm_;
   std::vector<Layer> layers_;
   Array states_;  // the hidden state before each sequence, and then after each token
   Array rows_;

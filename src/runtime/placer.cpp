@@ -22,7 +22,7 @@ Layer all_reduced(Layer shard, Rank rank) {
   };
 }
 
-Layer normalized(Layer layer, const RmsNorm& norm, float scale) {
+Layer normalized(Layer layer, const Norm& norm, float scale) {
   return [layer = std::move(layer), norm, scale](Forward& forward, const Tensor& x,
                                                  const Tensor& out, bool add) {
     const Tensor result = forward.take(out.shape[1]);
@@ -42,8 +42,9 @@ Layer Placer::place(const Block& block) {
   return layer;
 }
 
-RmsNorm Placer::place(const NormSpec& norm) {
-  return {place(norm.gain, {std::ssize(norm.gain)}), norm.epsilon};
+Norm Placer::place(const NormSpec& norm) {
+  return {place(norm.gain, {std::ssize(norm.gain)}), norm.epsilon,
+          place(norm.bias, {std::ssize(norm.bias)})};
 }
 
 Array Placer::place(std::span<const float> values, std::initializer_list<int64_t> shape) {
@@ -139,6 +140,7 @@ void Placer::place_adapters(const Linear& linear, Use use, PlacedLinear& placed)
     placed.adapters.push_back(
         {ranks, outputs, pack(as_stored(latest->up.with_rows_of(matrix)), use)});
   }
+  require(linear.gate.kind != Gate::kClampedSilu, "LoRA on an MLP with a clamp is not supported");
   placed.down = pack(down, use);
   placed.late_gate = linear.gate;
 }

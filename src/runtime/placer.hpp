@@ -27,7 +27,7 @@ class Placer {
 
   /// Wrapped in the all-reduce that tensor parallelism needs, and then in its output norm.
   Layer place(const Block& block);
-  RmsNorm place(const NormSpec& norm);
+  Norm place(const NormSpec& norm);
   /// With no values, it gives no array.
   Array place(std::span<const float> values, std::initializer_list<int64_t> shape);
 

@@ -122,11 +122,31 @@ Scenario roll(int seed) {
   return scenario;
 }
 
+Scenario with_lists(Scenario scenario, int seed) {
+  Dice dice(~seed);
+  scenario.listed = dice.between(0, dice.pick({10, 150, 700}));
+  scenario.lists_have_heads = dice.one_in(2);
+  if (dice.one_in(4)) {  // rows enough for each reader, within one query
+    scenario.heads.query_heads = scenario.heads.kv_heads * dice.pick({17, 40, 70});
+    for (auto* values : {&scenario.slopes, &scenario.sinks}) {
+      if (!values->empty()) values->resize(scenario.heads.query_heads, 1.0 / 64);
+    }
+    for (Sequence& sequence : scenario.sequences)
+      sequence.queries = std::min<int64_t>(sequence.queries, 3);
+  }
+  return scenario;
+}
+
 class Conformance : public testing::TestWithParam<int> {
   void TearDown() override { set_threads(0); }
 };
 
 TEST_P(Conformance, MeetsTheContract) { EXPECT_TRUE(meets_contract(roll(GetParam()))); }
+
+TEST_P(Conformance, MeetsTheContractWithKeyIndices) {
+  const int seed = GetParam();
+  EXPECT_TRUE(meets_contract(with_lists(roll(seed), seed)));
+}
 
 int seeds() {
   const char* count = std::getenv("FOVEAL_TEST_SEEDS");
@@ -139,6 +159,7 @@ class SameBits : public Conformance {};
 
 TEST_P(SameBits, WhateverTheThreadsAndCompanions) {
   Scenario scenario = roll(GetParam());
+  if (GetParam() >= 1080) scenario = with_lists(scenario, GetParam());
   set_threads(1);
   const std::vector<Outputs> serial = run(scenario);
   for (const int count : {3, 16}) {
@@ -151,7 +172,7 @@ TEST_P(SameBits, WhateverTheThreadsAndCompanions) {
   EXPECT_TRUE(run(scenario)[0] == serial.back());
 }
 
-INSTANTIATE_TEST_SUITE_P(Seeds, SameBits, testing::Range(1000, 1080));
+INSTANTIATE_TEST_SUITE_P(Seeds, SameBits, testing::Range(1000, 1120));
 
 }  // namespace
 }  // namespace foveal::test

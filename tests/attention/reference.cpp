@@ -72,6 +72,23 @@ Inputs Scenario::inputs(const Sequence& sequence) const {
   return made;
 }
 
+std::vector<int64_t> Scenario::list(const Sequence& sequence, int64_t kv_head,
+                                    int64_t query) const {
+  std::mt19937 random(sequence.seed + 1000 * query + (lists_have_heads ? 77 * kv_head : 0));
+  const auto run = static_cast<int64_t>(1 + random() % 3 * (random() % 20));
+  std::vector<int64_t> starts((sequence.keys * 5 / 4 + run) / run);
+  std::iota(starts.begin(), starts.end(), 0);
+  std::ranges::shuffle(starts, random);
+  std::vector<int64_t> keys;
+  for (const int64_t start : starts) {
+    for (int64_t key = start * run; key < (start + 1) * run; ++key) {
+      keys.push_back(key < sequence.keys ? key : -1);
+    }
+  }
+  keys.resize(listed.value_or(0), -1);
+  return keys;
+}
+
 Outputs reference(const Scenario& scenario, const Sequence& sequence) {
   const AttentionOptions& options = scenario.options;
   auto [q, k, v] = scenario.inputs(sequence);
@@ -87,8 +104,11 @@ Outputs reference(const Scenario& scenario, const Sequence& sequence) {
     for (int64_t query = 0; query < q.tokens; ++query) {
       const int64_t position = query + offset;
       std::vector<double> scores(k.tokens, -INFINITY);
-      for (int64_t key = 0; key < k.tokens; ++key) {
-        if (!sees(options, position, key)) continue;
+      std::vector<int64_t> keys(k.tokens);
+      std::iota(keys.begin(), keys.end(), 0);
+      if (scenario.listed) keys = scenario.list(sequence, kv_head, query);
+      for (const int64_t key : keys) {
+        if (key < 0 || !sees(options, position, key)) continue;
         const auto row = q.at(head, query);
         double score =
             scale * std::inner_product(row.begin(), row.end(), k.at(kv_head, key).begin(), 0.0);

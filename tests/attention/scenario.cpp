@@ -64,6 +64,7 @@ class Runner {
     tensors_.lse = query_view(*lse);
     --tensors_.lse->rank;
     if (scenario_.mask) add_mask(query_shape);
+    if (scenario_.listed) add_lists(query_shape, *scenario_.listed);
     add_options();
 
     Mirror mirror;
@@ -71,7 +72,7 @@ class Runner {
       *tensor = mirror(*tensor);
     for (auto* tensor :
          {&tensors_.lse, &tensors_.mask, &tensors_.mask_tiles, &tensors_.alibi_slopes,
-          &tensors_.sinks, &tensors_.q_rope, &tensors_.k_rope}) {
+          &tensors_.sinks, &tensors_.q_rope, &tensors_.k_rope, &tensors_.key_indices}) {
       mirror.replace(*tensor);
     }
     if (tensors_.mask && tensors_.mask_tiles) classify_mask(*tensors_.mask, *tensors_.mask_tiles);
@@ -230,6 +231,22 @@ class Runner {
     if (!scenario_.keep_mask_tiles) return;
     tensors_.mask_tiles = keep(Array(DType::kUint8, {shape[1], ceil_div(shape[2], kMaskTileQueries),
                                                      ceil_div(keys, kMaskTileKeys)}));
+  }
+
+  void add_lists(std::vector<int64_t> shape, int64_t size) {
+    shape[1] = scenario_.lists_have_heads ? scenario_.heads.kv_heads : 1;
+    Array& lists = make(scenario_.index_type, shape, size);
+    for (size_t index = 0; index < inputs_.size(); ++index) {
+      for (int64_t query = 0; query < inputs_[index].q.tokens; ++query) {
+        const auto [entry, token] = query_place(index, query);
+        for (int64_t head = 0; head < shape[1]; ++head) {
+          int64_t place = 0;
+          for (const int64_t key : scenario_.list(scenario_.sequences[index], head, query))
+            lists.set({entry, head, token, place++}, static_cast<double>(key));
+        }
+      }
+    }
+    tensors_.key_indices = dense() ? *lists : without_first_axis(*lists);
   }
 
   void add_options() {

@@ -67,6 +67,9 @@ struct Scenario {
   bool mask_has_heads = false;
   /// What is added to the score of (head, query, key); minus infinity removes the key.
   std::function<double(int64_t, int64_t, int64_t)> mask;
+  /// With sparse attention, the size of the lists.
+  std::optional<int64_t> listed;
+  bool lists_have_heads = false;
   /// Changes the random inputs.
   std::function<void(Inputs&)> edit;
 
@@ -82,6 +85,8 @@ struct Scenario {
 
   void use(DType dtype) { q_type = k_type = v_type = out_type = dtype; }
   Inputs inputs(const Sequence& sequence) const;
+  /// Runs of keys in any order, among padding.
+  std::vector<int64_t> list(const Sequence& sequence, int64_t kv_head, int64_t query) const;
 };
 
 /// The contract, in float64.

@@ -82,6 +82,8 @@ class PackedKvCache : public testing::TestWithParam<std::tuple<DType, KvCacheSha
   }
 
   double bound() const {
+    // The best even levels leave 0.107 of a Gaussian value at 4 bits, and 0.059 of a key at 5.
+    if (dtype == DType::kInt4) return 0.135;
     return dtype == DType::kInt8 ? 2e-2 : dtype == DType::kBfloat16 ? 5e-3 : 1e-5;
   }
 
@@ -178,9 +180,9 @@ TEST_P(PackedKvCache, ASpanSeesBothWays) {
 INSTANTIATE_TEST_SUITE_P(
     Shapes, PackedKvCache,
     testing::Combine(testing::Values(DType::kFloat32, DType::kFloat16, DType::kBfloat16,
-                                     DType::kInt8),
+                                     DType::kInt8, DType::kInt4),
                      testing::Values(KvCacheShape{{4, 2, 64, 64}}, KvCacheShape{{3, 1, 6, 6}},
-                                     KvCacheShape{{2, 2, 22, 80, 10}},
+                                     KvCacheShape{{3, 1, 30, 24}}, KvCacheShape{{2, 2, 22, 80, 10}},
                                      KvCacheShape{.heads = {3, 1, 72, 72, 8}, .latent = true}),
                      testing::Values(kMaxPosition, 37)));
 

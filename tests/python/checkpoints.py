@@ -42,7 +42,7 @@ def randomize(model, family, spread=0.15):
         for name, parameter in model.named_parameters():
             parameter.normal_(0, 1 if "sinks" in name else spread)
             is_shifted = (
-                family.startswith(("gemma2", "gemma3", "qwen3_5", "qwen3_next"))
+                family.startswith(("gemma2", "gemma3", "qwen3_5", "qwen3_next", "qwen4"))
                 and "attn.norm" not in name
             )
             if ("norm" in name and not is_shifted) or name.endswith("scale"):
@@ -54,6 +54,12 @@ def randomize(model, family, spread=0.15):
         for name, buffer in model.named_buffers():
             if "correction_bias" in name:
                 buffer.uniform_(0, 0.3)
+            if "tid2eid" in name:
+                buffer.copy_(
+                    torch.rand(len(buffer), model.config.n_routed_experts).argsort()[
+                        :, : buffer.shape[1]
+                    ]
+                )
             if "layer_scalar" in name:
                 buffer.uniform_(0.5, 1.2)
     return model

@@ -75,6 +75,8 @@ class Mtp:
         for _ in range(depth):
             positions = torch.arange(1, len(tokens))[None]
             mask = torch.full([len(tokens) - 1] * 2, -torch.inf).triu(1)[None, None].double()
+            if hasattr(inner.config, "index_topk"):  # whose mask counts the tokens so far
+                mask = torch.arange(len(tokens))[None]
             turns = inner.rotary_emb(hidden, positions)
             embedded = inner.embed_tokens(torch.tensor([tokens[1:]]))
             last = self.head(embedded, hidden, turns, mask, positions, None)[:, -1:]

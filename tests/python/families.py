@@ -50,6 +50,8 @@ GEMMA4 = {
     "final_logit_softcapping": 5.0,
     "vocab_size_per_layer_input": 301,
 }
+# With fewer heads, the scores of several keys would often be exactly 0, and tie.
+INDEXER = {"index_n_heads": 24, "index_head_dim": 16, "index_topk": 12}
 FAMILIES = {
     "llama2": ("llama", {}),
     "llama3": ("llama", {"rope_parameters": LLAMA3 | {"rope_theta": 5e5}}),
@@ -209,6 +211,63 @@ FAMILIES = {
     "glm4_moe_lite": (
         "glm4_moe_lite",
         DEEPSEEK | {"rope_parameters": {"rope_type": "default", "rope_theta": 1e6}},
+    ),
+    "deepseek_v32": ("deepseek_v32", DEEPSEEK | INDEXER),
+    "glm_moe_dsa": (
+        "glm_moe_dsa",
+        DEEPSEEK
+        | INDEXER
+        | {
+            "indexer_types": ["full", "shared", "full"],
+            "rope_parameters": {"rope_type": "default", "rope_theta": 1e6},
+        },
+    ),
+    "deepseek_v4": (
+        "deepseek_v4",
+        INDEXER
+        | {
+            "num_attention_heads": 8,
+            "num_key_value_heads": 1,
+            "head_dim": 32,
+            "qk_rope_head_dim": 8,
+            "q_lora_rank": 32,
+            "o_groups": 4,
+            "o_lora_rank": 32,
+            "sliding_window": 20,
+            "compress_ratios": [0, 4, 128],
+            "num_hash_layers": 1,
+            "hc_mult": 3,
+            "hc_sinkhorn_iters": 4,
+            "swiglu_limit": 2.0,
+            "intermediate_size": 128,
+            "n_routed_experts": 12,
+            "num_experts_per_tok": 3,
+            "rope_parameters": YARN,
+        },
+    ),
+    "qwen4_exp": (
+        "qwen4_exp_text",
+        QWEN3_5
+        | {
+            "num_experts": 6,
+            "num_experts_per_tok": 2,
+            "moe_intermediate_size": 32,
+            "shared_expert_intermediate_size": 64,
+            "output_gate_type": "sigmoid",
+            "hc_count": 3,
+            "hc_lowrank": 32,
+            "indexer_n_heads": 24,
+            "indexer_kv_heads": 1,
+            "indexer_head_dim": 16,
+            "indexer_budget": 24,
+            "indexer_compress_ratio": 4,
+            "ple_layer_ids": [3],
+            "ple_embed_dim": 128,
+            "heads_per_ngram": 2,
+            "ngram_vocab_size_base": 100,
+            "split_ngram_parts": 4,
+            "eos_token_id": 44,
+        },
     ),
 }
 # Rounding now and then changes a token's experts, and so its whole row. With these it cannot.

@@ -6,6 +6,8 @@ import gguf
 import numpy as np
 import torch
 
+import gguf_newer
+
 ARCHITECTURES = {
     "llama": "LLAMA",
     "mistral": "LLAMA",
@@ -30,6 +32,11 @@ ARCHITECTURES = {
     "gpt_oss": "GPT_OSS",
     "deepseek_v2": "DEEPSEEK2",
     "deepseek_v3": "DEEPSEEK2",
+    "glm_moe_dsa": "GLM_DSA",
+    # For the names that they share with these.
+    "deepseek_v32": "GLM_DSA",
+    "deepseek_v4": "DEEPSEEK2",
+    "qwen4_exp_text": "QWEN35MOE",
 }
 SETTINGS = {
     "hidden_size": "embedding_length",
@@ -139,7 +146,8 @@ def _add_settings(writer, model):
     if config.model_type == "gemma4_text":
         _add_gemma4(writer, model)
         return
-    if config.model_type.startswith(("qwen3_5", "qwen3_next")):
+    gguf_newer.add_settings(writer, model)
+    if config.model_type.startswith(("qwen3_5", "qwen3_next", "qwen4")):
         writer.add_ssm_inner_size(config.linear_num_value_heads * config.linear_value_head_dim)
     if config.model_type in ("lfm2", "granitemoehybrid"):
         attending = [kind == "full_attention" for kind in config.layer_types]
@@ -154,8 +162,10 @@ def _add_settings(writer, model):
     if hasattr(config, "kv_lora_rank"):
         writer.add_key_length_mla(config.qk_nope_head_dim + config.qk_rope_head_dim)
     rotary = config.rope_parameters.get("full_attention", config.rope_parameters)
-    writer.add_rope_freq_base(rotary["rope_theta"])
-    if rotary.get("partial_rotary_factor", 1) != 1:
+    writer.add_rope_freq_base(rotary.get("main", rotary)["rope_theta"])
+    if "compress" in rotary:
+        rotary = rotary["compress"]
+    elif rotary.get("partial_rotary_factor", 1) != 1:
         writer.add_rope_dimension_count(2 * len(model.model.rotary_emb.inv_freq))
     if "llama_4_scaling_beta" in rotary:
         writer.add_attn_temperature_scale(rotary["llama_4_scaling_beta"])
@@ -204,8 +214,13 @@ def _converted(config, name, tensor):
         name = name.replace("router.scale", "router.proj.scale")
         name = name.replace("router.per_expert_scale", "experts.down_proj.scale")
         yield name if name.endswith((".weight", ".scale")) else f"{name}.weight", tensor
-    elif kind.startswith(("gemma", "qwen3_5", "qwen3_next")) and "norm" in name:
+    elif kind.startswith(("gemma", "qwen3_5", "qwen3_next", "qwen4")) and "norm" in name:
         yield name, tensor + 1
+    elif "index_qk_proj" in name:
+        yield name.replace("index_qk", "q"), tensor[: -config.indexer_head_dim]
+        yield name.replace("index_qk", "k"), tensor[-config.indexer_head_dim :]
+    elif tensor.dtype == torch.int64:  # the constants of n-grams are among the settings
+        yield from [(name, tensor.int())] if "tid2eid" in name else []
     elif "kv_b_proj" in name:
         heads = tensor.reshape(config.num_attention_heads, -1, tensor.shape[1])
         yield name.replace("kv_b", "k_b"), heads[:, : config.qk_nope_head_dim].transpose(1, 2)
@@ -230,13 +245,16 @@ def write_gguf(
     model, path, encode=lambda name, values: None, extra=lambda writer: None, fused=False, **options
 ):
     """encode(name, values) may give the bytes of a tensor and their type."""
-    architecture = gguf.MODEL_ARCH[ARCHITECTURES[model.config.model_type]]
-    writer = gguf.GGUFWriter(path, gguf.MODEL_ARCH_NAMES[architecture], **options)
+    model_type = model.config.model_type
+    architecture = gguf.MODEL_ARCH[ARCHITECTURES[model_type]]
+    named = gguf_newer.ARCHITECTURES.get(model_type, gguf.MODEL_ARCH_NAMES[architecture])
+    writer = gguf.GGUFWriter(path, named, **options)
     _add_settings(writer, model)
     extra(writer)
     names = gguf.get_tensor_name_map(architecture, model.config.num_hidden_layers)
     tensors = {
-        names.get_name(original, (".weight", ".bias", ".scale")): tensor
+        gguf_newer.name_of(model_type, original)
+        or names.get_name(original, (".weight", ".bias", ".scale")): tensor
         for item in model.state_dict().items()
         for original, tensor in _converted(model.config, *item)
     }

@@ -17,7 +17,15 @@ from foveal._generation import sampling_of
 from serving import serve
 
 DEPTH = 4
-HEADED = ["qwen3_5", "qwen3_5_moe", "qwen3_next", "deepseek_v3", "glm4_moe", "glm4_moe_lite"]
+HEADED = [
+    "qwen3_5",
+    "qwen3_5_moe",
+    "qwen3_next",
+    "deepseek_v3",
+    "glm4_moe",
+    "glm4_moe_lite",
+    "deepseek_v32",
+]
 
 
 @pytest.fixture(autouse=True)
@@ -84,7 +92,7 @@ def test_every_family_gives_the_same_tokens_and_logits(name, tmp_path):
 
 
 @pytest.mark.any_device
-@pytest.mark.parametrize("name", ["gemma2", "deepseek_v3", "qwen3_5"])
+@pytest.mark.parametrize("name", ["gemma2", "deepseek_v3", "qwen3_5", "deepseek_v4"])
 def test_on_any_device(name, tmp_path):
     assert_same_replies(*save_with_draft(family_model(name), tmp_path), name, count=12)
 
@@ -95,9 +103,10 @@ def test_on_any_device(name, tmp_path):
     [
         {"ring": 40, "keep": 4},
         {"kv_dtype": "int8", "quantize": "q8_0"},
+        {"kv_dtype": "int4"},
         {"context": 128, "pages": 3},
     ],
-    ids=["ring", "int8", "preempted"],
+    ids=["ring", "int8", "int4", "preempted"],
 )
 def test_in_a_ring_in_bytes_and_short_of_pages(name, engine, tmp_path):
     model, draft = save_with_draft(family_model(name), tmp_path)
@@ -141,7 +150,7 @@ def test_a_models_own_head_chooses_as_transformers_does_in_float64(name, tmp_pat
     for path in (head.save(tmp_path / "model"), head.save_gguf(tmp_path / "model.gguf")):
         follow_script(foveal.LLM(path, draft="mtp"), head, name)
     assert_same_replies(path, "auto", name)
-    assert_same_replies(path, "mtp", name, least_accepted=1, ring=40)
+    assert_same_replies(path, "mtp", name, least_accepted=1, ring=None if "v32" in name else 40)
 
 
 @pytest.mark.any_device

@@ -43,6 +43,7 @@ uint64_t encode(double value, DType dtype) {
 }
 
 double decode(uint64_t bits, DType dtype) {
+  if (dtype == DType::kInt32) return static_cast<int32_t>(bits);
   if (dtype >= DType::kBool) return static_cast<double>(bits);
   const Format format = format_of(dtype);
   const double sign = (bits & format.sign()) != 0 ? -1 : 1;

@@ -3,33 +3,15 @@
 #include <memory>
 
 #include "backends/cpu/attention/driver.hpp"
+#include "backends/cpu/attention/selector.hpp"
+#include "backends/cpu/attention/workspace.hpp"
 #include "backends/cpu/dispatch.hpp"
 #include "backends/cpu/parallel.hpp"
 #include "core/error.hpp"
 #include "core/os/machine.hpp"
-#include "core/os/mapping.hpp"
 
 namespace foveal::cpu {
 namespace {
-
-/// Lends the calling thread's own workspace. It is taken out while in use, so that a signal
-/// handler that calls back in gets another.
-class OwnWorkspace {
- public:
-  explicit OwnWorkspace(size_t bytes) : mapping_(std::move(kept)) {
-    if (mapping_.size() < bytes) {
-      // Whole huge pages, over which the cache's sets fill evenly.
-      mapping_ = os::Mapping::zeros(round_up(static_cast<int64_t>(bytes), os::kHugePage));
-    }
-  }
-  ~OwnWorkspace() { kept = std::move(mapping_); }
-
-  std::byte* data() const { return mapping_.data(); }
-
- private:
-  static inline thread_local os::Mapping kept;
-  os::Mapping mapping_;
-};
 
 class Backend final : public ThreadedBackend {
  public:
@@ -53,13 +35,21 @@ class Backend final : public ThreadedBackend {
 
   void attend(const Plan& plan, const Problem& problem, const Execution& execution) override {
     const size_t needed = workspace_bytes(plan);
-    const size_t given = execution.workspace.size();
+    const size_t given = plan.lists ? 0 : execution.workspace.size();  // sized for no lists
     require(given == 0 || given >= needed, "workspace has ", given, " bytes, but the plan needs ",
             needed);
     const OwnWorkspace own(given == 0 ? needed : 0);
     std::byte* memory = given == 0 ? own.data() : execution.workspace.data();
-    run_attention(exact_in_bfloat16(plan, problem) ? bfloat16_ : float32_, plan, problem,
+    const bool narrow = exact_in_bfloat16(plan, problem) || rounds_to_bfloat16(problem);
+    run_attention(narrow ? bfloat16_ : float32_, plan, problem,
                   memory + -reinterpret_cast<uintptr_t>(memory) % kCacheLine);
+  }
+
+  void select_keys(const Plan& plan, const Selection& selection,
+                   const Execution& /*execution*/) override {
+    const bool narrow =
+        (fits(selection.q.dtype) && fits(selection.k.dtype)) || rounds_to_bfloat16(selection);
+    cpu::select_keys(narrow ? bfloat16_ : float32_, plan, selection);
   }
 
   /// A task is one head of a sequence, whose state then stays in its core's cache.
@@ -104,10 +94,14 @@ class Backend final : public ThreadedBackend {
   }
 
  private:
+  static bool fits(DType dtype) { return dtype == DType::kBfloat16 || is_float8(dtype); }
+  static bool rounds_to_bfloat16(const auto& arrays) {
+    return arrays.rounds_queries && fits(arrays.k.dtype);
+  }
+
   /// Bfloat16 dots hold these inputs exactly, and round weights no more than the output is rounded.
   /// Rotated queries and keys are no longer bfloat16 numbers.
   static bool exact_in_bfloat16(const Plan& plan, const Problem& problem) {
-    const auto fits = [](DType dtype) { return dtype == DType::kBfloat16 || is_float8(dtype); };
     return problem.out.dtype == DType::kBfloat16 && !plan.rotary && fits(problem.q.dtype) &&
            fits(problem.k.dtype) && fits(problem.v.dtype) &&
            (!problem.q_rope || fits(problem.q_rope.dtype)) &&
@@ -115,8 +109,8 @@ class Backend final : public ThreadedBackend {
   }
 
   const InstructionSet& instructions_ = active_instruction_set();
-  const AttentionKernels& float32_ = float_kernels_of<AttentionKernels>(instructions_.float32);
-  const AttentionKernels& bfloat16_ = float_kernels_of<AttentionKernels>(instructions_.bfloat16);
+  const LibraryKernels& float32_ = float_kernels_of<LibraryKernels>(instructions_.float32);
+  const LibraryKernels& bfloat16_ = float_kernels_of<LibraryKernels>(instructions_.bfloat16);
   const RowKernels& rows_ = float32_kernels_of<RowKernels>(instructions_.float32);
   const DeltaKernels& delta_ = float32_kernels_of<DeltaKernels>(instructions_.float32);
   const int64_t cache_bytes_ = os::core_cache_bytes();

@@ -4,6 +4,7 @@
 #include "backends/cpu/kv_cache/backend.hpp"
 #include "backends/cpu/moe.hpp"
 #include "backends/cpu/ops/logit_kernels.hpp"
+#include "core/stream_balance.hpp"
 
 namespace foveal::cpu {
 namespace {
@@ -97,6 +98,8 @@ class Backend final : public KvCacheBackend {
     });
   }
 
+  void rotate(const HeadPart& part, const Tensor& out) override { move_heads(part, out); }
+
   void gather_features(const Tensor& x, const Tensor& order, const Tensor& out) override {
     parallel_each(x.shape[0], 4 * x.shape[1], [&](int64_t token) {
       const float* from = floats_of(x, token);
@@ -105,7 +108,7 @@ class Backend final : public KvCacheBackend {
     });
   }
 
-  void project(const Tensor& x, const RmsNorm& norm, const Weights& weights, const Tensor& out,
+  void project(const Tensor& x, const Norm& norm, const Weights& weights, const Tensor& out,
                bool add) override {
     gemm_.clear();
     gemm_.add(weights, {0, x.shape[0]}, floats_of(out, 0), out.strides[0], add, out.shape[1]);
@@ -127,6 +130,26 @@ class Backend final : public KvCacheBackend {
   void add_experts(const Tensor& x, const Tensor& logits, const Experts& experts,
                    const Tensor& out) override {
     moe_.add(x, logits, experts, out);
+  }
+
+  void pool_rows(const Pooling& given) override {
+    parallel_each(given.links.shape[0], 4 * given.links.shape[1] * given.rows.shape[1],
+                  [&](int64_t entry) { tokens_.pool_rows(given, entry); });
+  }
+
+  void balance_streams(const StreamBalance& given) override {
+    const int64_t count = given.logits.shape[1];
+    parallel_each(given.out.shape[0], 8 * count * given.iterations, [&](int64_t token) {
+      TokenBalance{floats_of(given.logits, token), floats_of(given.affine, 0),
+                   floats_of(given.out, token),    static_cast<int>(given.out.shape[1] - 1),
+                   static_cast<int>(count),        given.epsilon}
+          .run(static_cast<int>(given.iterations));
+    });
+  }
+
+  void mix_streams(const StreamMix& mix) override {
+    parallel_each(mix.out.shape[0], mix.streams.shape[1] * mix.streams.shape[2],
+                  [&](int64_t token) { tokens_.mix_streams(mix, token); });
   }
 
   void convolve(const Convolution& given) override {

@@ -34,15 +34,19 @@ void drop_groups(std::span<float> ranks, const Routing& routing, std::span<float
 }  // namespace
 
 /// `scratch` has room for three floats for each expert.
-void MoeLayer::route(const float* logits, int64_t count, const Routing& routing, float* scratch,
-                     Choice* choices) {
+void MoeLayer::route(const float* logits, int64_t count, const Routing& routing,
+                     const int32_t* fixed, float* scratch, Choice* choices) {
   const std::span<float> scores(scratch, count);
   const std::span<float> ranks(scratch + count, count);
   const float top = *std::max_element(logits, logits + count);
   std::transform(logits, logits + count, scores.begin(), [&](float logit) {
-    return routing.sigmoid ? 1 / (1 + std::exp(-logit)) : std::exp(logit - top);
+    if (routing.scoring == Routing::kSoftmax) return std::exp(logit - top);
+    if (routing.scoring == Routing::kSigmoid) return 1 / (1 + std::exp(-logit));
+    return std::sqrt(std::max(logit, 0.0F) + std::log1p(std::exp(-std::abs(logit))));
   });
-  const float sum = routing.sigmoid ? 1 : std::accumulate(scores.begin(), scores.end(), 0.0F);
+  const float sum = routing.scoring != Routing::kSoftmax
+                        ? 1
+                        : std::accumulate(scores.begin(), scores.end(), 0.0F);
   const auto* bias = static_cast<const float*>(routing.bias.data);
   for (int64_t expert = 0; expert < count; ++expert) {
     scores[expert] /= sum;
@@ -53,7 +57,7 @@ void MoeLayer::route(const float* logits, int64_t count, const Routing& routing,
   }
   float total = 1e-20F;
   for (Choice& choice : std::span(choices, routing.chosen)) {
-    choice.expert = take_best(ranks);
+    choice.expert = fixed == nullptr ? take_best(ranks) : *fixed++;
     choice.weight = scores[choice.expert];
     total += choice.weight;
   }
@@ -106,7 +110,9 @@ void MoeLayer::add(const Tensor& x, const Tensor& logits, const Experts& experts
 
   choices_.resize(rows);
   parallel_each(tokens, 32 * count, [&](int64_t token) {
-    route(floats_of(logits, token), count, experts.routing, hidden + token * 3 * count,
+    const auto* fixed = static_cast<const int32_t*>(experts.routing.fixed.data);
+    route(floats_of(logits, token), count, experts.routing,
+          fixed == nullptr ? nullptr : fixed + token * chosen, hidden + token * 3 * count,
           &choices_[token * chosen]);
   });
   group(experts);

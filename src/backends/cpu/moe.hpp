@@ -18,8 +18,8 @@ class MoeLayer {
     int64_t row;  // among the choices of experts that are held, in their order
   };
 
-  static void route(const float* logits, int64_t count, const Routing& routing, float* scratch,
-                    Choice* choices);
+  static void route(const float* logits, int64_t count, const Routing& routing,
+                    const int32_t* fixed, float* scratch, Choice* choices);
   void group(const Experts& experts);
   void start_gemm(const WeightsList& weights, float* out);
 

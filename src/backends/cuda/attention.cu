@@ -89,16 +89,18 @@ class Loop {
         for_row(scores, half, tile,
                 [&](float& score, uint32_t) { score = given_.cap * tanhf(score * inverse); });
       }
+      if (given_.lists.data != nullptr) {
+        bias_listed(tile, half, scores);
+        continue;
+      }
       if (whole && given_.slopes.data == nullptr && given_.mask.data == nullptr) continue;
 
       const QueryRow row(given_, item_, own_place(half));
       const gpu::Query& query = given_.queries[item_.first_token + row.token];
       if (given_.slopes.data != nullptr) {
-        const float slope = read(given_.slopes.dtype, row_of(given_.slopes, 0, row.head, 0));
-        for_row(scores, half, tile, [&](float& score, uint32_t key) {
-          const auto distance = static_cast<float>(static_cast<int32_t>(query.position - key));
-          score -= slope * (fabsf(distance) + query.farther);
-        });
+        const float slope = slope_of(row);
+        for_row(scores, half, tile,
+                [&](float& score, uint32_t key) { score -= slope * distance(query, key); });
       }
       const uint8_t state = given_.mask.data ? row.mask_tile(given_, item_, tile) : kTileZero;
       const uint32_t begin = query.begin > item_.begin ? query.begin : item_.begin;
@@ -106,17 +108,40 @@ class Loop {
                            : query.end < item_.end ? query.end
                                                    : item_.end;
       if (state == kTileMixed) {
-        std::byte* mask = row_of(given_.mask, item_.batch, row.head, item_.first_query + row.token);
+        std::byte* mask = mask_of(row);
         for_row(scores, half, tile, [&](float& score, uint32_t key) {
-          if (key >= end) return;
-          const float bias = mask_bias(given_.mask.dtype, mask + key * given_.mask.strides[3]);
-          score = bias == -INFINITY ? bias : score + bias;
+          if (key < end) score = masked(score, mask, key);
         });
       }
       for_row(scores, half, tile, [&](float& score, uint32_t key) {
         if (key < begin || key >= end) score = -INFINITY;
       });
     }
+  }
+
+  FOVEAL_DEVICE void bias_listed(uint32_t tile, int half, Scores& scores) const {
+    const QueryRow row(given_, item_, own_place(half));
+    const float slope = given_.slopes.data != nullptr ? slope_of(row) : 0;
+    for_row(scores, half, tile, [&](float& score, uint32_t place) {
+      const int32_t key = listed_key(given_, item_, place);
+      if (slope != 0) score -= slope * distance(given_.queries[item_.first_token + row.token], key);
+      if (key >= 0 && given_.mask.data != nullptr) score = masked(score, mask_of(row), key);
+      if (key < 0) score = -INFINITY;
+    });
+  }
+
+  FOVEAL_DEVICE float slope_of(const QueryRow& row) const {
+    return read(given_.slopes.dtype, row_of(given_.slopes, 0, row.head, 0));
+  }
+  FOVEAL_DEVICE static float distance(const gpu::Query& query, uint32_t key) {
+    return fabsf(static_cast<float>(static_cast<int32_t>(query.position - key))) + query.farther;
+  }
+  FOVEAL_DEVICE std::byte* mask_of(const QueryRow& row) const {
+    return row_of(given_.mask, item_.batch, row.head, item_.first_query + row.token);
+  }
+  FOVEAL_DEVICE float masked(float score, std::byte* mask, uint32_t key) const {
+    const float bias = mask_bias(given_.mask.dtype, mask + key * given_.mask.strides[3]);
+    return bias == -INFINITY ? bias : score + bias;
   }
 
   /// Turns scores into weights, and scales what the rows had to their new top scores.

@@ -4,6 +4,7 @@
 
 #include "backends/cuda/arguments.hpp"
 #include "backends/cuda/microbatch.hpp"
+#include "backends/cuda/selection.hpp"
 #include "backends/gpu/strided.hpp"
 
 namespace foveal::cuda {
@@ -105,6 +106,16 @@ class Backend final : public DeviceBackend {
     for (const Microbatch& micro : Microbatch::divide(plan, element, false)) {
       run(micro, micro.table().send(stream).get());
     }
+  }
+
+  void select_keys(const Plan& plan, const Selection& selection,
+                   const Execution& execution) override {
+    void* stream = execution.stream;
+    const SelectionTable own(plan);
+    const std::shared_ptr<void> table = own.table().send(stream);
+    const std::shared_ptr<void> scores = borrow(own.score_bytes(), stream);
+    own.for_each_launch(selection, table.get(), scores.get(),
+                        [&](const SelectArguments& each) { run_select(each, stream); });
   }
 
   void apply_delta_rule(const DeltaProblem& problem, const Execution& execution) override {

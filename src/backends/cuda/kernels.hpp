@@ -41,6 +41,7 @@ struct AttentionArguments {
   const int64_t* rotary_positions;  // of each token
   View q, q_rope, k, k_rope, v;     // a key that is rotated whole is all rotary part
   View mask, tiles, slopes;
+  View lists;  // of keys, if an item counts their places
   float* states;
   int64_t item_count, pass, microbatch_query;
   uint32_t page_size;
@@ -61,6 +62,18 @@ struct FinishArguments {
   float scale;
 };
 void run_finish(const FinishArguments& arguments, void* stream);
+
+/// Some tokens of a Selection.
+struct SelectArguments {
+  const gpu::Candidates* tokens;
+  const uint32_t* pages;
+  View q, k, weights, out;
+  uint32_t* scores;  // [tokens, stride], as integers in the same order
+  int64_t token_count, stride;
+  uint32_t page_size;
+  int heads, count, ratio;
+};
+void run_select(const SelectArguments& arguments, void* stream);
 
 /// to = from * factor or, with a cap, cap * tanh(that / cap).
 struct ConvertArguments {

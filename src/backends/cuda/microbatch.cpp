@@ -108,6 +108,7 @@ Launches Microbatch::launches(const Problem& problem, DType element, const void*
       .mask = own(problem.mask),
       .tiles = view_of(problem.mask_tiles, tokens_.batch.begin, tokens_.queries.begin / 16),
       .slopes = view_of(problem.alibi_slopes),
+      .lists = own(problem.key_indices),
       .states = static_cast<float*>(states),
       .microbatch_query = tokens_.queries.begin,
       .page_size = static_cast<uint32_t>(std::min<int64_t>(plan.page_size, UINT32_MAX)),

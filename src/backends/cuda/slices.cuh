@@ -28,10 +28,20 @@ struct QueryRow {
   uint32_t head;
 };
 
+/// What a place of an item holds: its key or, for one that is skipped, -1.
+FOVEAL_DEVICE int32_t listed_key(const AttentionArguments& given, const gpu::Item& item,
+                                 uint32_t place) {
+  if (place < item.begin || place >= item.end) return -1;
+  const int64_t query = item.first_query + item.first_row / given.group_size;
+  const uint32_t key = as<uint32_t>(row_of(given.lists, item.batch, item.kv_head, query) +
+                                    place * given.lists.strides[3]);
+  return key >= item.shared_begin && key < item.shared_end ? static_cast<int32_t>(key) : -1;
+}
+
 /// The first tile from `tile` on that some row sees. Every warp finds the same.
 FOVEAL_DEVICE uint32_t next_tile(const AttentionArguments& given, const gpu::Item& item,
                                  uint32_t tile) {
-  for (; given.mask.data != nullptr && tile * kTile < item.end; ++tile) {
+  for (; given.tiles.data != nullptr && tile * kTile < item.end; ++tile) {
     bool seen = false;
     for (uint32_t place = thread_index() % 32; place < item.rows; place += 32) {
       seen |= QueryRow(given, item, place).mask_tile(given, item, tile) != kTileRemoved;
@@ -161,6 +171,10 @@ class SliceStream {
   /// reads past a request's length.
   FOVEAL_DEVICE uint32_t key_at(int place) const {
     const uint32_t key = tile_ * kTile + place;
+    if (given_.lists.data != nullptr) {
+      const int32_t listed = listed_key(given_, item_, key);
+      return listed < 0 ? item_.shared_begin : listed;
+    }
     return key < item_.begin ? item_.begin : key < item_.end ? key : item_.end - 1;
   }
 

@@ -47,16 +47,17 @@ ItemPlanner::ItemPlanner(const Plan& plan, const ItemShapes& shapes,
 ItemPlanner::KeySplit ItemPlanner::divide(const Request& request) const {
   require(request.keys.end < INT32_MAX, "a request has ", request.keys.end,
           " keys, but on a GPU may have at most ", INT32_MAX - 1);
-  const int64_t rows = request.queries * plan_.group_size();
+  const int64_t rows = rows_together(request.queries);
   const bool direct = rows <= shapes_.most_direct_rows;
   KeySplit key_split{.direct = direct,
                      .rows = direct ? shapes_.direct_rows : shapes_.tiled_rows,
                      .states_per_split = direct ? shapes_.direct_states : 1};
   for (int64_t query = 0; query < request.queries; ++query) {
-    key_split.keys = key_split.keys.hull(plan_.visible_keys(request, query));
+    key_split.keys = key_split.keys.hull(plan_.places(request, query));
   }
   if (key_split.keys.empty()) return key_split;
-  const int64_t groups = ceil_div(rows, key_split.rows) * plan_.heads.kv_heads;
+  const int64_t groups =
+      ceil_div(rows, key_split.rows) * plan_.heads.kv_heads * (plan_.lists ? request.queries : 1);
   const int64_t split_bytes =
       4 * key_split.states_per_split * plan_.heads.query_heads * state_size(plan_.heads.value_size);
   const int64_t room = shapes_.scratch_bytes / split_bytes / std::ssize(plan_.passes);
@@ -99,7 +100,8 @@ int64_t ItemPlanner::count_states(const Microbatch& micro) const {
 int64_t ItemPlanner::count_scores(const Microbatch& micro) const {
   int64_t scores = 0;
   for_each_request(micro, [&](size_t, const Request&, const KeySplit& key_split, Range queries) {
-    scores += queries.size() * std::min(key_split.keys.size(), plan_.left + plan_.right + 1);
+    const int64_t window = plan_.lists ? kMaxPosition : plan_.left + plan_.right + 1;
+    scores += queries.size() * std::min(key_split.keys.size(), window);
   });
   return scores;
 }
@@ -133,20 +135,22 @@ void ItemPlanner::add_items(size_t pass, const Request& request, const KeySplit&
                             MicrobatchItems& items) const {
   const int64_t group = plan_.group_size();
   const int64_t rows = std::ssize(queries) * group;
+  const int64_t together = rows_together(std::ssize(queries));
   for (int64_t split = 0; split < key_split.splits; ++split) {
     const Range chunks = request.chunks(key_split.keys).part(split, key_split.splits);
     const Range own{chunks.begin * request.chunk_size, chunks.end * request.chunk_size};
     item.first_state = word(split * key_split.states_per_split);
     // The last rows go first: under a causal mask they have the most keys.
-    for (int64_t row = round_down(rows - 1, key_split.rows); row >= 0; row -= key_split.rows) {
-      const int64_t end = std::min(rows, row + key_split.rows);
+    for (int64_t end = rows, row = 0; end > 0; end = row) {
+      row = end - 1 - (end - 1) % together % key_split.rows;
       Range any;
-      Range all = own;
+      Range all = plan_.lists ? request.keys : own;
       for (int64_t query = row / group; query < ceil_div(end, group); ++query) {
         const Range seen{queries[query].begin, queries[query].end};
         any = any.hull(seen);
         all = all.intersect(seen);
       }
+      if (plan_.lists && !any.empty()) any = key_split.keys;
       item.shared_begin = word(all.begin);
       item.shared_end = word(all.end);
       item.first_row = word(row);
@@ -161,13 +165,20 @@ void ItemPlanner::add_items(size_t pass, const Request& request, const KeySplit&
 
 void ItemPlanner::add_stretches(Dispatch dispatch, const Request& request, Item item, Range keys,
                                 MicrobatchItems& items) const {
+  const Range seen{item.shared_begin, item.shared_end};
   for (dispatch.segment = 0; dispatch.segment < segments_.size(); ++dispatch.segment) {
     const Region& segment = segments_[dispatch.segment];
+    if (plan_.lists) {  // any place of which may name a key of this segment
+      const Range inside = trim_to_segment(request, seen, segment);
+      if (inside.empty()) continue;
+      item.shared_begin = word(inside.begin);
+      item.shared_end = word(inside.end);
+    }
     dispatch.round = 0;
     for (int64_t key = keys.begin; key < keys.end && segment[1].contains(item.kv_head);
          key = round_up(key + 1, shapes_.stretch)) {
-      const Range own = trim_to_segment(
-          request, keys.intersect({key, round_up(key + 1, shapes_.stretch)}), segment);
+      Range own = keys.intersect({key, round_up(key + 1, shapes_.stretch)});
+      if (!plan_.lists) own = trim_to_segment(request, own, segment);
       if (own.empty()) continue;
       item.begin = word(own.begin);
       item.end = word(own.end);

@@ -83,6 +83,9 @@ class ItemPlanner {
   };
 
   Microbatch all_tokens() const;
+  int64_t rows_together(int64_t queries) const {
+    return plan_.group_size() * (plan_.lists ? 1 : queries);
+  }
   KeySplit divide(const Request& request) const;
   /// Calls visit(pass, request, key_split, its queries in the microbatch).
   template <class Visit>

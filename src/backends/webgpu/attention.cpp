@@ -68,18 +68,7 @@ class Attention {
 
  private:
   std::span<const Region> cut_cache() {
-    int64_t pages = 0;
-    int64_t slots = 0;
-    for (const int64_t page : plan_.pages) pages = std::max(pages, page + 1);
-    for (const Pass& pass : plan_.passes) {
-      for (const Request& request : pass.requests) {
-        if (!request.keys.empty())
-          slots = std::max(slots, request.first_slot + request.keys.size());
-      }
-    }
-    const auto view = [&](const Rows& rows) {
-      return tensor_of(rows, pages, plan_.heads.kv_heads, std::min(slots, plan_.page_size));
-    };
+    const auto view = [&](const Rows& rows) { return cache_of(plan_, rows); };
     // A key that is rotated whole is all rotary part.
     const bool all_rotary = plan_.rotary && plan_.heads.rope_size == 0;
     keys_ = view(all_rotary ? Rows{} : problem_.k);
@@ -106,22 +95,33 @@ class Attention {
     return without_repeats(part_of(problem_.mask, heads(), micro));
   }
 
+  /// What tells which keys to read: the lists, or else the tiles of the mask.
+  Tensor guide_of(const Microbatch& micro) const {
+    if (plan_.lists)
+      return without_repeats(part_of(problem_.key_indices, plan_.heads.kv_heads, micro));
+    return part_of(
+        problem_.mask_tiles, heads(),
+        {micro.batch,
+         {micro.queries.begin / kMaskTileQueries, ceil_div(micro.queries.end, kMaskTileQueries)}});
+  }
+
   bool too_large(const Microbatch& micro) const {
     const int64_t floats =
         std::max((micro.tokens() + 1) * query_size(),
                  planner_.count_states(micro) * state_size(plan_.heads.value_size));
-    const Tensor mask = mask_of(micro);
-    const int64_t mask_bytes = fits(mask) ? 0 : gpu::bytes_of(mask);
+    const auto copied_bytes = [](const Tensor& each) {
+      return fits(each) ? 0 : gpu::bytes_of(each);
+    };
     const auto multiplies = static_cast<double>(heads() * (query_size() + plan_.heads.value_size)) *
                             static_cast<double>(planner_.count_scores(micro));
-    return std::max(4 * heads() * floats, mask_bytes) > Queue::scratch_bytes() ||
+    return std::max({4 * heads() * floats, copied_bytes(mask_of(micro)),
+                     copied_bytes(guide_of(micro))}) > Queue::scratch_bytes() ||
            multiplies > kMostMultiplies;
   }
 
   struct MicrobatchArrays {
     Array queries;  // the slopes follow, as one more token
-    Array states, mask;
-    Tensor tiles;
+    Array states, mask, guide;
   };
 
   MicrobatchArrays prepare(const Microbatch& micro) const {
@@ -130,10 +130,7 @@ class Attention {
         queue_.scratch(DType::kFloat32, {1, planner_.count_states(micro), heads(),
                                          state_size(plan_.heads.value_size)}),
         {mask_of(micro)},
-        part_of(problem_.mask_tiles, heads(),
-                {micro.batch,
-                 {micro.queries.begin / kMaskTileQueries,
-                  ceil_div(micro.queries.end, kMaskTileQueries)}})};
+        {guide_of(micro)}};
     if (query_size() != plan_.key_size()) queue_.clear(arrays.queries);
     if (problem_.alibi_slopes) {
       Tensor slopes =
@@ -142,10 +139,11 @@ class Attention {
       slopes.strides = {0, 1, 0, 0};
       convert(tensor_of(problem_.alibi_slopes, 1, heads(), 1), slopes);
     }
-    if (!fits(arrays.mask)) {
-      const Tensor spread = arrays.mask;
-      arrays.mask = queue_.scratch(spread.dtype, shape_of(spread).sizes);
-      convert(spread, arrays.mask);
+    for (Array* each : {&arrays.mask, &arrays.guide}) {
+      if (fits(*each)) continue;
+      const Tensor spread = *each;
+      *each = queue_.scratch(spread.dtype, shape_of(spread).sizes);
+      convert(spread, *each);
     }
     return arrays;
   }
@@ -200,6 +198,7 @@ class Attention {
         .flag("CAPPED", plan_.softcap != 0)
         .flag("ALIBI", bool{problem_.alibi_slopes})
         .flag("MASKED", bool{problem_.mask})
+        .flag("LISTED", plan_.lists.has_value())
         .flag("SEGMENTS", segments_.size() > 1)
         .given("segment_origin", {segment[0].begin, segment[1].begin, segment[2].begin, 0})
         .given("segment_shape", {segment[0].size(), segment[1].size(), segment[2].size(), 0})
@@ -214,7 +213,7 @@ class Attention {
                plan_.rotary ? Access::kElements : Access::kQuads)
         .reads("v", of_segment(values_, segment))
         .reads("mask", arrays.mask, Access::kElements)
-        .reads("tiles", arrays.tiles, Access::kElements)
+        .reads("guide", arrays.guide, Access::kElements)
         .writes("states", arrays.states);
     return launch;
   }
@@ -264,6 +263,18 @@ void load_rotated(const Plan& plan, const Rows& rows, const Microbatch& micro,
 }
 
 }  // namespace
+
+Tensor cache_of(const Plan& plan, const Rows& rows) {
+  int64_t pages = 0;
+  int64_t slots = 0;
+  for (const int64_t page : plan.pages) pages = std::max(pages, page + 1);
+  for (const Pass& pass : plan.passes) {
+    for (const Request& request : pass.requests) {
+      if (!request.keys.empty()) slots = std::max(slots, request.first_slot + request.keys.size());
+    }
+  }
+  return tensor_of(rows, pages, plan.heads.kv_heads, std::min(slots, plan.page_size));
+}
 
 void attend(const Plan& plan, const Problem& problem, const LoadQueries& load_queries,
             bool deterministic) {

@@ -24,6 +24,12 @@ FOVEAL_INTERNAL void attend(const Plan& plan, const Problem& problem,
 /// With the problem's own queries.
 void attend(const Plan& plan, const Problem& problem);
 
+/// As much of a cache as the plan names: [page, head, slot, feature].
+Tensor cache_of(const Plan& plan, const Rows& rows);
+
+/// Each of its arrays must fit in one binding.
+FOVEAL_INTERNAL void select_keys(const Plan& plan, const Selection& selection);
+
 /// Linear attention.
 FOVEAL_INTERNAL void apply_delta_rule(const DeltaProblem& problem);
 

@@ -70,6 +70,11 @@ class Backend final : public DeviceBackend {
     Queue::run([&] { webgpu::attend(plan, problem); });
   }
 
+  void select_keys(const Plan& plan, const Selection& selection,
+                   const Execution& /*execution*/) override {
+    Queue::run([&] { webgpu::select_keys(plan, selection); });
+  }
+
   void apply_delta_rule(const DeltaProblem& problem, const Execution& /*execution*/) override {
     Queue::run([&] { webgpu::apply_delta_rule(problem); });
   }

@@ -84,12 +84,14 @@ ModelDrafter::Sequence& ModelDrafter::sequence_of(const Request& request) {
 /// room.
 bool ModelDrafter::add_tokens(const Request& request, Sequence& own, int64_t end, int64_t outputs) {
   if (kv_cache_.reserve(own.kv, end - own.kv.length) < end - own.kv.length) return false;
-  std::vector<int64_t> ids;
-  for (int64_t index = std::ssize(own.tokens); index < end; ++index) {
+  const auto id_at = [&](int64_t index) {
     const int64_t token = request.token_at(index);
-    ids.push_back(token < model_->info.vocabulary ? token : 0);  // which is only padding
-  }
+    return token < model_->info.vocabulary ? token : 0;  // which is only padding
+  };
+  std::vector<int64_t> ids;
+  for (int64_t index = std::ssize(own.tokens); index < end; ++index) ids.push_back(id_at(index));
   batch_.add(ids, std::ssize(own.tokens), own.kv.pages, outputs);
+  batch_.recall(id_at);
   own.tokens.reserve(std::bit_ceil<size_t>(end));
   return true;
 }

@@ -29,7 +29,7 @@ struct GatedDeltaLayer {
     const Tensor gated = forward.take(shape.values());
     forward.norm_gate_add({.x = heads_of(recalled, shape.heads, shape.value_size),
                            .norm = &head_norm,
-                           .activation = NormGateAdd::kSilu,
+                           .activation = output_gate,
                            .gate = heads_of(all, shape.heads, shape.value_size, shape.channels())},
                           heads_of(gated, shape.heads, shape.value_size));
     forward.project("delta output", gated, {}, *output, out, add);
@@ -37,9 +37,10 @@ struct GatedDeltaLayer {
 
   const RecurrentCacheGroup& group;
   RecurrentCacheGroup::State state;
-  RmsNorm norm, head_norm;
+  Norm norm, head_norm;
   Array taps, gates;
   std::shared_ptr<PlacedLinear> inputs, output;
+  NormGateAdd::Activation output_gate;
 };
 
 }  // namespace
@@ -113,7 +114,8 @@ Layer GatedDelta::place(Placer& placer) const {
       placer.place(std::span(gates).subspan(2 * heads.begin), {1, own.heads, 1, 2}),
       placer.column_parallel(
           inputs, {{0, keys}, {1, keys}, {2, values}, {3, values}, {4, heads}, {5, heads}}),
-      placer.row_parallel(output, values)};
+      placer.row_parallel(output, values),
+      output_gate};
 }
 
 }  // namespace foveal::engine

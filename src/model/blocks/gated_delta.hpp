@@ -18,6 +18,7 @@ struct GatedDelta final : Block {
   Taps taps;
   std::vector<float> gates;  // [heads, 2], as DeltaProblem's
   NormSpec head_norm;
+  NormGateAdd::Activation output_gate = NormGateAdd::kSilu;
 };
 
 }  // namespace foveal::engine

@@ -46,10 +46,10 @@ struct Mamba2Layer {
 
   const RecurrentCacheGroup& group;
   RecurrentCacheGroup::State state;
-  RmsNorm norm;
+  Norm norm;
   Array taps, gates, skips;
   std::shared_ptr<PlacedLinear> inputs, output;
-  std::vector<RmsNorm> group_norms;
+  std::vector<Norm> group_norms;
 };
 
 }  // namespace

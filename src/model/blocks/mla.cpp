@@ -7,13 +7,6 @@
 namespace foveal::engine {
 namespace {
 
-/// [tokens, features] as the same input for each of `heads`.
-Tensor for_each_head(const Tensor& x, int64_t heads) {
-  Tensor view = heads_of(x, heads, x.shape[1]);
-  view.strides[1] = 0;
-  return view;
-}
-
 struct MlaLayer {
   struct Queries {
     Tensor plain, rope;  // [tokens, heads, size]
@@ -28,9 +21,11 @@ struct MlaLayer {
     const Tensor rope_key = heads_of(all, 1, heads.rope_size, query_size + heads.head_size);
     group.latents.store(forward, {HeadPart{latent, &latent_norm}, group.latents.rotated(rope_key)},
                         {}, cache);
+    if (indexer) indexer->store(forward, x, norm);
     if (forward.only_stores) return;
 
     Tensor flat = slice(all, 1, {0, query_size});
+    if (indexer) indexer->select(forward, x, norm, flat, query_norm, group.latents);
     if (query_up) flat = forward.project("query", flat, query_norm, *query_up);
     const Tensor whole = heads_of(flat, heads.query_heads, few.head_size + few.rope_size);
     const Queries queries{slice(whole, 2, {0, few.head_size}),
@@ -53,7 +48,7 @@ struct MlaLayer {
     forward.project_heads("absorb", slice(queries.plain, 0, {0, group.absorbed_rows}), key_down,
                           absorbed);
     forward.attend(group.latents.plan, {HeadPart{absorbed}, group.latents.rotated(queries.rope)},
-                   cache, {}, latents);
+                   cache, {}, latents, group.latents.lists);
     forward.project_heads("absorb", latents, value_up, out);
   }
 
@@ -99,8 +94,9 @@ struct MlaLayer {
 
   const MlaCacheGroup& group;
   const KvCache& cache;
-  RmsNorm norm, query_norm, latent_norm;
+  Norm norm, query_norm, latent_norm;
   std::shared_ptr<PlacedLinear> query_and_latent, query_up, output;
+  std::optional<Indexer::Placed> indexer;
   WeightsList key_up, key_down, value_up;
 };
 
@@ -139,6 +135,28 @@ MlaBlock::MlaBlock(Builder& builder, int64_t layer) {
   latent_norm = builder.norm(prefix + "kv_a_layernorm", latent, kInnerEpsilon);
   load_heads(loader, prefix);
   output = loader.linear(prefix + "o_proj", width, heads * expanded.value_size, biased);
+}
+
+void MlaBlock::make_sparse(Builder& builder, int64_t layer, bool has_indexer, bool interleaved) {
+  const Config& config = builder.config;
+  if (!query_up) config.refuse("sparse attention needs a q_lora_rank");
+  absorbed.in_rows = true;
+  absorbed.listed = config.integer("index_topk", 1, kMostListed, 2048);
+  Loader& loader = builder.loader;
+  const std::string prefix = Builder::name(layer, "self_attn.indexer.");
+  if (!has_indexer) return loader.skip(prefix);
+
+  using enum Loader::Precision;
+  const int64_t heads = config.integer("index_n_heads", 1, 1024);
+  const int64_t size = config.integer("index_head_dim", 1, kMaxHeadSize, 128);
+  Rope rope = absorbed.rope;
+  rope.interleaved = interleaved;
+  Indexer& own = indexer.emplace(builder, heads, size, rope, 1);
+  own.keys.inputs = loader.linear(prefix + "wk", size, builder.width, false, kHigh);
+  own.keys.norm = builder.norm(prefix + "k_norm", size, 1e-6);
+  own.keys.norm.bias = loader.floats(prefix + "k_norm.bias", {size});
+  own.queries = loader.linear(prefix + "wq_b", heads * size, query_up->inputs());
+  own.weights = loader.linear(prefix + "weights_proj", heads, builder.width, false, kExact);
 }
 
 /// Newer GGUF files split kv_b_proj, and keep the keys' half transposed.
@@ -197,7 +215,8 @@ Layer MlaBlock::place(Placer& placer) const {
       placed.push_back(placer.member(head, use));
     }
   };
-  place_heads(key_up, layer.key_up, Placer::Use::kSometimes);
+  if (indexer) layer.indexer.emplace(indexer->place(placer));
+  if (!absorbed.in_rows) place_heads(key_up, layer.key_up, Placer::Use::kSometimes);
   place_heads(key_down, layer.key_down, Placer::Use::kEachToken);
   place_heads(value_up, layer.value_up, Placer::Use::kEachToken);
   return layer;

@@ -6,12 +6,15 @@
 // that costs more for each key, but less for each pair of a query and a key.
 #pragma once
 
-#include "model/builder.hpp"
+#include "model/blocks/indexer.hpp"
 
 namespace foveal::engine {
 
 struct MlaBlock final : Block {
   MlaBlock(Builder& builder, int64_t layer);
+
+  /// DeepSeek's sparse attention (DSA). With no indexer of its own, it reads the last one's lists.
+  void make_sparse(Builder& builder, int64_t layer, bool has_indexer, bool interleaved);
 
   Reach reach() const override { return Reach::kWritesCache; }
   Layer place(Placer& placer) const override;
@@ -22,6 +25,7 @@ struct MlaBlock final : Block {
   NormSpec query_norm, latent_norm;
   std::optional<Linear> query_up;                  // if the queries are of low rank
   std::vector<Linear> key_up, key_down, value_up;  // for each head; key_down is key_up transposed
+  std::optional<Indexer> indexer;
 
  private:
   void load_heads(Loader& loader, const std::string& prefix);

@@ -41,6 +41,14 @@ void MoeBlock::load_experts(Builder& builder, int64_t layer, int64_t inner, Gate
   }
 }
 
+std::vector<int32_t> MoeBlock::experts_of(const Batch& batch) const {
+  std::vector<int32_t> all;
+  for (const Batch::Token& token : batch.tokens) {
+    std::copy_n(&token_experts[token.id * routing.chosen], routing.chosen, std::back_inserter(all));
+  }
+  return all;
+}
+
 /// Every rank routes, and runs the experts that are dealt to it (expert parallelism).
 Layer MoeBlock::place(Placer& placer) const {
   const int64_t count = router.outputs();
@@ -48,6 +56,9 @@ Layer MoeBlock::place(Placer& placer) const {
   Experts experts{routing, placer.rank};
   experts.routing.bias = placer.place(routing_bias, {count});
   experts.routing.expert_scales = placer.place(expert_scales, {count});
+  if (!token_experts.empty()) {
+    experts.routing.fixed = placer.allocate(DType::kInt32, {Batch::kMaxTokens, routing.chosen});
+  }
   for (int64_t expert = placer.rank.index; expert < count; expert += placer.rank.count) {
     experts.gate_and_up.push_back(placer.member(gate_and_up[expert], Placer::Use::kExpert));
     experts.down.push_back(placer.member(down[expert], Placer::Use::kExpert));
@@ -56,7 +67,7 @@ Layer MoeBlock::place(Placer& placer) const {
   placer.footprint.layer_operations +=
       2 * routing.chosen * 3 * experts.down[0]->parameters * std::ssize(experts.down) / count;
 
-  return [experts, norm = placer.place(norm), router_norm = placer.place(router_norm),
+  return [this, experts, norm = placer.place(norm), router_norm = placer.place(router_norm),
           router = placer.replicated(router), shared = shared ? shared->place(placer) : nullptr,
           shared_gate = shared_gate ? placer.replicated(*shared_gate) : nullptr](
              Forward& forward, const Tensor& x, const Tensor& out, bool add) {
@@ -64,6 +75,7 @@ Layer MoeBlock::place(Placer& placer) const {
     forward.norm_gate_add({x, &norm}, normed);
     const Tensor logits = forward.project("router", router_norm ? x : normed, router_norm, *router);
     if (!add) forward.norm_gate_add({.x = normed, .factor = 0}, out);
+    if (experts.routing.fixed) forward.upload(experts_of(*forward.batch), experts.routing.fixed);
     forward.add_experts(normed, logits, experts, out);
     if (!shared) return;
     if (!shared_gate) return shared(forward, normed, out, true);

@@ -15,11 +15,14 @@ struct MoeBlock final : Block {
   void load_experts(Builder& builder, int64_t layer, int64_t inner, Gate gate,
                     std::string_view module = "mlp.experts.");
   Layer place(Placer& placer) const override;
+  /// By token_experts.
+  std::vector<int32_t> experts_of(const Batch& batch) const;
 
   Linear router;
   NormSpec router_norm;  // if it does not read what the experts do
   Routing routing;       // whose arrays are placed from these:
   std::vector<float> routing_bias, expert_scales;
+  std::vector<int32_t> token_experts;  // [vocabulary, chosen], if a token's id chooses
   std::vector<Linear> gate_and_up, down;
   std::optional<GatedMlp> shared;
   std::optional<Linear> shared_gate;  // of one output, if the shared experts have a weight

@@ -12,14 +12,16 @@ struct AttentionLayer {
     const int64_t each = kind.gated ? 2 * size : size;
     const Tensor all = forward.project("query, key, value", x, norm, *query_key_value);
     if (kind.owner == nullptr) store(forward, slice(all, 1, {heads * each, all.shape[1]}));
+    if (indexer) indexer->store(forward, x, norm);
     if (forward.only_stores) return;
+    if (indexer) indexer->select(forward, x, norm, x, norm, group);
 
     const Tensor queries = heads_of(all, heads, each);
     Tensor attended = forward.take(heads * size);
     forward.attend(
         group.plan,
         {group.rotated(slice(queries, 2, {0, size}), &query_norm, &group.query_rotations)}, cache,
-        sinks, heads_of(attended, heads, size));
+        sinks, heads_of(attended, heads, size), group.lists);
     if (kind.gated) {
       const NormGateAdd gating{.x = heads_of(attended, heads, size),
                                .activation = NormGateAdd::kSigmoid,
@@ -46,9 +48,10 @@ struct AttentionLayer {
   SelfAttention::Kind kind;
   const KvCacheGroup& group;
   const KvCache& cache;
-  RmsNorm norm, query_norm, key_norm, value_norm;
+  Norm norm, query_norm, key_norm, value_norm;
   Array sinks;
   std::shared_ptr<PlacedLinear> query_key_value, output;
+  std::optional<Indexer::Placed> indexer;
 };
 
 }  // namespace
@@ -102,7 +105,8 @@ Layer SelfAttention::place(Placer& placer) const {
       placer.place(std::span(sinks).subspan(sinks.empty() ? 0 : heads.begin),
                    {1, heads.size(), 1, 1}),
       placer.column_parallel(query_key_value, {{0, queries}, {1, keys}, {2, keys}}),
-      placer.row_parallel(output, features_of(heads, size))};
+      placer.row_parallel(output, features_of(heads, size)),
+      indexer ? std::optional(indexer->place(placer)) : std::nullopt};
 }
 
 }  // namespace foveal::engine

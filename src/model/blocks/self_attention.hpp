@@ -1,6 +1,6 @@
 #pragma once
 
-#include "model/builder.hpp"
+#include "model/blocks/indexer.hpp"
 
 namespace foveal::engine {
 
@@ -26,6 +26,7 @@ struct SelfAttention final : Block {
   Linear query_key_value, output;
   NormSpec query_norm, key_norm, value_norm;  // of each head
   std::vector<float> sinks;
+  std::optional<Indexer> indexer;
 };
 
 }  // namespace foveal::engine

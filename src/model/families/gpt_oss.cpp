@@ -41,7 +41,7 @@ ModelSpec build(const Config& given, Loader& loader) {
   const bool biased = config.flag("attention_bias", true);
   const int64_t inner = builder.size("intermediate_size");
   const Gate gate{Gate::kClampedSilu, static_cast<float>(config.positive("swiglu_alpha", 1.702)),
-                  static_cast<float>(config.positive("swiglu_limit", 7))};
+                  static_cast<float>(config.positive("swiglu_limit", 7)), 1};
   for (int64_t layer = 0; layer < builder.layers; ++layer) {
     const AttentionSpec attention = builder.windowed(full, layer, layer % 2 == 0);
     builder.add(SelfAttention(builder, layer, attention, {biased, biased})).sinks =

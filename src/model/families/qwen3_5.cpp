@@ -1,16 +1,17 @@
 // Qwen3-Next, Qwen3.5 and later models of that architecture: most layers are Gated DeltaNet, and
 // attention has a gate on its output and rotates only part of each head.
+#include "model/families/qwen3_5.hpp"
+
 #include "model/blocks/gated_delta.hpp"
 #include "model/blocks/moe.hpp"
 #include "model/blocks/self_attention.hpp"
 
 namespace foveal::engine::qwen3_5 {
-namespace {
 
 void add_moe(Builder& builder, int64_t layer, Gate gate) {
   MoeBlock& moe = builder.add(MoeBlock(builder, layer, "mlp.gate", builder.experts()));
   moe.routing.normalized =
-      builder.model_type != "qwen3_next" || builder.config.flag("norm_topk_prob", true);
+      builder.model_type.starts_with("qwen3_5") || builder.config.flag("norm_topk_prob", true);
   moe.load_experts(builder, layer, builder.size("moe_intermediate_size"), gate);
   moe.shared.emplace(builder, layer, "mlp.shared_expert",
                      builder.size("shared_expert_intermediate_size"), gate);
@@ -25,6 +26,39 @@ bool has_shifted_norms(const Config& config, Loader& loader) {
          (loader.has(taps) && loader.find(taps).shape.size() == 3 &&
           loader.find(taps).shape[2] == 1);
 }
+
+void translate(GgufTranslator& gguf) {
+  gguf.set("norms_shifted", true);
+  gguf.set("value_heads_tiled", gguf.architecture != "qwen3next");
+  if (!gguf.config().has("partial_rotary_factor")) gguf.set("partial_rotary_factor", 1.0);
+  gguf.set("linear_value_head_dim",
+           gguf.size("ssm.inner_size") / std::max<int64_t>(gguf.size("ssm.time_step_rank"), 1));
+  gguf.copy({{"ssm.conv_kernel", "linear_conv_kernel_dim"},
+             {"ssm.state_size", "linear_key_head_dim"},
+             {"ssm.group_count", "linear_num_key_heads"},
+             {"ssm.time_step_rank", "linear_num_value_heads"},
+             {"expert_shared_feed_forward_length", "shared_expert_intermediate_size"}});
+  gguf.add_layers_with("ssm_a", "linear_attention");
+  gguf.rename({{"attn_qkv", "linear_attn.in_proj_qkv"},
+               {"attn_gate", "linear_attn.in_proj_z"},
+               {"attn_qkv_gate", "linear_attn.in_proj_qkvz"},
+               {"ssm_in", "linear_attn.in_proj_qkvz"},
+               {"ssm_ba", "linear_attn.in_proj_ba"},
+               {"ssm_beta", "linear_attn.in_proj_b"},
+               {"ssm_alpha", "linear_attn.in_proj_a"},
+               {"ssm_beta_alpha", "linear_attn.in_proj_ba"},
+               {"ssm_conv1d", "linear_attn.conv1d"},
+               {"ssm_norm", "linear_attn.norm"},
+               {"ssm_out", "linear_attn.out_proj"},
+               {"ssm_a", "linear_attn.rate"},
+               {"ssm_dt.bias", "linear_attn.dt_bias"},
+               {"ffn_gate_inp_shexp", "mlp.shared_expert_gate"},
+               {"ffn_gate_shexp", "mlp.shared_expert.gate_proj"},
+               {"ffn_up_shexp", "mlp.shared_expert.up_proj"},
+               {"ffn_down_shexp", "mlp.shared_expert.down_proj"}});
+}
+
+namespace {
 
 void name_head_as_a_layer(Builder& builder) {
   const auto own = [&](std::string_view module) { return Builder::name(builder.layers, module); };
@@ -69,37 +103,6 @@ ModelSpec build(const Config& given, Loader& loader) {
   name_head_as_a_layer(builder);
   builder.add_draft_head(add_layer);
   return builder.finish();
-}
-
-void translate(GgufTranslator& gguf) {
-  gguf.set("norms_shifted", true);
-  gguf.set("value_heads_tiled", gguf.architecture != "qwen3next");
-  if (!gguf.config().has("partial_rotary_factor")) gguf.set("partial_rotary_factor", 1.0);
-  gguf.set("linear_value_head_dim",
-           gguf.size("ssm.inner_size") / std::max<int64_t>(gguf.size("ssm.time_step_rank"), 1));
-  gguf.copy({{"ssm.conv_kernel", "linear_conv_kernel_dim"},
-             {"ssm.state_size", "linear_key_head_dim"},
-             {"ssm.group_count", "linear_num_key_heads"},
-             {"ssm.time_step_rank", "linear_num_value_heads"},
-             {"expert_shared_feed_forward_length", "shared_expert_intermediate_size"}});
-  gguf.add_layers_with("ssm_a", "linear_attention");
-  gguf.rename({{"attn_qkv", "linear_attn.in_proj_qkv"},
-               {"attn_gate", "linear_attn.in_proj_z"},
-               {"attn_qkv_gate", "linear_attn.in_proj_qkvz"},
-               {"ssm_in", "linear_attn.in_proj_qkvz"},
-               {"ssm_ba", "linear_attn.in_proj_ba"},
-               {"ssm_beta", "linear_attn.in_proj_b"},
-               {"ssm_alpha", "linear_attn.in_proj_a"},
-               {"ssm_beta_alpha", "linear_attn.in_proj_ba"},
-               {"ssm_conv1d", "linear_attn.conv1d"},
-               {"ssm_norm", "linear_attn.norm"},
-               {"ssm_out", "linear_attn.out_proj"},
-               {"ssm_a", "linear_attn.rate"},
-               {"ssm_dt.bias", "linear_attn.dt_bias"},
-               {"ffn_gate_inp_shexp", "mlp.shared_expert_gate"},
-               {"ffn_gate_shexp", "mlp.shared_expert.gate_proj"},
-               {"ffn_up_shexp", "mlp.shared_expert.up_proj"},
-               {"ffn_down_shexp", "mlp.shared_expert.down_proj"}});
 }
 
 const RegisteredFamily kFamily(

@@ -1,6 +1,6 @@
 """FlashInfer's attention interface, for PyTorch tensors. Log-sum-exp is in base 2 here."""
 
-from foveal.compat.flashinfer import cascade, decode, mla, page, prefill, quantization
+from foveal.compat.flashinfer import cascade, decode, mla, page, prefill, quantization, sparse
 from foveal.compat.flashinfer.cascade import (
     BatchDecodeWithSharedPrefixPagedKVCacheWrapper,
     BatchPrefillWithSharedPrefixPagedKVCacheWrapper,
@@ -12,6 +12,7 @@ from foveal.compat.flashinfer.cascade import (
 from foveal.compat.flashinfer.decode import (
     BatchDecodeWithPagedKVCacheWrapper,
     CUDAGraphBatchDecodeWithPagedKVCacheWrapper,
+    fast_decode_plan,
     single_decode_with_kv_cache,
 )
 from foveal.compat.flashinfer.mla import BatchMLAPagedAttentionWrapper
@@ -28,6 +29,10 @@ from foveal.compat.flashinfer.prefill import (
     single_prefill_with_kv_cache_return_lse,
 )
 from foveal.compat.flashinfer.quantization import packbits, segment_packbits
+from foveal.compat.flashinfer.sparse import (
+    BlockSparseAttentionWrapper,
+    VariableBlockSparseAttentionWrapper,
+)
 
 __all__ = [
     "BatchDecodeWithPagedKVCacheWrapper",
@@ -36,12 +41,15 @@ __all__ = [
     "BatchPrefillWithPagedKVCacheWrapper",
     "BatchPrefillWithRaggedKVCacheWrapper",
     "BatchPrefillWithSharedPrefixPagedKVCacheWrapper",
+    "BlockSparseAttentionWrapper",
     "CUDAGraphBatchDecodeWithPagedKVCacheWrapper",
     "MultiLevelCascadeAttentionWrapper",
+    "VariableBlockSparseAttentionWrapper",
     "append_paged_kv_cache",
     "append_paged_mla_kv_cache",
     "cascade",
     "decode",
+    "fast_decode_plan",
     "get_batch_indices_positions",
     "get_seq_lens",
     "merge_state",
@@ -56,4 +64,5 @@ __all__ = [
     "single_decode_with_kv_cache",
     "single_prefill_with_kv_cache",
     "single_prefill_with_kv_cache_return_lse",
+    "sparse",
 ]

@@ -20,8 +20,8 @@ LOG2_E = math.log2(math.e)
 
 _HINTS = frozenset({
     "backend", "block_tables", "disable_split_kv", "enable_pdl", "fixed_split_size",
-    "max_sequence_kv", "max_token_per_sequence", "non_blocking", "seq_lens", "seq_lens_q",
-    "use_fp16_softmax",
+    "global_override_indptr_cpu", "max_sequence_kv", "max_token_per_sequence", "non_blocking",
+    "seq_lens", "seq_lens_q", "use_fp16_softmax",
 })  # fmt: skip
 
 
@@ -103,18 +103,19 @@ class Variant:
         given: dict[str, Any] = {"causal": True} | arguments
         return cls(*(given[field.name] for field in fields(cls)))
 
-    def options(self, masked: bool) -> PlanOptions:
-        """A custom mask replaces `causal`."""
+    def options(self, masked: bool, keys: int) -> PlanOptions:
+        """A custom mask replaces `causal`. No request has more than so many keys."""
         mode = self.pos_encoding_mode
         causal = self.causal and not masked
         if mode not in ("NONE", "ROPE_LLAMA", "ALIBI"):
             raise ValueError(
                 f"pos_encoding_mode is {mode!r}, but must be NONE, ROPE_LLAMA or ALIBI"
             )
-        if mode == "ALIBI" and not causal:
+        # FlashInfer's bias rises with a key's position, as foveal's does for a later query.
+        is_after = mode == "ALIBI" and not causal
+        if is_after and self.window_left >= 0:
             raise ValueError(
-                "pos_encoding_mode ALIBI needs causal=True and no custom mask: FlashInfer's signed"
-                " bias favours later keys, and foveal's falls with distance"
+                "pos_encoding_mode ALIBI with a window needs causal=True and no custom mask"
             )
         rotary = foveal.Rotary(
             theta=1e4 if self.rope_theta is None else self.rope_theta,
@@ -122,6 +123,7 @@ class Variant:
         )
         return {
             "causal": causal,
+            "query_offset": keys if is_after else None,
             "window": (self.window_left, None) if self.window_left >= 0 else None,
             "softcap": self.logits_soft_cap or None,
             "rotary": rotary if mode == "ROPE_LLAMA" else None,

@@ -30,3 +30,21 @@ def dense_mask(
             torch.nn.functional.pad(part.bool().view(rows, columns), (0, int(keys.max()) - columns))
         )
     return torch.cat(blocks) if blocks else None
+
+
+def items_mask(
+    prefixes: Tensor, places: Tensor, stride: int, queries: Tensor, keys: Tensor
+) -> Tensor:
+    """The custom mask of multi-item scoring: a token sees the prefix, and its own item so far.
+
+    `places` has each token's place in its item, where 0 is a delimiter, `stride` to a request.
+    """
+    parts = []
+    for request, (prefix, rows, columns) in enumerate(
+        zip(prefixes.tolist(), queries.tolist(), keys.tolist(), strict=True)
+    ):
+        key = torch.arange(columns, device=places.device)
+        query = torch.arange(columns - rows, columns, device=places.device)[:, None]
+        place = places.flatten().long()[request * stride + (query - prefix).clamp(min=0)]
+        parts.append(((key <= query) & ((key < prefix) | (key > query - place))).flatten())
+    return torch.cat(parts)

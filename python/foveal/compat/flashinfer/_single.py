@@ -16,6 +16,13 @@ def output_dtype(q: Tensor, wanted: DType) -> torch.dtype:
     return dtype
 
 
+def per_query_head(scale: Tensor | None, q: Tensor) -> Tensor | float:
+    """From one for each KV head or query head, to multiply [tokens, Hq, size] by."""
+    if scale is None:
+        return 1
+    return scale.flatten().repeat_interleave(q.shape[1] // scale.numel())[:, None]
+
+
 def attend(
     q: Tensor,
     k: Tensor,
@@ -35,7 +42,7 @@ def attend(
     if check_layout(kv_layout) == "NHD":
         k, v = k.transpose(0, 1), v.transpose(0, 1)
     out = q.new_empty(*q.shape[:2], v.shape[2], dtype=output_dtype(q, dtype))
-    options: Any = variant.options(mask is not None)
+    options: Any = variant.options(mask is not None, k.shape[1])
     _, lse = foveal.attention(
         q.transpose(0, 1)[None],
         k[None],

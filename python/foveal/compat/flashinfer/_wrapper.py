@@ -80,10 +80,13 @@ class Wrapper(Workspace):
         qo_indptr = qo_indptr.to("cpu", copy=True)
         padded_items = self._padded_items(qo_indptr, *heads[:2])
         layout = self._layout
+        longest = sum(
+            max(_lengths(each).tolist(), default=0) for each in (keys, *(p.keys for p in prefixes))
+        )
 
         @functools.cache  # the older interface gives the variant at each run
         def plan_for(variant: Variant) -> foveal.AttentionPlan:
-            options = variant.options(masked)
+            options = variant.options(masked, longest)
             options["prefixes"] = prefixes
             options["padded_items"] = padded_items
             return foveal.AttentionPlan(

@@ -144,6 +144,13 @@ class BatchDecodeWithPagedKVCacheWrapper(Wrapper):
     forward_return_lse = partialmethod(forward, return_lse=True)
 
 
+def fast_decode_plan(
+    self: BatchDecodeWithPagedKVCacheWrapper, *arguments: Any, **options: Any
+) -> None:
+    """As `plan`, in whose place it is often put."""
+    BatchDecodeWithPagedKVCacheWrapper.plan(self, *arguments, **options)
+
+
 class CUDAGraphBatchDecodeWithPagedKVCacheWrapper(BatchDecodeWithPagedKVCacheWrapper):
     def __init__(
         self,

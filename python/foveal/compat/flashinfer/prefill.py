@@ -17,8 +17,9 @@ from foveal.compat.flashinfer._conventions import (
     product,
     with_lse,
 )
-from foveal.compat.flashinfer._masks import dense_mask
+from foveal.compat.flashinfer._masks import dense_mask, items_mask
 from foveal.compat.flashinfer._wrapper import Wrapper, page_table
+from foveal.compat.flashinfer.page import get_seq_lens
 
 
 def single_prefill_with_kv_cache(
@@ -62,17 +63,9 @@ def single_prefill_with_kv_cache(
         return with_lse(attend(q, k, v, dtype=o_dtype), return_lse)
 
     # A scale for each head folds into the queries and the output, in float32.
-    def per_query_head(scale: Tensor | None) -> Tensor | float:
-        return (
-            1
-            if scale is None
-            else scale.flatten().repeat_interleave(q.shape[1] // scale.numel())[:, None]
-        )
-
-    out, lse = attend(q.float() * per_query_head(scale_q) * per_query_head(scale_k), k, v)
-    return with_lse(
-        ((out * per_query_head(scale_v)).to(_single.output_dtype(q, o_dtype)), lse), return_lse
-    )
+    of_q, of_k, of_v = (_single.per_query_head(each, q) for each in (scale_q, scale_k, scale_v))
+    out, lse = attend(q.float() * of_q * of_k, k, v)
+    return with_lse(((out * of_v).to(_single.output_dtype(q, o_dtype)), lse), return_lse)
 
 
 single_prefill_with_kv_cache_return_lse = partial(single_prefill_with_kv_cache, return_lse=True)
@@ -121,9 +114,28 @@ class BatchPrefillWithPagedKVCacheWrapper(Wrapper):
         kv_data_type: DType = None,
         o_data_type: DType = None,
         non_blocking: bool = True,
+        prefix_len_ptr: Tensor | None = None,
+        token_pos_in_items_ptr: Tensor | None = None,
+        token_pos_in_items_len: int = 0,
+        max_item_len_ptr: Tensor | None = None,
         **rest: object,
     ) -> None:
         check_rest(**rest)
+        if prefix_len_ptr is not None:
+            if (
+                custom_mask is not None
+                or packed_custom_mask is not None
+                or token_pos_in_items_ptr is None
+            ):
+                raise ValueError("prefix_len_ptr needs token_pos_in_items_ptr, and no custom mask")
+            lengths = get_seq_lens(paged_kv_indptr, paged_kv_last_page_len, page_size)
+            custom_mask = items_mask(
+                prefix_len_ptr,
+                token_pos_in_items_ptr,
+                token_pos_in_items_len,
+                qo_indptr.diff(),
+                lengths,
+            )
         self._plan(
             qo_indptr,
             page_table(paged_kv_indptr, paged_kv_indices, paged_kv_last_page_len, page_size),

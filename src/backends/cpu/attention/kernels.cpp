@@ -1,5 +1,6 @@
 // Attention over a caller's own arrays.
 #include "backends/cpu/attention/direct_reader.hpp"
+#include "backends/cpu/attention/indexer.hpp"
 #include "backends/cpu/attention/loop.hpp"
 #include "backends/cpu/attention/packing_reader.hpp"
 
@@ -22,7 +23,7 @@ int64_t scratch_bytes(const Plan& plan) {
 
 void attend(const AttentionRun& run, const Task& task, std::byte* memory, Worker worker) {
   // The request decides, and never the task, since the two readers round differently.
-  const int64_t rows = run.pass.requests[task.request].queries * run.plan.group_size();
+  const int64_t rows = run.plan.rows_together(run.pass.requests[task.request]);
   if (rows <= DirectReader::kMostRows) {
     Loop<DirectReader>(run, task, Arena(memory)).run(worker);
   } else {
@@ -30,9 +31,22 @@ void attend(const AttentionRun& run, const Task& task, std::byte* memory, Worker
   }
 }
 
-constexpr AttentionKernels kKernels{kGroupRows, scratch_bytes, attend, merge<StridedReader>};
+int64_t indexer_bytes(const Plan& shape) {
+  Arena arena;
+  const Indexer indexer(shape, arena);
+  return arena.used();
+}
+
+void score_keys(const IndexerRun& run, const Task& task, std::span<TopKeys> best, std::byte* memory,
+                Worker worker) {
+  Arena arena(memory);
+  Indexer(run.shape, arena).score(run, task, best, worker);
+}
+
+constexpr LibraryKernels kKernels{
+    {kGroupRows, scratch_bytes, attend, merge<StridedReader>}, indexer_bytes, score_keys};
 
 }  // namespace
 }  // namespace foveal::cpu::FOVEAL_NAMESPACE
 
-FOVEAL_EXPORT_KERNELS(AttentionKernels)
+FOVEAL_EXPORT_KERNELS(LibraryKernels)

@@ -53,6 +53,22 @@ struct AttentionKernels {
   void (*merge)(const AttentionRun& run, const Task& merge, Range states);
 };
 
+class TopKeys;
+
+struct IndexerRun {
+  const Plan& plan;
+  const Plan& shape;  // of its largest task, with no values
+  const Selection& selection;
+};
+
+/// Over a caller's own arrays.
+struct LibraryKernels : AttentionKernels {
+  int64_t (*indexer_bytes)(const Plan& shape);  // for one thread
+  /// Offers a task's keys, in order, to each of its queries.
+  void (*score_keys)(const IndexerRun& run, const Task& task, std::span<TopKeys> best,
+                     std::byte* scratch, Worker worker);
+};
+
 /// For one thread.
 constexpr int64_t delta_scratch_floats(int64_t key_size, int64_t value_size) {
   const int64_t keys = round_up(key_size, 16);

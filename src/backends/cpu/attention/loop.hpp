@@ -122,7 +122,7 @@ class Loop {
       RowGroup& group = scratch_.groups[index];
       group = {.rows = Reader::group({0, task_.rows.size()}, index % groups_, groups_)
                            .shift(index / groups_ * task_.rows.size()),
-               .all_keys = request_.keys,
+               .all_keys = {0, kMaxPosition},
                .mask_rows = {mask_rows_, mask_rows_}};
       for (int64_t member = group.rows.begin; member < group.rows.end; ++member) {
         const QueryRow& row = scratch_.rows[member];
@@ -168,7 +168,7 @@ class Loop {
     while (!next_->keys().empty() && next_->keys().begin < end) {
       if (next_->origin() % kKeysBetweenPolls == 0 && worker.interrupted()) return;
       std::swap(tile_, next_);
-      find_tile(tile_->keys().end);
+      find_tile(tile_->end());
       reader_.look_ahead(run_, task_, *next_, groups_);
       for (int64_t head = 0; head < task_.heads.size(); ++head) {
         reader_.load_tile(run_, *tile_, task_.heads.begin + head);
@@ -185,11 +185,24 @@ class Loop {
       const int64_t origin = round_down(position, reader_.tile_keys());
       const int64_t end =
           std::min({origin + reader_.tile_keys(), chunk_end(position), task_.keys.end});
-      const Range keys = trim({0, mask_rows_}, {position, end});
-      if (!keys.empty()) return next_->place(run_.plan, request_, origin, keys);
+      if (run_.plan.lists) {
+        gather_tile(origin, {position, end});
+      } else {
+        next_->place(run_.plan, request_, origin, trim({0, mask_rows_}, {position, end}));
+      }
+      if (!next_->keys().empty()) return;
       position = end;
     }
     next_->place(run_.plan, request_, 0, {});
+  }
+
+  /// The task's rows are those of one query.
+  void gather_tile(int64_t origin, Range places) {
+    const int64_t query = task_.rows.begin / run_.plan.group_size();
+    const Row list = run_.problem.key_indices.at(request_.batch, task_.heads.begin,
+                                                 request_.first_query + query);
+    next_->gather(run_.plan, request_, origin, places, list,
+                  run_.plan.visible_keys(request_, query));
   }
 
   void attend_group(const RowGroup& group, Matrix<float> states) {

@@ -8,7 +8,7 @@
 namespace foveal::cpu::FOVEAL_NAMESPACE {
 
 struct QueryRow {
-  Range keys;  // positions that causality, the window and the length leave
+  Range keys;  // positions that causality, the window and the length leave, or places of a list
   int64_t position;
   float slope;
   Row mask;
@@ -38,7 +38,7 @@ class ScoreTransform {
   float unit() const { return scaled_ ? 1 : scale_; }
 
   QueryRow describe(const Plan& plan, const Request& request, int64_t query, int64_t head) const {
-    QueryRow row{.keys = plan.visible_keys(request, query),
+    QueryRow row{.keys = plan.places(request, query),
                  .position = plan.positions[request.first_token + query],
                  .slope = 0,
                  .mask = {},
@@ -61,7 +61,7 @@ class ScoreTransform {
 
   /// Each row of a mask tends to lie in a page of its own, far from any cache.
   void prefetch_masks(std::span<const QueryRow> rows, Range keys) const {
-    if (!problem_.mask) return;
+    if (!problem_.mask_tiles) return;
     for (const QueryRow& row : rows) {
       for (int64_t key = keys.begin; key < keys.end; key = round_up(key + 1, kMaskTileKeys)) {
         if (mask_tile(row.mask_tiles, key) != MaskTile::kMixed) continue;
@@ -73,7 +73,7 @@ class ScoreTransform {
 
   /// `keys` without the mask tiles at either end that are removed in all `mask_rows`.
   Range trim(std::span<const MaskTile* const> mask_rows, Range keys) const {
-    if (!problem_.mask) return keys;
+    if (!problem_.mask_tiles) return keys;
     const auto removed = [&](int64_t position) {
       for (const MaskTile* tiles : mask_rows) {
         if (mask_tile(tiles, position) != MaskTile::kRemoved) return false;
@@ -89,9 +89,13 @@ class ScoreTransform {
 
   /// `scores` is indexed by place in the tile. Removed keys get minus infinity.
   FOVEAL_INLINE void apply(const QueryRow& row, const Tile& tile, Range span, float* scores) const {
-    if (scaled_) scale(row, tile.origin(), span, scores);
+    if (scaled_) scale(row, tile.listed() ? 0 : row.slope, tile.origin(), span, scores);
     const Range seen = row.keys.intersect(tile.keys()).shift(-tile.origin());
-    if (problem_.mask) mask(row, tile.origin(), seen.intersect(span), scores);
+    if (tile.listed()) {
+      bias_listed(row, tile, seen, scores);
+    } else if (problem_.mask) {
+      mask(row, tile.origin(), seen.intersect(span), scores);
+    }
     if (seen.begin > span.begin) remove({span.begin, std::min(seen.begin, span.end)}, scores);
     if (seen.end < span.end) remove({std::max(seen.end, span.begin), span.end}, scores);
   }
@@ -102,11 +106,10 @@ class ScoreTransform {
     return tiles[(position - first_masked_) / kMaskTileKeys * problem_.mask_tiles.feature_stride];
   }
 
-  void scale(const QueryRow& row, int64_t origin, Range span, float* scores) const {
+  void scale(const QueryRow& row, float slope, int64_t origin, Range span, float* scores) const {
     const float scale = scale_;
     const float cap = cap_;
     const float inverse_cap = cap == 0 ? 0 : 1 / cap;
-    const float slope = row.slope;
     for (int64_t place = span.begin; place < span.end; place += kLanes) {
       Float score = load(scores + place) * scale;
       if (cap != 0) score = soft_cap(score, cap, inverse_cap);
@@ -129,13 +132,36 @@ class ScoreTransform {
       } else if (kind != MaskTile::kZero) {
         alignas(Float) float values[kMaskTileKeys];
         read_row(row.mask.from(origin + begin - first_masked_), end - begin, values);
-        for (int64_t place = begin; place < end; place += kLanes) {
-          const Float bias = mask_bias(load(values + (place - begin)), row.mask.dtype);
-          store(scores + place, bias == -kInfinity ? bias : load(scores + place) + bias);
-        }
+        add_mask(values, row.mask.dtype, end - begin, scores + begin);
       }
       begin = end;
     }
+  }
+
+  FOVEAL_INLINE static void add_mask(const float* values, DType dtype, int64_t count,
+                                     float* scores) {
+    for (int64_t place = 0; place < count; place += kLanes) {
+      const Float bias = mask_bias(load(values + place), dtype);
+      store(scores + place, bias == -kInfinity ? bias : load(scores + place) + bias);
+    }
+  }
+
+  /// ALiBi and the mask, for keys that are not neighbours.
+  void bias_listed(const QueryRow& row, const Tile& tile, Range places, float* scores) const {
+    for (int64_t place = places.begin; row.slope != 0 && place < places.end; ++place) {
+      scores[place] -=
+          row.slope * static_cast<float>(std::abs(row.position - tile.position(place)));
+    }
+    if (!problem_.mask) return;
+    const int64_t bytes = size_of(row.mask.dtype);
+    std::byte gathered[kMaxTileKeys * kSize<float>];
+    std::fill_n(gathered, places.begin * bytes, std::byte{});
+    for (int64_t place = places.begin; place < places.end; ++place) {
+      std::copy_n(row.mask.from(tile.position(place)).data, bytes, gathered + place * bytes);
+    }
+    alignas(Float) float values[kMaxTileKeys];
+    read_row({gathered, row.mask.dtype, bytes}, places.end, values);
+    add_mask(values, row.mask.dtype, places.end, scores);
   }
 
   static void remove(Range places, float* scores) {

@@ -100,11 +100,11 @@ class StridedReader {
     tile.locate(cache, head, found);
     if (in_place) return;
     found.dtype = DType::kFloat32;
-    for (int64_t position = tile.keys().begin; position < tile.keys().end; ++position) {
-      const int64_t place = position - tile.origin();
+    const Range places = tile.keys().shift(-tile.origin());
+    for (int64_t place = places.begin; place < places.end; ++place) {
       const Row row{const_cast<std::byte*>(found.rows[place]), cache.dtype, cache.feature_stride};
       if (rotates) {
-        rotator_.rotate(row, position, copies[place]);
+        rotator_.rotate(row, tile.position(place), copies[place]);
       } else {
         read_row(row, cache.size, copies[place]);
       }

@@ -34,6 +34,7 @@ class Tile {
   void place(const Plan& plan, const Request& request, int64_t origin, Range keys) {
     origin_ = origin;
     keys_ = keys;
+    end_ = keys.end;
     run_count_ = 0;
     if (keys.empty()) return;
     const int64_t first = request.first_slot + keys.begin - request.keys.begin;
@@ -46,7 +47,31 @@ class Tile {
     }
   }
 
+  /// Takes those of some places of a list whose keys are `seen`, and closes the gaps between them.
+  void gather(const Plan& plan, const Request& request, int64_t origin, Range places, Row list,
+              Range seen) {
+    place(plan, request, origin, {places.begin, places.begin});
+    end_ = places.end;
+    listed_ = true;
+    int64_t follower = -1;  // the position that would lengthen the latest run
+    for (int64_t entry = places.begin; entry < places.end; ++entry) {
+      const int64_t position = load_whole<int32_t>(list.from(entry).data);
+      if (!seen.contains(position)) continue;
+      positions_[keys_.end++ - origin] = position;
+      if (position != follower) {
+        const int64_t index = request.first_slot + position - request.keys.begin;
+        runs_[run_count_++] = {plan.pages[request.first_page + index / plan.page_size],
+                               index % plan.page_size, 0};
+      }
+      Run& run = runs_[run_count_ - 1];
+      follower = run.slot + ++run.keys < plan.page_size ? position + 1 : -1;
+    }
+  }
+
   int64_t origin() const { return origin_; }
+  int64_t end() const { return end_; }  // where the next tile may begin
+  bool listed() const { return listed_; }
+  int64_t position(int64_t place) const { return listed_ ? positions_[place] : origin_ + place; }
   Range keys() const { return keys_; }
   /// The places within the tile that cover its keys.
   Range span() const { return keys_.shift(-origin_).widen_to(kKeyStep); }
@@ -69,7 +94,10 @@ class Tile {
 
  private:
   int64_t origin_ = 0;
+  int64_t end_ = 0;
   Range keys_;
+  bool listed_ = false;
+  std::array<int64_t, kMaxTileKeys> positions_;  // if listed
   size_t run_count_ = 0;
   std::array<Run, kMaxTileKeys> runs_;
 };

@@ -103,7 +103,7 @@ void Gemm::reserve(int64_t rows, int workers) {
   }
 }
 
-void Gemm::prepare(const float* x, const RmsNorm& norm, int64_t row, Worker worker) const {
+void Gemm::prepare(const float* x, const Norm& norm, int64_t row, Worker worker) const {
   if (norm) {
     float* normed = memory_of(worker).normed;
     tokens_.normalize(x, norm, normed);

@@ -18,7 +18,7 @@ class Gemm {
 
   /// row_at(index) gives the features of each row of the input.
   template <class RowAt>
-  void run(int64_t rows, const RowAt& row_at, const RmsNorm& norm) {
+  void run(int64_t rows, const RowAt& row_at, const Norm& norm) {
     const int workers = threads();
     reserve(rows, workers);
     cut_into_units(workers);
@@ -72,7 +72,7 @@ class Gemm {
   void reserve(int64_t rows, int workers);
   ThreadMemory divide(Arena& arena) const;
   ThreadMemory memory_of(Worker worker) const;
-  void prepare(const float* x, const RmsNorm& norm, int64_t row, Worker worker) const;
+  void prepare(const float* x, const Norm& norm, int64_t row, Worker worker) const;
   void multiply(int64_t unit, Worker worker) const;
 
   const TokenKernels& tokens_ = token_kernels();

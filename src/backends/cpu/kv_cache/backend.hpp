@@ -3,6 +3,7 @@
 #include "backends/cpu/attention/driver.hpp"
 #include "backends/cpu/dispatch.hpp"
 #include "backends/cpu/kv_cache/kernels.hpp"
+#include "backends/cpu/kv_cache/row_cache.hpp"
 #include "backends/cpu/parallel.hpp"
 #include "backends/cpu/scratch.hpp"
 #include "core/os/machine.hpp"
@@ -13,11 +14,15 @@ namespace foveal::cpu {
 class KvCacheBackend : public ModelBackend {
  public:
   int64_t page_bytes(const KvCacheShape& shape) const override {
-    return shape.heads.kv_heads * kernels_for(shape).head_bytes(shape);
+    if (!shape.in_rows) return shape.heads.kv_heads * kernels_for(shape).head_bytes(shape);
+    require(!is_quantized(shape.dtype), "kv_dtype is ", shape.dtype,
+            ", but for sparse attention must be float32, float16 or bfloat16");
+    return page_bytes_in_rows(shape);
   }
 
   Tiling tiling(const KvCacheShape& shape) const override {
     const Heads& heads = shape.heads;
+    if (shape.in_rows) return attention_backend().tiling(heads);
     const int64_t row_bytes = 4 * (heads.head_size + heads.rope_size + heads.value_size);
     const int64_t multiple = kernels_for(shape).attention.tile_rows;
     const int64_t fitting = round_down(os::core_cache_bytes() / 2 / row_bytes, multiple);
@@ -29,6 +34,7 @@ class KvCacheBackend : public ModelBackend {
 
   void store(const HeadParts& keys, const Tensor& values, const Tensor& slots,
              const KvCache& cache) override {
+    if (cache.in_rows) return RowCacheOps::store(keys, values, slots, cache);
     constexpr int64_t kRun = 16;  // neighbours in a page share lanes and cache lines
     const KvCacheKernels& kernels = kernels_for(cache);
     const int64_t tokens = slots.shape[0];
@@ -56,10 +62,16 @@ class KvCacheBackend : public ModelBackend {
 
   void attend(const Plan& plan, const Problem& problem, const HeadParts& queries,
               const KvCache& cache) override {
+    if (cache.in_rows) return rows_.attend(plan, problem, queries, cache);
     const AttentionKernels& kernels = kernels_for(cache).attention;
     const KvCacheOperands operands{queries, cache};
     run_attention(kernels, plan, problem, scratch_.reserve(AttentionWorkspace(kernels, plan).bytes),
                   &operands);
+  }
+
+  void select_keys(const Plan& plan, const Selection& selection, const HeadPart& queries,
+                   const KvCache& cache) override {
+    rows_.select_keys(plan, selection, queries, cache);
   }
 
  protected:
@@ -68,10 +80,13 @@ class KvCacheBackend : public ModelBackend {
  private:
   static const KvCacheKernels& kernels_for(const KvCacheShape& shape) {
     const InstructionSet& instructions = active_instruction_set();
-    if (shape.dtype == DType::kInt8) return byte_kernels_of<ByteCacheKernels>(instructions.bytes);
+    if (is_quantized(shape.dtype))
+      return byte_kernels_of<ByteCacheKernels>(instructions.bytes).of(shape.dtype);
     return float_kernels_of<FloatCacheKernels>(instructions.for_floats(shape.dtype))
         .of(shape.dtype);
   }
+
+  RowCacheOps rows_;
 };
 
 }  // namespace foveal::cpu

@@ -22,6 +22,6 @@ struct KvCacheKernels {
 struct FloatCacheKernels {
   const KvCacheKernels& (*of)(DType dtype);
 };
-struct ByteCacheKernels : KvCacheKernels {};
+struct ByteCacheKernels : FloatCacheKernels {};
 
 }  // namespace foveal::cpu

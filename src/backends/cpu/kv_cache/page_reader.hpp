@@ -47,11 +47,7 @@ class PageReader {
   void look_ahead(const AttentionRun& run, const Task& task, const Tile& next, int64_t groups) {
     prefetcher_ = {};
     if (next.keys().empty()) return;
-    const auto page = reinterpret_cast<intptr_t>(page_of(run, next, task.heads.begin));
-    stripes_[0] = Stripe::over({page, page + pages_.bytes});
-    const int64_t lines = ceil_div(pages_.bytes, Stripe::kStepBytes);
-    const int64_t loads = (pages_.steps[0] + pages_.steps[1]) * kPageSize + pages_.value_cells();
-    prefetcher_ = {stripes_.data(), lines, ceil_div(groups * loads, kTileStrips * kLanes)};
+    fetch(page_of(run, next, task.heads.begin), pages_.bytes, steps_for(groups));
   }
 
   void load_tile(const AttentionRun& run, const Tile& tile, int64_t head) {
@@ -71,8 +67,21 @@ class PageReader {
     });
   }
 
- private:
+ protected:
   using Query = typename Pages::Query;
+
+  void fetch(const std::byte* page, int64_t bytes, int64_t steps) {
+    const auto first = reinterpret_cast<intptr_t>(page);
+    stripes_[0] = Stripe::over({first, first + bytes});
+    prefetcher_ = {stripes_.data(), ceil_div(bytes, Stripe::kStepBytes),
+                   std::max<int64_t>(steps, 1)};
+  }
+
+  /// That so many groups of rows take over a page.
+  int64_t steps_for(int64_t groups) const {
+    const int64_t loads = (pages_.steps[0] + pages_.steps[1]) * kPageSize + pages_.value_cells();
+    return ceil_div(groups * loads, kTileStrips * kLanes);
+  }
 
   std::byte* page_of(const AttentionRun& run, const Tile& tile, int64_t head) const {
     return pages_.page(run.cache->cache, tile.runs()[0].page, head);

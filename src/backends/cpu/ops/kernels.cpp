@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cpu/gemm/kernels.hpp"
+#include "backends/cpu/kv_cache/head_parts.hpp"
 #include "backends/cpu/ops/normalize.hpp"
 #include "backends/cpu/simd/math.hpp"
 
@@ -24,23 +25,95 @@ FOVEAL_INLINE Float gelu(Float x) {
   return swish(x, x * polynomial(x * x, 0.0713548163F, 1.59576912F));
 }
 
+FOVEAL_INLINE Float activated(NormGateAdd::Activation activation, Float logit) {
+  if (activation == NormGateAdd::kLinear) return logit;
+  if (activation == NormGateAdd::kGelu) return gelu(logit);
+  if (activation == NormGateAdd::kRootSigmoid) {
+    Float root = max(abs(logit), splat(1e-6F));
+    for (int lane = 0; lane < kLanes; ++lane) root[lane] = sqrtf(root[lane]);
+    logit = logit < 0 ? -root : logit > 0 ? root : logit;
+  }
+  return swish(activation == NormGateAdd::kSilu ? logit : splat(1), logit);
+}
+
 void norm_gate_add(const NormGateAdd& how, const float* x, const float* gate, int64_t size,
                    float* out) {
-  const float* gain = how.norm && *how.norm ? floats_of(how.norm->gain, 0) : nullptr;
-  const float factor = how.factor * (gain ? norm_factor(x, *how.norm) : 1);
+  const Normalizer normalized(x, how.norm, how.factor);
   const bool one_gate = gate != nullptr && how.gate.shape[how.gate.rank - 1] == 1;
   for_each_vector(size, [&](int64_t index, auto... count) {
-    Float value = load(x + index, count...) * factor;
-    if (gain) value *= load(gain + index, count...);
+    Float value = normalized(index, count...);
     if (gate) {
-      const Float logit = one_gate ? splat(*gate) : load(gate + index, count...);
-      value *= how.activation == NormGateAdd::kLinear ? logit
-               : how.activation == NormGateAdd::kGelu
-                   ? gelu(logit)
-                   : swish(how.activation == NormGateAdd::kSilu ? logit : splat(1), logit);
+      value *= activated(how.activation, one_gate ? splat(*gate) : load(gate + index, count...));
     }
     store(out + index, how.kept == 0 ? value : load(out + index, count...) * how.kept + value,
           count...);
+  });
+}
+
+void move_head(const HeadPart& part, int64_t token, int64_t head, Row to) {
+  const int64_t size = part.x.shape[2];
+  const auto row_at = [](float* first) { return Row{reinterpret_cast<std::byte*>(first), {}, 4}; };
+  if (part.norm == nullptr && part.rotations == nullptr) {
+    return convert(row_at(floats_of(part.x, token, head)), size, to);
+  }
+  HeadBuffer split;
+  read_head(part, token, head, token, split);
+  if (!part.interleaved) return write_row(split.data(), 1, size, to);
+  const int64_t pairs = part.rotations->shape[1] / 2;
+  HeadBuffer joined;
+  for (int64_t pair = 0; pair < pairs; pair += kLanes) {
+    const auto both = zip(load(&split[pair]), load(&split[pairs + pair]));
+    store(&joined[2 * pair], both[0]);
+    store(&joined[2 * pair + kLanes], both[1]);
+  }
+  std::copy(&split[2 * pairs], &split[size], &joined[2 * pairs]);
+  write_row(joined.data(), 1, size, to);
+}
+
+void pool_rows(const Pooling& given, int64_t entry) {
+  const int64_t taps = given.links.shape[1] - 2;
+  const int32_t* links = static_cast<const int32_t*>(given.links.data) + entry * (taps + 2);
+  for_each_vector(given.rows.shape[1], [&](int64_t index, auto... count) {
+    const auto read = [&](int64_t row) {
+      return load(floats_of(given.rows, row) + index, count...);
+    };
+    const auto gate = [&](int64_t row) {
+      return given.gate_rows == 0 ? Float{} : read(row + given.gate_rows);
+    };
+    Float top = splat(-kInfinity);
+    for (const int32_t link : std::span(links, taps))
+      top = link == 0 ? top : max(top, gate(link / 4));
+    Float sum{};
+    Float total{};
+    for (const int32_t link : std::span(links, taps)) {
+      if (link == 0) continue;
+      const Float weight = exp2((gate(link / 4) - top) * kLog2E);
+      sum = fma(weight, read(link / 4), sum);
+      total += weight;
+    }
+    store(floats_of(given.out, entry) + index, sum / total, count...);
+  });
+}
+
+void mix_streams(const StreamMix& mix, int64_t token) {
+  const int64_t streams = mix.streams.shape[1];
+  const int64_t terms = streams + (mix.added.rank > 0 ? 1 : 0);
+  std::array<const float*, StreamBalance::kMostStreams + 1> inputs{};
+  for (int64_t term = 0; term < terms; ++term) {
+    inputs[term] =
+        term < streams ? floats_of(mix.streams, token, term) : floats_of(mix.added, token);
+  }
+  for_each_vector(mix.out.shape[2], [&](int64_t index, auto... count) {
+    std::array<Float, StreamBalance::kMostStreams + 1> values;
+    for (int64_t term = 0; term < terms; ++term)
+      values[term] = load(inputs[term] + index, count...);
+    for (int64_t row = 0; row < mix.out.shape[1]; ++row) {
+      const float* weights = floats_of(mix.weights, token, row);
+      Float sum{};
+      for (int64_t term = 0; term < terms; ++term)
+        sum = fma(values[term], splat(weights[term]), sum);
+      store(floats_of(mix.out, token, row) + index, sum, count...);
+    }
   });
 }
 
@@ -104,7 +177,7 @@ void finish_panel(PanelSums first, PanelSums second, Gate gate, int64_t rows, in
     case Gate::kClampedSilu:
       return with([gate](Float x, Float y) {
         x = min(splat(gate.limit), x);
-        return swish(x, x * gate.slope) * (clamp(y, -gate.limit, gate.limit) + 1);
+        return swish(x, x * gate.slope) * (clamp(y, -gate.limit, gate.limit) + gate.shift);
       });
   }
 }
@@ -116,8 +189,8 @@ void add_scaled(const float* x, float factor, int64_t size, float* out) {
   });
 }
 
-constexpr TokenKernels kKernels{convert,  normalize,    norm_gate_add,
-                                convolve, finish_panel, add_scaled};
+constexpr TokenKernels kKernels{convert,     normalize, norm_gate_add, move_head, pool_rows,
+                                mix_streams, convolve,  finish_panel,  add_scaled};
 
 }  // namespace
 }  // namespace foveal::cpu::FOVEAL_NAMESPACE

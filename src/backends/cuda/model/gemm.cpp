@@ -54,6 +54,7 @@ void Gemm::multiply(const GemmCall& call, GemmArguments arguments) {
   arguments.out = token_view(call.out);
   arguments.slope = first.gate.slope;
   arguments.limit = first.gate.limit;
+  arguments.shift = first.gate.shift;
   for (size_t part = 0; part < first.parts.size(); ++part) {
     arguments.matrix = first.parts[part];
     arguments.matrix.outputs = std::min(arguments.matrix.outputs, arguments.out.size);
@@ -70,7 +71,7 @@ void Gemm::multiply(const GemmCall& call, GemmArguments arguments) {
   }
 }
 
-void Gemm::project(const Tensor& x, const RmsNorm& norm, const Weights& weights, const Tensor& out,
+void Gemm::project(const Tensor& x, const Norm& norm, const Weights& weights, const Tensor& out,
                    bool add) {
   const DeviceWeights& own = on_device(weights);
   const int64_t rows = x.shape[0];
@@ -116,8 +117,9 @@ void Gemm::add_experts(const Tensor& x, const Tensor& logits, const Experts& exp
   take(jobs, job_count);
   queue_.add<run_route>(
       RouteArguments{token_view(logits), static_cast<const float*>(routing.bias.data),
-                     static_cast<const float*>(routing.expert_scales.data), choices, tokens, chosen,
-                     narrow(routing.groups), narrow(routing.kept_groups), routing.sigmoid,
+                     static_cast<const float*>(routing.expert_scales.data),
+                     static_cast<const int32_t*>(routing.fixed.data), choices, tokens, chosen,
+                     narrow(routing.groups), narrow(routing.kept_groups), routing.scoring,
                      routing.normalized, routing.scale});
   queue_.add<run_group>(
       GroupArguments{choices, order, jobs, count, rows, job_count, job_rows(kernel)});

@@ -14,7 +14,7 @@ FOVEAL_DEVICE float after_epilogue(const GemmArguments& given, float sum, const 
     case Epilogue::kAdd: return *out + sum;
     case Epilogue::kMultiply: return *out * sum;
     case Epilogue::kMultiplyClamped:
-      return *out * ((fabsf(sum) > given.limit ? copysignf(given.limit, sum) : sum) + 1);
+      return *out * ((fabsf(sum) > given.limit ? copysignf(given.limit, sum) : sum) + given.shift);
     case Epilogue::kGelu: return gelu(sum);
     default:
       if (given.epilogue == Epilogue::kClampedSilu && sum > given.limit) sum = given.limit;

@@ -9,7 +9,7 @@ class Gemm {
  public:
   Gemm(Queue& queue, bool deterministic) : queue_(queue), deterministic_(deterministic) {}
 
-  void project(const Tensor& x, const RmsNorm& norm, const Weights& weights, const Tensor& out,
+  void project(const Tensor& x, const Norm& norm, const Weights& weights, const Tensor& out,
                bool add);
   void project_heads(const Tensor& x, Members weights, const Tensor& out);
   void add_experts(const Tensor& x, const Tensor& logits, const Experts& experts,
@@ -23,7 +23,7 @@ class Gemm {
     const DeviceWeights& first;
     Members members;
     Kernel kernel;
-    const RmsNorm* norm = nullptr;
+    const Norm* norm = nullptr;
     bool add = false;
   };
 

@@ -14,7 +14,7 @@ namespace foveal::cuda {
 struct MoveArguments {
   View from, to, gate;
   const int64_t *gather, *scatter;  // the token of either side, if not in order
-  const float* gain;
+  const float *gain, *bias;
   const float* rotations;  // [tokens, rotary_size]
   int tokens, heads, rotary_size, interleaved;
   float epsilon, factor, kept;
@@ -30,6 +30,32 @@ struct ConvolveArguments {
   int16_t taps, silu;
 };
 void run_convolve(const ConvolveArguments& arguments, void* stream);
+
+/// As Pooling, in rows [1, 1, row, feature].
+struct PoolArguments {
+  View rows, out;
+  const int32_t* links;
+  int64_t entries;
+  int taps, gate_rows;
+};
+void run_pool(const PoolArguments& arguments, void* stream);
+
+/// As StreamBalance.
+struct BalanceArguments {
+  View logits, out;
+  const float* affine;
+  int64_t tokens;
+  int iterations;
+  float epsilon;
+};
+void run_balance(const BalanceArguments& arguments, void* stream);
+
+/// As StreamMix, in rows [1, stream, token, feature].
+struct StreamArguments {
+  View streams, weights, added, out;
+  int64_t tokens, rows;
+};
+void run_streams(const StreamArguments& arguments, void* stream);
 
 struct CopyArguments {
   const uint32_t* from;
@@ -86,7 +112,7 @@ struct GemmArguments {
   int choices_per_input;
   int rows, job_count;
   gpu::Epilogue epilogue;
-  float slope, limit;
+  float slope, limit, shift, unused;
 };
 /// Bound by reading the weights. x is float32.
 void run_gemv(const GemmArguments& arguments, void* stream);
@@ -114,9 +140,10 @@ inline constexpr int kMostExperts = 1024;  // whose ranks fit in shared memory
 struct RouteArguments {
   View logits;
   const float *bias, *expert_scales;
+  const int32_t* fixed;
   Choice* choices;  // [tokens, chosen]
   int64_t tokens;
-  int chosen, groups, kept_groups, sigmoid, normalized;
+  int chosen, groups, kept_groups, scoring, normalized;
   float scale;
 };
 void run_route(const RouteArguments& arguments, void* stream);

@@ -3,6 +3,7 @@
 #include "backends/cuda/microbatch.hpp"
 #include "backends/cuda/model/gemm.hpp"
 #include "backends/cuda/model/moves.hpp"
+#include "backends/cuda/selection.hpp"
 #include "backends/gpu/model_backend.hpp"
 
 namespace foveal::cuda {
@@ -62,7 +63,7 @@ class Backend final : public gpu::Backend {
                                          static_cast<int>(out.shape[0]), scale});
   }
 
-  void project(const Tensor& x, const RmsNorm& norm, const Weights& weights, const Tensor& out,
+  void project(const Tensor& x, const Norm& norm, const Weights& weights, const Tensor& out,
                bool add) override {
     queue_.begin_op();
     gemm_.project(x, norm, weights, out, add);
@@ -82,7 +83,7 @@ class Backend final : public gpu::Backend {
   void attend(const Plan& plan, const Problem& given, const HeadParts& queries,
               const KvCache& cache) override {
     queue_.begin_op();
-    std::vector problems(plan.passes.size(), gpu::CacheViews(cache).complete(given));
+    std::vector problems(plan.passes.size(), CacheRows(cache).complete(given));
     for (size_t pass = 0; pass < problems.size(); ++pass) {
       const Request& last = plan.passes[pass].requests.back();
       problems[pass].q = load_queries(queries[0], last, cache.dtype);
@@ -103,6 +104,37 @@ class Backend final : public gpu::Backend {
       }
       queue_.add<run_finish>(launches.finish);
     }
+  }
+
+  void select_keys(const Plan& plan, const Selection& given, const HeadPart& queries,
+                   const KvCache& cache) override {
+    queue_.begin_op();
+    Selection selection = CacheRows(cache).complete(given);
+    selection.q = load_queries(queries, plan.passes[0].requests.back(), DType::kFloat32);
+    const SelectionTable own(plan);
+    own.for_each_launch(selection, queue_.send(own.table().bytes()),
+                        queue_.scratch(own.score_bytes()),
+                        [&](const SelectArguments& each) { queue_.add<run_select>(each); });
+  }
+
+  void pool_rows(const Pooling& given) override {
+    queue_.add<run_pool>(PoolArguments{
+        token_view(given.rows), token_view(given.out),
+        static_cast<const int32_t*>(given.links.data), given.links.shape[0],
+        static_cast<int>(given.links.shape[1] - 2), static_cast<int>(given.gate_rows)});
+  }
+
+  void balance_streams(const StreamBalance& given) override {
+    queue_.add<run_balance>(BalanceArguments{token_view(given.logits), token_view(given.out),
+                                             floats_of(given.affine, 0), given.out.shape[0],
+                                             static_cast<int>(given.iterations), given.epsilon});
+  }
+
+  void mix_streams(const StreamMix& mix) override {
+    queue_.add<run_streams>(StreamArguments{token_view(mix.streams), token_view(mix.weights),
+                                            mix.added.rank > 0 ? token_view(mix.added) : View{},
+                                            token_view(mix.out), mix.out.shape[0],
+                                            mix.out.shape[1]});
   }
 
   void convolve(const Convolution& given) override {

@@ -23,6 +23,7 @@ void move_rows(Queue& queue, const gpu::Move& move) {
       .gather = indices(move.gather),
       .scatter = indices(move.scatter),
       .gain = normalizes ? floats_of(from.norm->gain, 0) : nullptr,
+      .bias = normalizes ? static_cast<const float*>(from.norm->bias.data) : nullptr,
       .rotations = from.rotations ? floats_of(*from.rotations, move.first_rotation) : nullptr,
       .tokens = static_cast<int>((places ? *places : move.to).shape[0]),
       .heads = static_cast<int>(move.to.rank == 2 ? 1 : move.to.shape[1]),

@@ -32,8 +32,11 @@ FOVEAL_DEVICE void score_experts(const RouteArguments& given, Ranking& ranking) 
   }
   total = block_sum(total);
   for (int expert = thread_index(); expert < count; expert += kThreads) {
-    const float score =
-        given.sigmoid ? 1 / (1 + expf(-logits[expert])) : expf(logits[expert] - top) / total;
+    const float logit = logits[expert];
+    const float score = given.scoring == Routing::kSoftmax ? expf(logit - top) / total
+                        : given.scoring == Routing::kSigmoid
+                            ? 1 / (1 + expf(-logit))
+                            : sqrtf(fmaxf(logit, 0) + log1pf(expf(-fabsf(logit))));
     ranking.scores[expert] = score;
     ranking.ranks[expert] = fmaxf(score + (given.bias ? given.bias[expert] : 0), -FLT_MAX);
   }
@@ -66,9 +69,10 @@ FOVEAL_KERNEL void route(FOVEAL_ARGUMENTS RouteArguments given) {
   score_experts(given, ranking);
   if (given.kept_groups < given.groups) drop_groups(given, ranking);
   Choice* choices = given.choices + block_index() * given.chosen;
-  for (int expert = thread_index(); expert < given.logits.size; expert += kThreads) {
-    const int place = place_of(expert, ranking.ranks, given.logits.size);
+  for (int own = thread_index(); own < given.logits.size; own += kThreads) {
+    const int place = given.fixed ? own : place_of(own, ranking.ranks, given.logits.size);
     if (place >= given.chosen) continue;
+    const int expert = given.fixed ? given.fixed[block_index() * given.chosen + place] : own;
     choices[place].expert = expert;
     ranking.others[place] = ranking.scores[expert];
   }

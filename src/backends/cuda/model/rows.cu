@@ -1,10 +1,20 @@
-// Norms, rotations, gates, convolutions and copies.
+// Norms, rotations, gates, convolutions, pooling, residual streams and copies.
 #include "backends/cuda/elements.cuh"
 #include "backends/cuda/grids.cuh"
 #include "backends/cuda/model/kernels.hpp"
+#include "core/stream_balance.hpp"
 
 namespace foveal::cuda {
 namespace {
+
+FOVEAL_DEVICE float activated(NormGateAdd::Activation activation, float logit) {
+  if (activation == NormGateAdd::kLinear) return logit;
+  if (activation == NormGateAdd::kGelu) return gelu(logit);
+  if (activation == NormGateAdd::kRootSigmoid && logit != 0) {
+    logit = copysignf(sqrtf(fmaxf(fabsf(logit), 1e-6F)), logit);
+  }
+  return sigmoid(logit) * (activation == NormGateAdd::kSilu ? logit : 1);
+}
 
 /// A block for each row.
 FOVEAL_KERNEL void move_rows(FOVEAL_ARGUMENTS MoveArguments given) {
@@ -14,18 +24,27 @@ FOVEAL_KERNEL void move_rows(FOVEAL_ARGUMENTS MoveArguments given) {
   std::byte* from = row_of(given.from, 0, head, given.gather ? given.gather[token] : token);
   std::byte* to = row_of(given.to, 0, head, given.scatter ? given.scatter[token] : token);
 
+  float mean = 0;
+  if (given.bias) {
+    for (int feature = thread_index(); feature < size; feature += kThreads) {
+      mean += read(given.from, from, feature);
+    }
+    mean = block_sum(mean) / static_cast<float>(size);
+    sync_block();
+  }
   float factor = 1;
   if (given.gain) {
     float squares = 0;
     for (int feature = thread_index(); feature < size; feature += kThreads) {
-      const float value = read(given.from, from, feature);
+      const float value = read(given.from, from, feature) - mean;
       squares += value * value;
     }
     factor = 1 / sqrtf(block_sum(squares) / static_cast<float>(size) + given.epsilon);
   }
   const auto normalized = [&](int feature) {
-    const float value = read(given.from, from, feature);
-    return given.gain ? value * factor * given.gain[feature] : value;
+    float value = read(given.from, from, feature) - mean;
+    if (given.gain) value = value * factor * given.gain[feature];
+    return given.bias ? value + given.bias[feature] : value;
   };
   for (int feature = thread_index(); feature < given.to.size; feature += kThreads) {
     float value = feature < size ? normalized(feature) : 0;
@@ -37,11 +56,8 @@ FOVEAL_KERNEL void move_rows(FOVEAL_ARGUMENTS MoveArguments given) {
     }
     value *= given.factor;
     if (given.activation != NormGateAdd::kUngated) {
-      const float logit = read(given.gate, row_of(given.gate, 0, head, token), feature);
-      value *= given.activation == NormGateAdd::kLinear ? logit
-               : given.activation == NormGateAdd::kGelu
-                   ? gelu(logit)
-                   : sigmoid(logit) * (given.activation == NormGateAdd::kSilu ? logit : 1);
+      value *= activated(given.activation,
+                         read(given.gate, row_of(given.gate, 0, head, token), feature));
     }
     if (given.kept != 0) value += given.kept * read(given.to, to, feature);
     if (given.to.dtype == DType::kFloat16 && fabsf(value) > 65504) value = copysignf(65504, value);
@@ -73,6 +89,64 @@ FOVEAL_KERNEL void convolve(FOVEAL_ARGUMENTS ConvolveArguments given) {
   at(given.out, token) = given.silu ? sum * sigmoid(sum) : sum;
 }
 
+FOVEAL_KERNEL void pool(FOVEAL_ARGUMENTS PoolArguments given) {
+  const int64_t entry = global_thread() / given.rows.size;
+  const int64_t feature = global_thread() % given.rows.size;
+  if (entry >= given.entries) return;
+  const auto at = [&](int64_t row) { return (&as<float>(row_of(given.rows, 0, 0, row)))[feature]; };
+  float top = -FLT_MAX;
+  float sum = 0;
+  float total = 0;
+  for (int tap = 0; tap < given.taps; ++tap) {
+    const int32_t link = given.links[entry * (given.taps + 2) + tap];
+    if (link == 0) continue;
+    const float gate = given.gate_rows == 0 ? 0 : at(link / 4 + given.gate_rows);
+    const float highest = fmaxf(top, gate);
+    const float kept = exponential(top - highest);
+    const float weight = exponential(gate - highest);
+    top = highest;
+    sum = sum * kept + weight * at(link / 4);
+    total = total * kept + weight;
+  }
+  (&as<float>(row_of(given.out, 0, 0, entry)))[feature] = sum / total;
+}
+
+FOVEAL_KERNEL void balance(FOVEAL_ARGUMENTS BalanceArguments given) {
+  const int64_t token = global_thread();
+  if (token >= given.tokens) return;
+  TokenBalance{&as<float>(row_of(given.logits, 0, 0, token)),
+               given.affine,
+               &as<float>(row_of(given.out, 0, 0, token)),
+               given.out.size - 1,
+               given.logits.size,
+               given.epsilon}
+      .run(given.iterations);
+}
+
+FOVEAL_KERNEL void mix_streams(FOVEAL_ARGUMENTS StreamArguments given) {
+  const int64_t token = global_thread() / given.out.size;
+  const int64_t feature = global_thread() % given.out.size;
+  if (token >= given.tokens) return;
+  const auto row = [&](const View& view, int index) {
+    return &as<float>(row_of(view, 0, index, token));
+  };
+  const int streams = given.weights.size - 1;
+  float values[StreamBalance::kMostStreams];
+#pragma unroll
+  for (int from = 0; from < StreamBalance::kMostStreams; ++from) {
+    values[from] = from < streams ? row(given.streams, from)[feature] : 0;
+  }
+  for (int to = 0; to < given.rows; ++to) {
+    const float* weights = row(given.weights, to);
+    float sum = given.added.data ? weights[streams] * row(given.added, 0)[feature] : 0;
+#pragma unroll
+    for (int from = 0; from < StreamBalance::kMostStreams; ++from) {
+      if (from < streams) sum += weights[from] * values[from];
+    }
+    row(given.out, to)[feature] = sum;
+  }
+}
+
 FOVEAL_KERNEL void copy_words(FOVEAL_ARGUMENTS CopyArguments given) {
   if (global_thread() < given.words) given.to[global_thread()] = given.from[global_thread()];
 }
@@ -85,6 +159,18 @@ void run_move(const MoveArguments& arguments, void* stream) {
 
 void run_convolve(const ConvolveArguments& arguments, void* stream) {
   launch(convolve, threads_for(int64_t{arguments.tokens} * arguments.x.size, stream), arguments);
+}
+
+void run_pool(const PoolArguments& arguments, void* stream) {
+  launch(pool, threads_for(arguments.entries * arguments.rows.size, stream), arguments);
+}
+
+void run_balance(const BalanceArguments& arguments, void* stream) {
+  launch(balance, threads_for(arguments.tokens, stream), arguments);
+}
+
+void run_streams(const StreamArguments& arguments, void* stream) {
+  launch(mix_streams, threads_for(arguments.tokens * arguments.out.size, stream), arguments);
 }
 
 void run_copy(const CopyArguments& arguments, void* stream) {

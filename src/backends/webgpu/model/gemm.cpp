@@ -42,6 +42,7 @@ void multiply_bands(const GemmCall& call, const Band& band, Range members,
         .given("epilogue", static_cast<int>(gpu::epilogue_of(gate.kind, band.part, call.add)))
         .given_float("slope", gate.slope)
         .given_float("limit", gate.limit)
+        .given_float("shift", gate.shift)
         .reads("routes", routes ? routes->order : Tensor(), Launch::Access::kElements)
         .reads("x", routes ? x : crop(x, region, 2))
         .writes("out", crop(out, region, 2))

@@ -44,6 +44,7 @@ void move_rows(const gpu::Move& move) {
         .flag("GATHERS", move.gather != nullptr)
         .flag("SCATTERS", move.scatter != nullptr)
         .flag("NORMALIZES", normalizes)
+        .flag("CENTERS", normalizes && from.norm->bias)
         .flag("ROTATES", from.rotations != nullptr)
         .flag("INTERLEAVED", from.interleaved)
         .flag("KEEPS", move.kept != 0)
@@ -57,6 +58,7 @@ void move_rows(const gpu::Move& move) {
                from.rotations ? Launch::Access::kElements : Launch::Access::kQuads)
         .reads("places", places ? low_words(crop(*places, region)) : Tensor())
         .reads("gain", normalizes ? Tensor(from.norm->gain) : Tensor(), Launch::Access::kElements)
+        .reads("bias", normalizes ? Tensor(from.norm->bias) : Tensor(), Launch::Access::kElements)
         .reads("rotations",
                from.rotations ? slice(*from.rotations, 0, region[0].shift(move.first_rotation))
                               : Tensor(),
@@ -118,7 +120,7 @@ class Backend final : public gpu::Backend {
     Queue::run([&] { webgpu::embed(table, low_words(tokens), scale, out); });
   }
 
-  void project(const Tensor& x, const RmsNorm& norm, const Weights& weights, const Tensor& out,
+  void project(const Tensor& x, const Norm& norm, const Weights& weights, const Tensor& out,
                bool add) override {
     Queue::run([&] {
       const Array normed = norm ? queue_.scratch(DType::kFloat32, shape_of(x).sizes) : Array{x};
@@ -145,7 +147,7 @@ class Backend final : public gpu::Backend {
 
   void attend(const Plan& plan, const Problem& given, const HeadParts& queries,
               const KvCache& cache) override {
-    const Problem problem = gpu::CacheViews(cache).complete(given);
+    const Problem problem = CacheRows(cache).complete(given);
     const auto load = [&](const Microbatch& micro, const Pass& pass, const Tensor& plain,
                           const Tensor& rope) {
       const Request& request = pass.requests[0];
@@ -159,6 +161,57 @@ class Backend final : public gpu::Backend {
       }
     };
     Queue::run([&] { webgpu::attend(plan, problem, load, deterministic_); });
+  }
+
+  void select_keys(const Plan& plan, const Selection& given, const HeadPart& queries,
+                   const KvCache& cache) override {
+    Queue::run([&] {
+      Selection selection = CacheRows(cache).complete(given);
+      const Array loaded = queue_.scratch(DType::kFloat32, shape_of(queries.x).sizes);
+      move_rows({.from = queries, .to = loaded});
+      selection.q = Rows(insert_axis(loaded, 0), false);
+      webgpu::select_keys(plan, selection);
+    });
+  }
+
+  void pool_rows(const Pooling& given) override {
+    const Tensor out = slice(given.out, 0, {0, given.links.shape[0]});
+    Queue::run([&] {
+      Launch("pool")
+          .given("gate_rows", given.gate_rows)
+          .reads("rows", given.rows)
+          .reads("links", given.links, Launch::Access::kElements)
+          .writes("out", out)
+          .run_over(out);
+    });
+  }
+
+  void balance_streams(const StreamBalance& given) override {
+    Queue::run([&] {
+      Launch("balance", 64)
+          .constant("STREAMS", given.out.shape[1] - 1)
+          .given("tokens", given.out.shape[0])
+          .given("iterations", given.iterations)
+          .given_float("epsilon", given.epsilon)
+          .reads("logits", given.logits, Launch::Access::kElements)
+          .reads("affine", given.affine, Launch::Access::kElements)
+          .writes("out", given.out, Launch::Access::kElements)
+          .run(ceil_div(given.out.shape[0], 64));
+    });
+  }
+
+  void mix_streams(const StreamMix& mix) override {
+    const bool adds = mix.added.rank > 0;
+    Queue::run([&] {
+      Launch("mix_streams")
+          .constant("STREAMS", mix.streams.shape[1])
+          .flag("ADDS", adds)
+          .given("rows", mix.out.shape[1])
+          .reads("source", adds ? mix.added : mix.streams)
+          .reads("weights", mix.weights, Launch::Access::kElements)
+          .writes("out", mix.out)
+          .run_over(slice(mix.out, 1, {0, 1}));
+    });
   }
 
   void convolve(const Convolution& given) override {

@@ -10,11 +10,12 @@ using Access = Launch::Access;
 
 constexpr int64_t kMostExperts = 1024;  // whose ranks fit in workgroup memory
 
-Array route(const Tensor& logits, const Routing& routing) {
+Array route(const Tensor& logits, const Routing& routing, const Tensor& fixed) {
   Array choices = Queue::get().scratch(DType::kInt32, {logits.shape[0] * routing.chosen, 2});
   Launch("route", 64, 64)
       .constant("MOST_EXPERTS", logits.shape[1])
-      .flag("SIGMOID", routing.sigmoid)
+      .constant("SCORING", routing.scoring)
+      .flag("FIXED", bool{routing.fixed})
       .flag("BIASED", bool{routing.bias})
       .flag("SCALED", bool{routing.expert_scales})
       .flag("NORMALIZED", routing.normalized)
@@ -25,6 +26,7 @@ Array route(const Tensor& logits, const Routing& routing) {
       .reads("logits", logits, Access::kElements)
       .reads("bias", routing.bias, Access::kElements)
       .reads("scales", routing.expert_scales, Access::kElements)
+      .reads("listed", fixed, Access::kElements)
       .writes("choices", choices)
       .run(logits.shape[0]);
   return choices;
@@ -44,15 +46,15 @@ Array group_choices(const Tensor& choices, int64_t experts, int64_t jobs, bool t
   return order;
 }
 
-void add_some(const Tensor& x, const Tensor& logits, const Experts& experts, const Tensor& out,
-              bool deterministic) {
+void add_some(const Tensor& x, const Tensor& logits, const Tensor& fixed, const Experts& experts,
+              const Tensor& out, bool deterministic) {
   const int64_t count = logits.shape[1];
   const int64_t chosen = experts.routing.chosen;
   const int64_t rows = x.shape[0] * chosen;
   const bool tiled =
       deterministic || (x.shape[0] > kMostDirectRows && rows > kMostDirectRows * count);
   const int64_t jobs = std::min(rows, rows / job_rows(tiled) + count);
-  const Array choices = route(logits, experts.routing);
+  const Array choices = route(logits, experts.routing, fixed);
   const Array order = group_choices(choices, count, jobs, tiled);
 
   const auto through = [&](const WeightsList& weights, const Tensor& input, int64_t sharing) {
@@ -84,8 +86,9 @@ void add_experts(const Tensor& x, const Tensor& logits, const Experts& experts, 
         region[0].size() * token_bytes > Queue::scratch_bytes() || !fits(crop(x, region)));
   };
   for_each_part(region_of(x), choose, [&](const Region& region) {
-    add_some(crop(x, region, 1), crop(logits, region, 1), experts, crop(out, region, 1),
-             deterministic);
+    const Array& fixed = experts.routing.fixed;
+    add_some(crop(x, region, 1), crop(logits, region, 1), fixed ? crop(fixed, region, 1) : Tensor(),
+             experts, crop(out, region, 1), deterministic);
   });
 }
 

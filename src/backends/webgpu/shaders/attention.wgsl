@@ -8,7 +8,7 @@ const TILE = 64u;
 
 /// As in gpu/item.hpp.
 struct Item {
-  begin: u32,  // keys
+  begin: u32,  // keys, or places in the list of its one query
   end: u32,
   shared_begin: u32,  // keys that every row sees
   shared_end: u32,
@@ -33,8 +33,9 @@ struct Rows {
 var<workgroup> key_rows: array<u32, TILE>;
 var<workgroup> rope_rows: array<u32, TILE>;
 var<workgroup> value_rows: array<u32, TILE>;
-var<workgroup> elsewhere: array<bool, TILE>;  // the key is in another part of the cache
-var<workgroup> surveys: array<vec2u, 64>;     // of each tile: rows that see it, and mixed ones
+var<workgroup> skipped: array<bool, TILE>;  // the key is in another segment, or listed but unseen
+var<workgroup> listed_keys: array<u32, TILE>;
+var<workgroup> surveys: array<vec2u, 64>;  // of each tile: rows that see it, and mixed ones
 
 var<private> sums: array<mat4x4f, STRIPS>;  // a column for each row
 
@@ -76,16 +77,30 @@ fn page_and_slot(item: Item, key: u32) -> vec2u {
 /// A key that is not the item's stands in for one that is, so no load needs a check and none reads
 /// past a request's length.
 fn locate(item: Item, origin: u32) {
-  var place = page_and_slot(item, clamp(origin + thread, item.begin, item.end - 1u));
-  if SEGMENTS {
-    let outside = any(place >= given.segment_shape.xz);
-    elsewhere[thread] = outside;
-    if outside { place = page_and_slot(item, item.begin); }
+  var key = clamp(origin + thread, item.begin, item.end - 1u);
+  var skips = false;
+  if LISTED {
+    let query = item.first_query + item.first_row / given.group_size;
+    key = guide_element(guide_row(item.batch, item.kv_head, query) + key * given.guide_strides.w);
+    skips = key < item.shared_begin || key >= item.shared_end;
+    key = select(key, item.shared_begin, skips);
+    listed_keys[thread] = key;
   }
+  var place = page_and_slot(item, key);
+  if SEGMENTS && any(place >= given.segment_shape.xz) {
+    skips = true;
+    place = page_and_slot(item, select(item.begin, item.shared_begin, LISTED));
+  }
+  if SEGMENTS || LISTED { skipped[thread] = skips; }
   let head = item.kv_head - given.segment_origin.y;
   key_rows[thread] = k_row(place.x, head, place.y);
   value_rows[thread] = v_row(place.x, head, place.y);
   if ROPE { rope_rows[thread] = rope_row(place.x, head, place.y); }
+}
+
+fn position_of(origin: u32, key: u32) -> u32 {
+  if LISTED { return listed_keys[key]; }
+  return origin + key;
 }
 
 /// The quads of a key's rotary part follow those of its plain one.
@@ -95,7 +110,7 @@ fn key_quad(origin: u32, key: u32, quad: u32) -> vec4f {
   if !ROTATES { return own; }
   let paired = pairing(quad - given.plain_quads, given.rope_size);
   let partners = decode(rope_TYPE, rope_gather(rope_rows[key], paired.partners));
-  return rotate(own, partners, paired, vec2u(origin + key, 0u));
+  return rotate(own, partners, paired, vec2u(position_of(origin, key), 0u));
 }
 
 fn survey(item: Item, tile: u32) -> vec2u {
@@ -103,8 +118,8 @@ fn survey(item: Item, tile: u32) -> vec2u {
   for (var place = 0u; place < item.rows && tile * TILE < item.end; place++) {
     let rows = rows_at(item, vec4u(place));
     let query = given.microbatch_query + item.first_query + rows.tokens.x;
-    let row = tiles_row(item.batch, rows.heads.x, query / 16u - given.microbatch_query / 16u);
-    let state = tiles_element(row + tile * given.tiles_strides.w);
+    let row = guide_row(item.batch, rows.heads.x, query / 16u - given.microbatch_query / 16u);
+    let state = guide_element(row + tile * given.guide_strides.w);
     found |= vec2u(u32(state != TILE_REMOVED), u32(state == TILE_MIXED)) << vec2u(place);
   }
   return found;
@@ -119,8 +134,12 @@ fn run(group: u32) {
   let lane = thread % TEAM;
   let places = first_own_row() + FOUR;
   let rows = rows_at(item, places);
-  let seen_begin = max(query_field(item, rows, 0u), vec4u(item.begin));
-  let seen_end = min(query_field(item, rows, 1u), vec4u(item.end));
+  var seen_begin = vec4u(item.begin);
+  var seen_end = vec4u(item.end);
+  if !LISTED {
+    seen_begin = max(query_field(item, rows, 0u), seen_begin);
+    seen_end = min(query_field(item, rows, 1u), seen_end);
+  }
   let states = given.states_first + rows.heads * given.states_strides.z
       + (query_field(item, rows, 4u) + item.first_state + own_state()) * given.states_strides.y;
   let totals_quad = given.states_size / 4u - 1u;  // the top score, and the sum of the weights
@@ -149,12 +168,12 @@ fn run(group: u32) {
 
   let first_tile = item.begin / TILE;
   let end_tile = (item.end + TILE - 1u) / TILE;
-  if MASKED && thread < 64u { surveys[thread] = survey(item, first_tile + thread); }
+  if MASKED && !LISTED && thread < 64u { surveys[thread] = survey(item, first_tile + thread); }
   start_gemms(item, rows);
 
   for (var tile = first_tile; tile < end_tile; tile++) {
-    var surveyed = vec2u();
-    if MASKED {
+    var surveyed = vec2u(0xffffffffu);
+    if MASKED && !LISTED {
       for (; tile < end_tile; tile++) {
         surveyed = workgroupUniformLoad(&surveys[tile - first_tile]);
         if surveyed.x != 0u { break; }
@@ -167,10 +186,11 @@ fn run(group: u32) {
     workgroupBarrier();
 
     var scores = score(origin);
-    let whole = !SEGMENTS && origin >= item.shared_begin && origin + TILE <= item.shared_end;
+    let whole = !SEGMENTS && !LISTED && origin >= item.shared_begin && origin + TILE <= item.shared_end;
     var highest = top;
     for (var own = 0u; own < OWN_KEYS; own++) {
-      let key = origin + own_key(own);
+      let place = origin + own_key(own);
+      let key = position_of(origin, own_key(own));
       var value = scores[0] * given.scale;
       var removed = vec4<bool>();
       if CAPPED { value = soft_cap(value, given.cap); }
@@ -178,14 +198,15 @@ fn run(group: u32) {
       if MASKED {
         removed = !has_bits(surveyed.x, places);
         if surveyed.y != 0u {
-          let bits = mask_elements(mask_rows + min(key, item.end - 1u) * given.mask_strides.w);
+          let column = select(min(key, item.end - 1u), key, LISTED);
+          let bits = mask_elements(mask_rows + column * given.mask_strides.w);
           let mixed = has_bits(surveyed.y, places);
           removed |= mixed & removes(mask_TYPE, bits);
           value += select(vec4f(), bias_of(mask_TYPE, bits), mixed);
         }
       }
-      if !whole { removed |= (vec4u(key) < seen_begin) | (vec4u(key) >= seen_end); }
-      if SEGMENTS { removed |= vec4<bool>(elsewhere[own_key(own)]); }
+      if !whole { removed |= (vec4u(place) < seen_begin) | (vec4u(place) >= seen_end); }
+      if SEGMENTS || LISTED { removed |= vec4<bool>(skipped[own_key(own)]); }
       value = select(value, LOWEST, removed);
       highest = max(highest, value);
       scores = with_next_score(scores, value);

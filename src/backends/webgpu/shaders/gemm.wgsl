@@ -47,7 +47,7 @@ fn finish(job: Job, place: u32, strip: u32, sums: vec4f) {
   if epilogue == ADD {
     x += out_quad(row, strip);
   } else if epilogue >= MULTIPLY {
-    x = out_quad(row, strip) * select(clamp(x, -limit, limit) + 1.0, x, epilogue == MULTIPLY);
+    x = out_quad(row, strip) * select(clamp(x, -limit, limit) + given.shift, x, epilogue == MULTIPLY);
   } else if epilogue != STORE {
     if epilogue == CLAMPED_SILU { x = min(x, limit); }
     if epilogue == GELU { x = gelu(x); } else { x = swish(x, x * given.slope); }

@@ -27,7 +27,12 @@ fn score_experts(token: u32, count: u32) {
     let logit = scores[expert];
     let small = decay(vec4f(-abs(logit))).x;
     let sigmoid = select(1.0, small, logit < 0.0) / (1.0 + small);
-    scores[expert] = select(decay(logit - top).x / total.x, sigmoid, SIGMOID);
+    // The built-in logarithm is coarse near 1.
+    let ratio = small / (2.0 + small);
+    var series = 0.0;
+    for (var power = 13.0; power > 0.0; power -= 2.0) { series = series * ratio * ratio + 2.0 / power; }
+    let root = sqrt(max(logit, 0.0) + series * ratio);
+    scores[expert] = vec3f(decay(logit - top).x / total.x, sigmoid, root)[SCORING];
     ranks[expert] = scores[expert];
     if BIASED { ranks[expert] += bitcast<f32>(bias_element(bias_row(0u, 0u, 0u) + expert)); }
   }
@@ -59,12 +64,14 @@ fn run(token: u32) {
   let count = given.logits_size;
   score_experts(token, count);
   if given.kept_groups < given.expert_groups { drop_groups(count); }
-  for (var expert = thread; expert < count; expert += THREADS) {
-    var place = 0u;
-    for (var other = 0u; other < count; other++) {
-      place += beats(ranks[other], other, ranks[expert], expert);
+  for (var own = thread; own < count; own += THREADS) {
+    var place = select(0u, own, FIXED);
+    for (var other = 0u; !FIXED && other < count; other++) {
+      place += beats(ranks[other], other, ranks[own], own);
     }
     if place < CHOSEN {
+      var expert = own;
+      if FIXED { expert = listed_element(listed_row(0u, 0u, token) + place); }
       others[place] = scores[expert];
       if SCALED { picks[place] = expert; }
       choices_set_element(choices_row(0u, 0u, token * CHOSEN + place), expert);

@@ -1,13 +1,19 @@
 // Moves rows [1, tokens, heads, size], and may normalize, rotate and gate them. A team takes
 // one. `places` gives the token of either side, which for a cache is a slot.
 
+var<private> mean: f32;
+
 fn normalized(values: vec4f, features: vec4u, factor: f32) -> vec4f {
   if !NORMALIZES { return values; }
-  return values * factor * bitcast<vec4f>(gain_gather(gain_row(0u, 0u, 0u), features));
+  let gains = bitcast<vec4f>(gain_gather(gain_row(0u, 0u, 0u), features));
+  if !CENTERS { return values * factor * gains; }
+  let biases = bitcast<vec4f>(bias_gather(bias_row(0u, 0u, 0u), features));
+  return (values - mean) * factor * gains + biases;
 }
 
 /// As NormGateAdd::Activation.
 fn activated(logits: vec4f) -> vec4f {
+  if ACTIVATION == 5u { return swish(vec4f(1.0), sign(logits) * sqrt(max(abs(logits), vec4f(1e-6)))); }
   if ACTIVATION == 4u { return logits; }
   if ACTIVATION == 3u { return gelu(logits); }
   return swish(select(vec4f(1.0), logits, ACTIVATION == 2u), logits);
@@ -21,15 +27,21 @@ fn run(group: u32) {
   let row = source_row(0u, select(token, place, GATHERS), head);
   let quads = quads_of(given.source_size);
 
+  if CENTERS {
+    var sums = vec4f();
+    for (var quad = thread % TEAM; quad < quads; quad += TEAM) { sums += source_quad(row, quad); }
+    mean = dot(team_sum(sums), vec4f(1.0)) / f32(given.source_size);
+  }
   var factor = 1.0;
   if NORMALIZES {
     var squares = vec4f();
     for (var quad = thread % TEAM; quad < quads; quad += TEAM) {
-      let values = source_quad(row, quad);
+      var values = source_quad(row, quad);
+      if CENTERS { values = select(vec4f(), values - mean, 4u * quad + FOUR < vec4u(given.source_size)); }
       squares += values * values;
     }
-    let mean = dot(team_sum(squares), vec4f(1.0)) / f32(given.source_size);
-    factor = inverseSqrt(mean + given.epsilon);
+    let variance = dot(team_sum(squares), vec4f(1.0)) / f32(given.source_size);
+    factor = inverseSqrt(variance + given.epsilon);
   }
   if number >= given.tokens * given.heads { return; }
 
