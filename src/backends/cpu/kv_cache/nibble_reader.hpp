@@ -4,6 +4,7 @@
 
 #include <numeric>
 
+#include "backends/cpu/attention/rows_ahead.hpp"
 #include "backends/cpu/kv_cache/nibble_pages.hpp"
 
 namespace foveal::cpu::FOVEAL_NAMESPACE {
@@ -24,10 +25,10 @@ class NibbleReader : public PageReader<BytePages> {
 
   void look_ahead(const AttentionRun& run, const Task& task, const Tile& next, int64_t groups) {
     prefetcher_ = {};
+    ahead_ = widened_;  // which is at hand
     if (next.keys().empty()) return;
-    const int64_t loads = pages_.steps[0] * kPageSize + pages_.value_cells();
-    fetch(narrow_page(run, next, task.heads.begin), narrow_.bytes,
-          is_direct_ ? loads / (kDirectStrips * kLanes * kTogether) : steps_for(groups));
+    ahead_ = narrow_page(run, next, task.heads.begin);
+    if (!is_direct_) fetch(ahead_, narrow_.bytes, steps_for(groups));
   }
 
   void load_tile(const AttentionRun& run, const Tile& tile, int64_t head) {
@@ -59,6 +60,16 @@ class NibbleReader : public PageReader<BytePages> {
     return narrow_.page(run.cache->cache, tile.runs()[0].page, head);
   }
 
+  /// Each load of this page asks for as many bytes of the next, which so needs no pacing.
+  template <int kCount>
+  FOVEAL_INLINE static void fetch_vectors(const std::byte*& ahead) {
+    FOVEAL_UNROLL
+    for (int64_t offset = 0; offset < kCount * kSize<Words>; offset += kCacheLine) {
+      fetch_ahead(ahead, offset);
+    }
+    ahead += kCount * kSize<Words>;
+  }
+
   /// dots += left(row, step) . right(step), for kTogether steps from `first` on.
   template <bool kUnsignedLeft, class Dots, class Left, class Right>
   FOVEAL_INLINE static void add_steps(Dots& dots, int first, const Left& left, const Right& right) {
@@ -81,15 +92,15 @@ class NibbleReader : public PageReader<BytePages> {
     const Matrix<uint32_t> keys = narrow_.keys(page_, 0);
     const float* scales = narrow_.scales(page_, 0);
     const int64_t units = narrow_.units[0];
-    Prefetcher ahead = prefetcher_;
+    const std::byte* ahead = ahead_;
     for (int64_t token = 0; token < kPageSize; token += kDirectStrips * kLanes) {
       ByteAccumulator<kCount, kDirectStrips> dots([](int) { return Int{}; });
       for (int64_t unit = 0; unit < units; ++unit) {
         const Matrix<uint32_t> own =
             queries.from(0, BytePages::kQueryHeader + unit * NibblePages::kUnitSteps);
         const uint32_t* words = keys[unit * NibblePages::kUnitWords] + token;
+        fetch_vectors<NibblePages::kUnitWords * kDirectStrips>(ahead);
         unroll<NibblePages::kUnitSteps / kTogether>([&](auto half) FOVEAL_INLINED {
-          ahead.step();
           add_steps<false>(
               dots, half() * kTogether,
               [&](int row, int step) { return splat_word(own[row] + step); },
@@ -107,7 +118,7 @@ class NibbleReader : public PageReader<BytePages> {
                               scores[row()] + first);
       });
     }
-    prefetcher_ = ahead;
+    ahead_ = ahead;
   }
 
   /// Keys that a row does not see have weights of 0.
@@ -121,12 +132,12 @@ class NibbleReader : public PageReader<BytePages> {
       const auto* levels = reinterpret_cast<const uint8_t*>(cells[row]);
       offsets[row] = NibblePages::kValueTop * std::accumulate(levels, levels + kPageSize, 0);
     }
-    Prefetcher ahead = prefetcher_;
+    const std::byte* ahead = ahead_;
     const auto add = [&]<int kStrips>(int64_t feature, Constant<kStrips>) FOVEAL_INLINED {
       const Matrix<uint32_t> pairs = narrow_.panel(page_, feature);
       ByteAccumulator<kCount, kStrips> dots([](int) { return Int{}; });
       for (int first = 0; first < kPageSize / 4; first += kTogether) {
-        ahead.step();
+        fetch_vectors<kTogether / 2 * kStrips>(ahead);
         add_steps<true>(
             dots, 0, [&](int row, int step) { return splat_word(cells[row] + first + step); },
             [&](int step) FOVEAL_INLINED {
@@ -145,11 +156,12 @@ class NibbleReader : public PageReader<BytePages> {
     for (; strip + kDirectStrips <= pages_.value_strips; strip += kDirectStrips)
       add(strip * kLanes, Constant<kDirectStrips>{});
     if (strip < pages_.value_strips) add(strip * kLanes, Constant<1>{});
-    prefetcher_ = ahead;
+    fetch_vectors<2 * kPageSize / kLanes>(ahead);  // the scales
   }
 
   NibblePages narrow_;
   std::byte* widened_;
+  const std::byte* ahead_ = nullptr;  // in the next page
   bool is_direct_ = false;
 };
 
