@@ -81,8 +81,8 @@ enum class Quantization { kNone, kQ8_0, kQ4_K, kInt8 };
 
 struct EngineOptions {
   Quantization quantize = Quantization::kNone;  // of the weights that are not yet quantized
-  std::optional<DType> kv_dtype;   // float32, float16, bfloat16 or int8; default: by the weights
-  std::optional<int64_t> context;  // default: the model's, or what the cache holds if less
+  std::optional<DType> kv_dtype;       // a float type, int8 or int4; default: by the weights
+  std::optional<int64_t> context;      // default: the model's, or what the cache holds if less
   std::optional<int64_t> cache_bytes;  // default: most of the free memory; committed as it fills
   /// Sequences have no end: a token sees the first `keep` tokens, and the latest `ring - keep`.
   std::optional<int64_t> ring;

@@ -50,6 +50,8 @@ TEST_F(WebGpuSplit, Attention) {
       };
       if (front != Front::kDense) scenario.prefix_lengths = {130};
       EXPECT_TRUE(meets_contract(scenario)) << static_cast<int>(front) << ", " << queries;
+      scenario.listed = 90;
+      EXPECT_TRUE(meets_contract(scenario)) << static_cast<int>(front) << ", lists, " << queries;
     }
   }
 }

@@ -38,6 +38,20 @@ TEST_F(CInterface, DenseAttentionWithOptions) {
   EXPECT_EQ(result, 8);
 }
 
+TEST_F(CInterface, TheIndexerFeedsAttention) {
+  float one = 1;
+  int32_t chosen[2] = {};
+  const foveal_tensor query = tensor(&one, FOVEAL_FLOAT32, {1, 1, 1, 1});
+  const foveal_tensor lists = tensor(chosen, FOVEAL_INT32, {1, 1, 1, 2});
+  const foveal_indexer_tensors indexer{sizeof(indexer), &query, &kv, nullptr, &lists};
+  ASSERT_EQ(foveal_select_keys(&indexer, nullptr, nullptr, nullptr), FOVEAL_OK);
+  tensors.key_indices = &lists;
+  ASSERT_EQ(foveal_attention(&tensors, nullptr, nullptr, nullptr), FOVEAL_OK);
+  EXPECT_EQ(result, 4);
+  chosen[0] = 3;
+  EXPECT_EQ(foveal_attention(&tensors, nullptr, nullptr, nullptr), FOVEAL_INVALID_ARGUMENT);
+}
+
 TEST_F(CInterface, ErrorsHaveAStatusAndText) {
   const auto call = [&] { return foveal_attention(&tensors, nullptr, nullptr, nullptr); };
   kv.dtype = 99;

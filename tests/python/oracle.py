@@ -53,6 +53,10 @@ def attention(
     return (scores - lse[..., None]).exp().nan_to_num() @ v, lse
 
 
+def mask_of(key_indices, keys):
+    return (key_indices[..., None] == torch.arange(keys)).any(-2)
+
+
 def relative_error(got, wanted):
     got, wanted = torch.as_tensor(got).double(), torch.as_tensor(wanted).double()
     assert got.shape == wanted.shape

@@ -16,13 +16,20 @@ TOKENS = random_tokens(700)
 @pytest.mark.parametrize("name", ["llama2", "gemma2", "gpt_oss", "deepseek_v3", "qwen3_5"])
 @pytest.mark.parametrize(
     "options",
-    [{}, {"quantize": "q4_k"}, {"quantize": "int8"}, {"kv_dtype": "int8"}, {"ring": 200}],
+    [
+        {},
+        {"quantize": "q4_k"},
+        {"quantize": "int8"},
+        {"kv_dtype": "int8"},
+        {"kv_dtype": "int4"},
+        {"ring": 200},
+    ],
     ids=str,
 )
 @pytest.mark.any_device
 def test_same_bits_whatever_the_chunks_threads_and_batch(name, options, tmp_path, device):
-    if device in ("cuda", "webgpu") and "int8" in options.values():
-        pytest.skip("only the CPU has int8 weights and caches")
+    if device in ("cuda", "webgpu") and {"int8", "int4"} & {*options.values()}:
+        pytest.skip("only the CPU has int8 weights and quantized caches")
     family_model(name).bfloat16().save_pretrained(tmp_path)
     llm = foveal.LLM(tmp_path, deterministic=True, **options)
     wanted = llm.logits(TOKENS)
@@ -114,14 +121,19 @@ def test_window_layers_keep_only_their_window(tmp_path):
     assert np.array_equal(llm.logits(TOKENS), foveal.LLM(tmp_path).logits(TOKENS))
 
 
-def test_eight_bit_cache_on_the_default_model(default_model, record_property):
-    usual, narrow = foveal.LLM(default_model), foveal.LLM(default_model, kv_dtype="int8")
+@pytest.mark.parametrize(
+    ("kv_dtype", "bound", "share"), [("int8", 2e-3, 0.55), ("int4", 0.1, 0.33)]
+)
+def test_quantized_cache_on_the_default_model(
+    default_model, kv_dtype, bound, share, record_property
+):
+    usual, narrow = foveal.LLM(default_model), foveal.LLM(default_model, kv_dtype=kv_dtype)
     tokens = real_text(usual, 800)
     divergence = mean_divergence(usual.logits(tokens), narrow.logits(tokens))
     record_property("mean_kl", divergence)
-    assert divergence < 2e-3
+    assert divergence < bound
     sizes = [llm._model.engine.footprint.cache_bytes(1024) for llm in (narrow, usual)]
-    assert sizes[0] < 0.55 * sizes[1]
+    assert sizes[0] < share * sizes[1]
 
 
 def test_copying_from_the_prompt_takes_few_steps(default_model):

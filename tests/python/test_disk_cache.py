@@ -49,7 +49,9 @@ def test_every_family_resumes_with_the_same_bits(name, tmp_path):
     assert_restored(tmp_path / "model", tmp_path)
 
 
-@pytest.mark.parametrize("engine", [{"kv_dtype": "int8"}, {"ring": 200}, {"draft": "mtp"}])
+@pytest.mark.parametrize(
+    "engine", [{"kv_dtype": "int8"}, {"kv_dtype": "int4"}, {"ring": 200}, {"draft": "mtp"}]
+)
 def test_in_bytes_in_a_ring_and_with_draft_trees(engine, tmp_path, monkeypatch):
     monkeypatch.setenv("FOVEAL_DRAFT_DEPTH", "3")
     assert_restored(Mtp("qwen3_5").save(tmp_path / "model"), tmp_path, **engine)

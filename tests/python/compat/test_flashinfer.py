@@ -271,12 +271,72 @@ def test_alibi_slopes_are_the_papers(heads):
     )
 
 
+def test_alibi_that_is_not_causal_favours_later_keys():
+    batch = Batch([3, 2, 5])
+    wrapper = flashinfer.BatchPrefillWithPagedKVCacheWrapper(WORKSPACE)
+    wrapper.plan(indptr(batch.queries), *batch.table, *HEADS, PAGE, pos_encoding_mode="ALIBI")
+    biases = [torch.tensor(SLOPES)[:, None, None] * torch.arange(n) for n in batch.lengths]
+    batch.check(wrapper.run(batch.q, batch.cache), biases)
+
+
+def test_multi_item_scoring():
+    batch = Batch([7], [7])
+    wrapper = flashinfer.BatchPrefillWithPagedKVCacheWrapper(WORKSPACE)
+    wrapper.plan(
+        *(indptr([7]), *batch.table, *HEADS, PAGE),
+        causal=True,
+        prefix_len_ptr=torch.tensor([2]),
+        token_pos_in_items_ptr=torch.tensor([0, 1, 2, 0, 1]),
+        token_pos_in_items_len=5,
+    )
+    rows = ["1000000", "1100000", "1100000", "1101000", "1101100", "1100000", "1100001"]
+    mask = torch.tensor([[seen == "1" for seen in row] for row in rows])
+    batch.check(wrapper.run(batch.q, batch.cache), [mask])
+
+
+def test_fast_decode_plan():
+    batch = Batch([1] * 3)
+    wrapper = flashinfer.BatchDecodeWithPagedKVCacheWrapper(WORKSPACE)
+    flashinfer.fast_decode_plan(
+        wrapper, *batch.table, *HEADS, PAGE, global_override_indptr_cpu=batch.table[0]
+    )
+    batch.check(wrapper.run(batch.q, batch.cache))
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_block_sparse(masked):
+    batch = Batch([6], [12])
+    blocks = torch.tensor([[1, 0, 1], [0, 1, 0], [0, 1, 1]]).bool()
+    inner = torch.rand(5, 2, 4) < (0.7 if masked else 2)
+    inner[..., 0] = True
+    mask = torch.zeros(3, 3, 2, 4).bool().index_put((blocks,), inner)
+    wrapper = flashinfer.BlockSparseAttentionWrapper(WORKSPACE)
+    columns = blocks.nonzero()[:, 1].int()
+    wrapper.plan(indptr([2, 1, 2]), columns, 6, 12, 2, 4, *HEADS, mask=inner if masked else None)
+    result = wrapper.run(batch.q, batch.k, batch.v, return_lse=True)
+    batch.check(result, [mask.transpose(1, 2).reshape(6, 12)])
+
+
+def test_blocks_that_differ_by_head():
+    batch = Batch([6], [12])
+    blocks = torch.tensor([[[1, 0, 1], [0, 1, 0]], [[0, 1, 1], [1, 0, 0]]]).bool()
+    heights, widths = torch.tensor([[1, 5], [4, 2]]), torch.tensor([[3, 4, 5], [7, 1, 4]])
+    wrapper = flashinfer.VariableBlockSparseAttentionWrapper(WORKSPACE)
+    wrapper.plan(blocks, heights, widths, *HEADS)
+    out = wrapper.run(*(x.transpose(0, 1) for x in (batch.q, batch.k, batch.v)))
+    masks = [
+        own.repeat_interleave(rows, 0).repeat_interleave(columns, 1)
+        for own, rows, columns in zip(blocks, heights, widths, strict=True)
+    ]
+    batch.check(out.transpose(0, 1).contiguous(), [torch.stack(masks).repeat_interleave(3, 0)])
+
+
 def test_what_cannot_be_honoured_raises():
     batch = Batch([1] * 3)
     wrapper = flashinfer.BatchPrefillWithPagedKVCacheWrapper(WORKSPACE)
     layout = (indptr(batch.queries), *batch.table, *HEADS, PAGE)
-    with pytest.raises(ValueError, match="ALIBI needs causal"):
-        wrapper.plan(*layout, pos_encoding_mode="ALIBI")
+    with pytest.raises(ValueError, match="ALIBI with a window needs causal"):
+        wrapper.plan(*layout, pos_encoding_mode="ALIBI", window_left=2)
     with pytest.raises(ValueError, match="prefix_len_ptr"):
         wrapper.plan(*layout, prefix_len_ptr=torch.zeros(3))
     with pytest.raises(ValueError, match="custom_mask has 5 entries, but needs 39"):

@@ -41,7 +41,7 @@ def items_mask(
     """
     parts = []
     for request, (prefix, rows, columns) in enumerate(
-        zip(prefixes.tolist(), queries.tolist(), keys.tolist(), strict=True)
+        zip(prefixes.flatten().tolist(), queries.tolist(), keys.tolist(), strict=True)
     ):
         key = torch.arange(columns, device=places.device)
         query = torch.arange(columns - rows, columns, device=places.device)[:, None]

@@ -93,6 +93,7 @@ class BatchDecodeWithPagedKVCacheWrapper(Wrapper):
         **rest: object,
     ) -> None:
         check_rest(**rest)
+        self._queries = (len(indptr) - 1) * q_len_per_req
         self._plan(
             torch.arange(len(indptr)) * q_len_per_req,
             page_table(indptr, indices, last_page_len, page_size),
@@ -110,6 +111,11 @@ class BatchDecodeWithPagedKVCacheWrapper(Wrapper):
         **options: Any,
     ) -> Result:
         """Takes q_scale, k_scale, v_scale, out, lse, return_lse, window_left and sinks."""
+        self._planned()
+        if len(q) != self._queries:
+            raise ValueError(
+                f"q has {len(q)} rows, but the plan's requests and q_len_per_req make {self._queries}"
+            )
         return self._run_paged(q, paged_kv_cache, **options)
 
     def forward(
