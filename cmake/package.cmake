@@ -29,7 +29,7 @@ endfunction()
 
 foveal_add_library(attention bindings/c/functions.cpp bindings/c/structs.cpp)
 if(FOVEAL_ENGINE)
-  foveal_add_library(engine bindings/c/engine.cpp)
+  foveal_add_library(engine bindings/c/engine.cpp bindings/c/encoder.cpp)
   target_link_libraries(foveal_engine PUBLIC foveal_attention)
 endif()
 

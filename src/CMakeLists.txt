@@ -102,6 +102,7 @@ foveal_add_kernels(foveal_engine_code
     backends/cpu/kv_cache/byte_pages.cpp
     backends/cpu/gemm/block_kernels.cpp
     backends/cpu/gemm/int8_kernels.cpp
+    backends/cpu/gemm/int16_kernels.cpp
     backends/cpu/ops/byte_ceiling.cpp)
 
 if(SKBUILD)

@@ -33,6 +33,7 @@ add_executable(foveal_tests
   backends/kv_cache_test.cpp
   backends/gemm_test.cpp
   backends/thread_pool_test.cpp
+  bindings/c_encoder_test.cpp
   bindings/c_engine_test.cpp
   bindings/c_test.cpp
   core/machine_test.cpp
@@ -43,6 +44,7 @@ add_executable(foveal_tests
   engine/kv_cache_manager_test.cpp
   engine/scheduler_test.cpp
   support/allocations.cpp
+  ../bindings/c/encoder.cpp
   ../bindings/c/engine.cpp
   ../bindings/c/functions.cpp
   ../bindings/c/structs.cpp)

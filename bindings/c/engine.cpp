@@ -15,6 +15,7 @@ namespace {
 
 namespace c = foveal::c;
 using c::guarded;
+using c::list;
 
 static_assert(FOVEAL_Q4_K == static_cast<int>(foveal::Quantization::kQ4_K));
 static_assert(FOVEAL_ROTATED_INT8 == static_cast<int>(foveal::Quantization::kInt8));
@@ -22,12 +23,6 @@ static_assert(FOVEAL_FINISH_CANCELLED == static_cast<int>(foveal::Finish::kCance
 
 std::optional<int64_t> unless_zero(int64_t value) {
   return value == 0 ? std::nullopt : std::optional(value);
-}
-
-template <class Value>
-std::vector<Value> list(std::string_view name, const Value* values, size_t count) {
-  if (count == 0) return {};
-  return {&c::present(name, values), values + count};
 }
 
 foveal::EngineOptions options_of(const foveal_engine_options* pointer) {

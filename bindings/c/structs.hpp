@@ -7,7 +7,7 @@
 
 #include "core/arithmetic.hpp"
 #include "core/error.hpp"
-#include "foveal/engine.h"
+#include "foveal/encoder.h"
 #include "foveal/ops.hpp"
 #include "foveal/plan.hpp"
 
@@ -17,6 +17,12 @@ template <class T>
 T& present(std::string_view name, T* pointer) {
   require(pointer != nullptr, name, " is null, but is required");
   return *pointer;
+}
+
+template <class Value>
+std::vector<Value> list(std::string_view name, const Value* values, size_t count) {
+  if (count == 0) return {};
+  return {&present(name, values), values + count};
 }
 
 /// The size that each struct was first released with. These never change, and a new field starts at
@@ -46,6 +52,9 @@ FOVEAL_FIRST_ENDED_AT(foveal_engine_options, device)
 FOVEAL_FIRST_ENDED_AT(foveal_model_info, end_token_count)
 FOVEAL_FIRST_ENDED_AT(foveal_sampling, min_p)
 FOVEAL_FIRST_ENDED_AT(foveal_generation, end_token_count)
+FOVEAL_FIRST_ENDED_AT(foveal_encoder_options, device)
+FOVEAL_FIRST_ENDED_AT(foveal_encoder_facts, warning)
+FOVEAL_FIRST_ENDED_AT(foveal_encoder_text, prompt_tokens)
 
 template <class Struct>
 size_t checked_size(std::string_view name, const Struct* pointer) {

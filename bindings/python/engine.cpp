@@ -24,13 +24,6 @@ using namespace nb::literals;
 using engine::DryRun;
 using Inboxes = nb::typed<nb::dict, int64_t, nb::typed<nb::list, Progress>>;
 
-nb::ndarray<nb::numpy, float> to_array(std::vector<float> floats) {
-  using Floats = std::vector<float>;
-  auto* values = new Floats(std::move(floats));
-  const nb::capsule owner(values, [](void* owned) noexcept { delete static_cast<Floats*>(owned); });
-  return {values->data(), {values->size()}, owner};
-}
-
 void constrain(Generation& generation, std::function<nb::bytes(std::optional<int64_t>)> allowed) {
   generation.allowed_tokens = [allowed = std::move(allowed)](std::optional<int64_t> last) {
     const nb::gil_scoped_acquire lock;
@@ -124,12 +117,6 @@ EngineOptions make_options(const std::map<std::string, std::string>& texts) {
   EngineOptions options;
   for (const auto& [name, text] : texts) engine::set_option(options, name, text);
   return options;
-}
-
-template <class Call>
-auto unlocked(const Call& call) {
-  const Unlocked guard;
-  return call();
 }
 
 /// Delivers here, since a Ctrl-C on the way back to Python would lose other callers' tokens.

@@ -61,4 +61,5 @@ NB_MODULE(_native, module) {
   foveal::python::bind_attention(module);
   foveal::python::bind_device(module);
   foveal::python::bind_engine(module);
+  foveal::python::bind_encoder(module);
 }

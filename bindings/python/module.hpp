@@ -6,6 +6,7 @@ namespace foveal::python {
 
 void bind_attention(nanobind::module_& module);
 void bind_device(nanobind::module_& module);
+void bind_encoder(nanobind::module_& module);
 void bind_engine(nanobind::module_& module);
 
 }  // namespace foveal::python

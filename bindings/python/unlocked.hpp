@@ -51,4 +51,10 @@ class Unlocked {
   InterruptScope interrupts_{handler_raised};
 };
 
+template <class Call>
+auto unlocked(const Call& call) {
+  const Unlocked guard;
+  return call();
+}
+
 }  // namespace foveal::python

@@ -3,6 +3,8 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
+#include <vector>
+
 #include <optional>
 #include <string_view>
 
@@ -36,5 +38,12 @@ DType dtype_named(std::string_view argument, std::string_view name);
 std::string_view name_of(DType dtype);
 
 void bind_view(nb::module_& module);
+
+inline nb::ndarray<nb::numpy, float> to_array(std::vector<float> floats) {
+  using Floats = std::vector<float>;
+  auto* values = new Floats(std::move(floats));
+  const nb::capsule owner(values, [](void* owned) noexcept { delete static_cast<Floats*>(owned); });
+  return {values->data(), {values->size()}, owner};
+}
 
 }  // namespace foveal::python

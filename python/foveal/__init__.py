@@ -3,6 +3,7 @@
 from foveal import _native
 from foveal._attention import attention, select_keys
 from foveal._device import DeviceArray, synchronize
+from foveal._embedding import Embedder, Reranker
 from foveal._llm import LLM
 from foveal._native import WorkItem
 from foveal._ops import TiledMask, classify_mask, gated_delta_rule, merge_states, softcap
@@ -25,11 +26,13 @@ __all__ = [
     "AttentionPlan",
     "Completion",
     "DeviceArray",
+    "Embedder",
     "LatentAttentionPlan",
     "Logprob",
     "PageTable",
     "Piece",
     "RaggedKeys",
+    "Reranker",
     "Rotary",
     "SharedPrefix",
     "TiledMask",

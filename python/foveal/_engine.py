@@ -29,9 +29,9 @@ _SHORT_DTYPE_NAMES = {
 
 # One lock for all engines, which share the CPU's threads anyway. Holding it over a fork means that
 # the child never sees half a step.
-_lock = threading.RLock()
+step_lock = threading.RLock()
 os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    before=step_lock.acquire, after_in_parent=step_lock.release, after_in_child=step_lock.release
 )
 
 
@@ -55,7 +55,7 @@ class SharedEngine:
 
     def unload(self) -> None:
         """Gives back the weights and the KV cache, once the step under way has ended."""
-        with _lock:
+        with step_lock:
             self._loaded = None
 
     def check(self, generation: _native.Generation) -> None:
@@ -68,13 +68,13 @@ class SharedEngine:
     def submit(self, generation: _native.Generation, tickets: list[int] | None = None) -> int:
         """The ticket is also added to `tickets`, where an interrupt cannot lose it."""
         tickets = [] if tickets is None else tickets
-        with _lock:
+        with step_lock:
             tickets.extend(map(self._engine.submit, [generation]))  # no bytecode runs in between
             self._inboxes[tickets[-1]] = []
             return tickets[-1]
 
     def step(self) -> None:
-        with _lock:
+        with step_lock:
             self._cancel_closed()
             self._engine.step(self._inboxes)
 
@@ -82,7 +82,7 @@ class SharedEngine:
         """What has happened to an unfinished generation since the last call."""
         inbox = self._inboxes.get(ticket, [])
         while wait and not inbox and ticket in self._inboxes:  # another thread may close it
-            with _lock:
+            with step_lock:
                 if not inbox:  # another thread's step may have filled it
                     self.step()
         received = inbox[:]
@@ -96,12 +96,12 @@ class SharedEngine:
             self._inboxes.pop(ticket, None)
 
     def load(self) -> _native.Load:
-        with _lock:
+        with step_lock:
             self._cancel_closed()
             return self._engine.load()
 
     def logits(self, token_ids: list[int]) -> NDArray[np.float32]:
-        with _lock:
+        with step_lock:
             self._cancel_closed()
             return self._engine.logits(token_ids).reshape(-1, self.info.vocabulary)
 

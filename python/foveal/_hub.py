@@ -11,7 +11,7 @@ from typing import TypeAlias, TypeVar
 from urllib.parse import unquote
 
 from foveal import _native
-from foveal._files import read_json
+from foveal._files import read_any_json, read_json
 from foveal._gguf_names import files_in, is_whole, pick
 
 WEIGHTS = "model.safetensors"
@@ -37,10 +37,18 @@ Location: TypeAlias = str | os.PathLike[str]
 FolderOnHub: TypeAlias = Callable[[str, str | None], Path]
 
 
-def find_model(model: Location) -> Path:
+def find_model(model: Location, with_modules: bool = False) -> Path:
+    """`with_modules` makes sure of sentence-transformers' files, which other programs leave out."""
+
+    def on_hub(name: str, revision: str | None) -> Path:
+        folder = _cached(name, revision)
+        if folder and with_modules:
+            _fetch_modules(name, folder.name)
+        return folder or _download(name, revision)
+
     if not os.fspath(model):
         raise ValueError("model is empty, but needs a hub name, a folder or a GGUF file")
-    path = _find(model, lambda name, revision: _cached(name, revision) or _download(name, revision))
+    path = _find(model, on_hub)
     if (path / ADAPTER_CONFIG).exists() and not (path / "config.json").exists():
         raise ValueError(f"{model} is an adapter: name its base model, and give this as `lora`")
     return path
@@ -180,10 +188,33 @@ def _download(name: str, revision: str | None) -> Path:
     revision = config.parent.name
     for file in OPTIONAL_FILES:
         _fetch(name, file, revision)
+    _fetch_modules(name, revision)
     index = _fetch(name, INDEX, revision)
     for file in _shards(index) if index else [WEIGHTS]:
         _fetch_weights(name, file, revision)
     return config.parent
+
+
+def _fetch_modules(name: str, revision: str) -> None:
+    from huggingface_hub import try_to_load_from_cache
+
+    def fetch(file: str) -> Path | None:
+        known = try_to_load_from_cache(name, file, revision=revision)  # or known to be absent
+        if known is None:
+            return _fetch(name, file, revision)
+        return Path(known) if isinstance(known, str) else None
+
+    if (listing := fetch("modules.json")) is None:
+        return
+    fetch("sentence_bert_config.json")
+    fetch("config_sentence_transformers.json")
+    modules = read_any_json(listing)
+    for module in modules if isinstance(modules, list) else []:  # the loader names what is wrong
+        kind = isinstance(module, dict) and str(module.get("type")).rpartition(".")[2]
+        if kind in ("Pooling", "Dense"):
+            fetch(f"{module.get('path')}/config.json")
+        if kind == "Dense":
+            fetch(f"{module.get('path')}/{WEIGHTS}")
 
 
 def _download_adapter(name: str, revision: str | None) -> Path:

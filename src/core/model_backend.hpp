@@ -34,12 +34,13 @@ struct Projection {
   std::optional<Row> bias;
 };
 
-/// How the outputs of projections of the same input join.
+/// How the outputs of projections of the same input join. One alone is only activated.
 struct Gate {
   enum Kind {
-    kNone,        // one after another
-    kSilu,        // silu(first) * second
-    kGelu,        // likewise, with the tanh approximation of GELU
+    kNone,  // one after another
+    kSilu,  // silu(first) * second
+    kGelu,  // likewise, with the tanh approximation of GELU
+    kExactGelu,
     kClampedSilu  // first * sigmoid(slope * first) * (second + shift), after clamping to the limit
   };
 
@@ -219,6 +220,8 @@ class ModelBackend {
   virtual void begin_step() = 0;
   virtual void end_step() noexcept = 0;
 
+  /// Whether it multiplies such weights faster as Format::kInt16.
+  virtual bool prefers_int16(Format /*stored*/) const { return false; }
   virtual WeightsSummary summarize(std::span<const Projection> parts, Gate gate) const = 0;
   virtual std::unique_ptr<Weights> pack(std::span<const Projection> parts, Gate gate,
                                         Residence residence) = 0;

@@ -13,14 +13,6 @@
 namespace foveal::engine {
 namespace {
 
-Loader loader_of(const Checkpoint& checkpoint, Quantization quantize) {
-  std::optional<Format> format;
-  if (quantize == Quantization::kQ8_0) format = Format::kQ8_0;
-  if (quantize == Quantization::kQ4_K) format = Format::kQ4_K;
-  if (quantize == Quantization::kInt8) format = Format::kInt8;
-  return {checkpoint, format};
-}
-
 void warn(ModelSpec& model, const std::string& text) {
   model.warning += model.warning.empty() ? text : "; " + text;
 }
@@ -106,6 +98,14 @@ MemoryPlan memory_for(const Checkpoint& checkpoint, const EngineOptions& options
 }
 
 }  // namespace
+
+Loader loader_of(const Checkpoint& checkpoint, Quantization quantize) {
+  std::optional<Format> format;
+  if (quantize == Quantization::kQ8_0) format = Format::kQ8_0;
+  if (quantize == Quantization::kQ4_K) format = Format::kQ4_K;
+  if (quantize == Quantization::kInt8) format = Format::kInt8;
+  return {checkpoint, format};
+}
 
 Checkpoint open_model(const std::filesystem::path& path, const std::filesystem::path& adapter) {
   Checkpoint checkpoint = Checkpoint::open(path);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "foveal/engine.hpp"
-#include "load/checkpoint.hpp"
+#include "load/loader.hpp"
 #include "runtime/executor.hpp"
 
 namespace foveal::engine {
@@ -24,6 +24,7 @@ struct DryRun {
   ModelInfo info;  // with the longest context that the model can take
 };
 
+Loader loader_of(const Checkpoint& checkpoint, Quantization quantize);
 Checkpoint open_model(const std::filesystem::path& path, const std::filesystem::path& adapter = {});
 
 /// Of several ranks, each loads one.

@@ -47,7 +47,8 @@ enum class Format {
   kInt8G32,
   kInt8G64,
   kInt8G128,
-  kInt8,  // never stored: see backends/cpu/gemm/int8_kernels.cpp
+  kInt8,   // never stored: see backends/cpu/gemm/int8_kernels.cpp
+  kInt16,  // likewise, in int16_kernels.cpp
 };
 
 /// A block format holds weight = scale * (code - zero) + offset, with a scale and an offset for
@@ -128,13 +129,14 @@ inline constexpr FormatTraits kFormats[] = {
     {"int8_g64", 64, 68, 8, 64, 128, true},
     {"int8_g128", 128, 132, 8, 128, 128, true},
     {"int8", 32, 32, 8, 32},
+    {"int16", 32, 64, 16, 32},
 };
 
 constexpr const FormatTraits& traits_of(Format format) {
   return kFormats[static_cast<int>(format)];
 }
 constexpr bool is_plain(Format format) { return format < Format::kQ8_0; }
-constexpr bool is_block(Format format) { return !is_plain(format) && format != Format::kInt8; }
+constexpr bool is_block(Format format) { return !is_plain(format) && format < Format::kInt8; }
 constexpr bool is_float(Format format) { return format <= Format::kBfloat16; }
 constexpr bool has_grid(Format format) { return traits_of(format).grid.size > 0; }
 constexpr DType dtype_of(Format plain) { return static_cast<DType>(plain); }

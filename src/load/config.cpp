@@ -34,22 +34,42 @@ std::string with_finite_numbers(std::string text) {
   return text;
 }
 
+Json parse_json(std::span<const std::byte> text, const std::string& source) {
+  if (text.size() > Config::kMaxBytes) {
+    fail(ErrorCode::kBadFile, source, ": has ", text.size(), " bytes of JSON; the limit is ",
+         Config::kMaxBytes);
+  }
+  const std::string_view characters(reinterpret_cast<const char*>(text.data()), text.size());
+  try {
+    return Json::parse(with_finite_numbers(std::string(characters)));
+  } catch (const Json::exception& error) {
+    const std::string_view reason = error.what();  // after a tag in brackets
+    fail(ErrorCode::kBadFile, source,
+         ": is not valid UTF-8 JSON: ", reason.substr(reason.find(' ') + 1, 200));
+  }
+}
+
 }  // namespace
 
 Config::Config(const std::filesystem::path& path)
     : Config(os::Mapping::file(path).bytes(), path.string()) {}
 
-Config::Config(std::span<const std::byte> text, std::string source) : source_(std::move(source)) {
-  if (text.size() > kMaxBytes)
-    refuse("has ", text.size(), " bytes of JSON; the limit is ", kMaxBytes);
-  const std::string_view characters(reinterpret_cast<const char*>(text.data()), text.size());
-  try {
-    object_ = std::make_shared<Json>(Json::parse(with_finite_numbers(std::string(characters))));
-  } catch (const Json::exception& error) {
-    const std::string_view reason = error.what();  // after a tag in brackets
-    refuse("is not valid UTF-8 JSON: ", reason.substr(reason.find(' ') + 1, 200));
-  }
+Config::Config(std::span<const std::byte> text, std::string source)
+    : object_(std::make_shared<Json>(parse_json(text, source))), source_(std::move(source)) {
   if (!object_->is_object()) refuse("holds a JSON ", object_->type_name(), ", but needs an object");
+}
+
+std::vector<Config> Config::list(const std::filesystem::path& path) {
+  const std::string source = path.string();
+  const auto all =
+      std::make_shared<const Json>(parse_json(os::Mapping::file(path).bytes(), source));
+  if (!all->is_array() || !std::ranges::all_of(*all, &Json::is_object)) {
+    fail(ErrorCode::kBadFile, source, ": must hold a list of objects");
+  }
+  std::vector<Config> objects;
+  for (const Json& each : *all)
+    objects.emplace_back(std::shared_ptr<const Json>(all, &each), source);
+  return objects;
 }
 
 Config Config::with_defaults(std::string_view defaults) const {

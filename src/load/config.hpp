@@ -24,6 +24,9 @@ class Config {
   Config(std::shared_ptr<const nlohmann::json> object, std::string source)
       : object_(std::move(object)), source_(std::move(source)) {}
 
+  /// The objects of a file that holds a list.
+  static std::vector<Config> list(const std::filesystem::path& path);
+
   /// With the values of a JSON object for the keys that this one does not even set to null.
   Config with_defaults(std::string_view defaults) const;
   /// Those of the text model, which one that also sees or hears keeps apart.

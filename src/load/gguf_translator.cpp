@@ -109,6 +109,7 @@ GgufTranslator::GgufTranslator(Checkpoint& checkpoint, std::string_view model_ty
   }
   if (const int64_t window = size("attention.sliding_window", 0)) set("sliding_window", window);
   copy({{"context_length", "max_position_embeddings"},
+        {"pooling_type", "pooling_type"},
         {"feed_forward_length", "intermediate_size"},
         {"attention.layer_norm_rms_epsilon", "rms_norm_eps"},
         {"attention.sliding_window_pattern", "sliding_window_pattern"},

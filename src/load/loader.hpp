@@ -68,6 +68,7 @@ class Loader {
   bool has_quantized() const { return has_quantized_; }
 
   bool wants_draft_head = false;
+  bool wants_hidden_states = false;  // and no logits
 
   template <class... Parts>
   [[noreturn]] void refuse(const Parts&... parts) const {

@@ -6,20 +6,46 @@ namespace foveal::engine {
 
 using enum Loader::Precision;
 
-Builder::Builder(const Config& given, Loader& loader, std::string_view defaults, float norm_shift)
+bool attends_both_ways(const Config& config) {
+  const std::string key = "use_bidirectional_attention";
+  return config.is_text(key) ? config.text(key) == "all" : config.flag(key, false);
+}
+
+NormSpec layer_norm(Loader& loader, const std::string& name, int64_t size, double epsilon) {
+  return {loader.floats(name + ".weight", {size}), static_cast<float>(epsilon),
+          loader.has(name + ".bias") ? loader.floats(name + ".bias", {size})
+                                     : std::vector<float>(size)};
+}
+
+Builder::Builder(const Config& given, Loader& loader, std::string_view defaults, float norm_shift,
+                 Norms norms)
     : given(given),
       model_type(given.text_model_type()),
       config(given.of_text_model().with_defaults(defaults)),
       loader(loader),
       width(size("hidden_size")),
       layers(size("num_hidden_layers")),
-      norm_shift_(norm_shift) {
-  // Gemma 4 gives a word, and "vision" leaves text as it is.
-  const std::string key = "use_bidirectional_attention";
-  if (config.is_text(key) ? config.text(key) == "all" : config.flag(key, false)) {
+      norm_shift_(norm_shift),
+      norms_(norms) {
+  model.context = read_context(config);
+  if (loader.wants_hidden_states) {
+    loader.rename({{"^embed_tokens.", "model.embed_tokens."},
+                   {"^layers.", "model.layers."},
+                   {"^norm.", "model.norm."},
+                   {"^score.", "cls.output."}});
+    for (const char* readout : {"lm_head.", "cls.", "dense_"}) loader.skip(readout);
+    model.embedding = loader.linear("model.embed_tokens", size("vocab_size"), width, false, kHigh);
+  } else if (bidirectional_) {
     config.refuse(
-        "this is an embedding model with bidirectional attention, which generates no text");
+        "this is an embedding model with bidirectional attention, which generates no text;"
+        " use `foveal embed`, Embedder or Reranker");
+  } else {
+    read_embedding_and_head();
   }
+  if (has_norms_) model.final_norm = norm("model.norm", width);
+}
+
+void Builder::read_embedding_and_head() {
   // As in transformers, either of two tied matrices stands for both, unless both are there and
   // differ.
   bool tied = given.flag("tie_word_embeddings", config.flag("tie_word_embeddings", false));
@@ -32,11 +58,9 @@ Builder::Builder(const Config& given, Loader& loader, std::string_view defaults,
     if (tied) loader.skip("lm_head.");
   }
   const int64_t tokens = size("vocab_size");
-  model.context = read_context(config);
   model.embedding =
       loader.linear("model.embed_tokens", tokens, width, false, tied ? kLogits : kUsual);
   if (!tied) model.head = loader.linear("lm_head", tokens, width, false, kLogits);
-  if (has_norms_) model.final_norm = norm("model.norm", width);
 }
 
 std::optional<Config> Builder::layer_config(int64_t layer) const {
@@ -51,7 +75,9 @@ std::optional<Config> Builder::layer_config(int64_t layer) const {
 Gate Builder::activation(const std::string& key) const {
   const std::string function = config.text(key, "silu");
   if (function == "silu") return {Gate::kSilu};
-  if (function == "gelu_pytorch_tanh") return {Gate::kGelu};
+  if (function == "gelu_pytorch_tanh" || function == "gelu_new") return {Gate::kGelu};
+  // Only encoders are sure to mean it: Gemma's first configs say so for the other.
+  if (function == "gelu" && norms_ != Norms::kRms) return {Gate::kExactGelu};
   config.refuse(key, " is '", function, "', but only silu and gelu_pytorch_tanh are supported");
 }
 
@@ -68,9 +94,16 @@ bool Builder::is_of_type(int64_t layer, std::string_view type, bool usual) const
 }
 
 NormSpec Builder::norm(const std::string& name, int64_t size, std::optional<double> epsilon) {
+  if (norms_ != Norms::kRms) return layer_norm(loader, name, size, this->epsilon());
   std::vector<float> gain = loader.floats(name + ".weight", {size});
   for (float& value : gain) value += norm_shift_;
   return {gain, static_cast<float>(epsilon.value_or(this->epsilon()))};
+}
+
+float Builder::epsilon() const {
+  if (norms_ == Norms::kRms) return static_cast<float>(config.positive("rms_norm_eps", 1e-6));
+  return static_cast<float>(
+      config.positive(norms_ == Norms::kAfter ? "layer_norm_eps" : "norm_eps"));
 }
 
 NormSpec Builder::norm(int64_t layer, std::string_view module) {
@@ -103,12 +136,14 @@ AttentionSpec Builder::attention(int64_t kv_heads, int64_t head_size,
   if (heads * head_size > kMaxModelSize) config.refuse("the heads have over 2^20 features");
   return {.heads = {heads, kv_heads, head_size, head_size},
           .rope = read_rope(config, rope, config.positive("rope_theta", 10000), head_size),
-          .scale = 1 / std::sqrt(static_cast<double>(head_size))};
+          .scale = 1 / std::sqrt(static_cast<double>(head_size)),
+          .bidirectional = bidirectional_};
 }
 
 AttentionSpec Builder::windowed(AttentionSpec spec, int64_t layer, bool slides) const {
   if (is_of_type(layer, "sliding_attention", slides)) {
     spec.window = config.integer("sliding_window", 1, kMaxPosition, kMaxPosition);
+    if (bidirectional_) spec.window = spec.window / 2 + 1;  // the config counts both sides
   }
   return spec;
 }

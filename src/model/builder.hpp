@@ -10,12 +10,22 @@ namespace foveal::engine {
 /// Bounds every size in a config, so that no product of three can overflow.
 inline constexpr int64_t kMaxModelSize = int64_t{1} << 20;
 
+/// Of a decoder's config. Gemma 4 gives a word, and "vision" leaves text as it is.
+bool attends_both_ways(const Config& config);
+/// With zeros for a bias that the file lacks.
+NormSpec layer_norm(Loader& loader, const std::string& name, int64_t size, double epsilon);
+
 class Builder {
  public:
+  /// Decoders have RMSNorms. Encoders have LayerNorms, before or after each block.
+  enum class Norms { kRms, kBefore, kAfter };
+
   /// `defaults` is a JSON object, for what the config leaves out. `norm_shift` is added to gains.
   /// Of a model that also sees or hears, it builds the text model.
   Builder(const Config& given, Loader& loader, std::string_view defaults = "{}",
-          float norm_shift = 0);
+          float norm_shift = 0, Norms norms = Norms::kRms);
+  Builder(const Config& given, Loader& loader, std::string_view defaults, Norms norms)
+      : Builder(given, loader, defaults, 0, norms) {}
 
   int64_t size(const std::string& key, std::optional<int64_t> fallback = {}) const {
     return config.integer(key, 1, kMaxModelSize, fallback);
@@ -40,7 +50,7 @@ class Builder {
   NormSpec norm(int64_t layer, std::string_view module);
   /// One that only normalizes.
   NormSpec unit_norm(int64_t size) const { return {std::vector<float>(size, 1), epsilon()}; }
-  float epsilon() const { return static_cast<float>(config.positive("rms_norm_eps", 1e-6)); }
+  float epsilon() const;
   /// For a layer's values and down projections, which lose most by quantizing.
   Loader::Precision precision(int64_t layer) const;
 
@@ -79,11 +89,15 @@ class Builder {
   int64_t first_key = 0;  // that the attention which is being added sees
 
  private:
+  void read_embedding_and_head();
   /// A warning of those that are not known to be needless, if there are any.
   std::string unused_tensors() const;
 
   const float norm_shift_;
-  const bool has_norms_ = !config.has("hc_lowrank");  // gated residuals take their place
+  const Norms norms_;
+  const bool bidirectional_ = norms_ != Norms::kRms || attends_both_ways(config);
+  // On blocks' inputs. Gated residuals take their place.
+  const bool has_norms_ = norms_ != Norms::kAfter && !config.has("hc_lowrank");
   const std::vector<std::string> layer_types_ =
       config.texts(config.has("layer_types") ? "layer_types" : "layers_block_type");
 };

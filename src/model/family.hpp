@@ -13,6 +13,7 @@ struct Family {
   Renames gguf_architectures;  // to their model types
   /// Adds the settings and names of tensors that are the family's own.
   void (*translate)(GgufTranslator& gguf) = nullptr;
+  bool only_encodes = false;
 };
 
 struct RegisteredFamily {

@@ -157,4 +157,11 @@ Rope read_rope(const Config& config, const std::optional<Config>& settings, doub
   return rope;
 }
 
+Rope rope_of_layers(const Config& config, const std::string& kind, const std::string& theta,
+                    int64_t size) {
+  const std::optional<Config> all = rope_settings(config);
+  return read_rope(config, all && all->has(kind) ? std::optional(all->object(kind)) : std::nullopt,
+                   config.positive(theta), size);
+}
+
 }  // namespace foveal::engine

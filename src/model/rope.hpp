@@ -40,4 +40,8 @@ int64_t read_context(const Config& config);
 Rope read_rope(const Config& config, const std::optional<Config>& settings, double theta,
                int64_t size);
 
+/// Where each kind of layer has settings of its own, or else the key `theta`.
+Rope rope_of_layers(const Config& config, const std::string& kind, const std::string& theta,
+                    int64_t size);
+
 }  // namespace foveal::engine

@@ -48,6 +48,7 @@ struct AttentionSpec {
   float softcap = 0;
   int64_t window = kMaxPosition;  // keys that a token sees, with its own
   bool latent = false;
+  bool bidirectional = false;  // it sees as many later keys as earlier ones
   // In draft heads.
   int64_t first_key = 0;
   bool sees_itself = true;

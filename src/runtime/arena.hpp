@@ -15,7 +15,8 @@ inline Array unbacked(DType dtype, std::initializer_list<int64_t> shape) {
 /// measures what the same requests would need in a full batch.
 class ActivationArena {
  public:
-  ActivationArena() : memory_(unbacked(DType::kFloat32, {0})), measuring_(true) {}
+  explicit ActivationArena(int64_t full_rows = Batch::kMaxTokens)
+      : memory_(unbacked(DType::kFloat32, {0})), full_rows_(full_rows), measuring_(true) {}
   explicit ActivationArena(Array memory) : memory_(std::move(memory)) {}
 
   /// Lasts until release(). These lie at the start of the memory.
@@ -39,7 +40,7 @@ class ActivationArena {
 
   int64_t grow(int64_t& side, int64_t rows, int64_t features) {
     const int64_t floats =  // as a GPU's bindings are aligned
-        round_up((measuring_ ? Batch::kMaxTokens : rows) * stride_of(features), 64);
+        round_up((measuring_ ? full_rows_ : rows) * stride_of(features), 64);
     peak_ = std::max(peak_, taken_ + kept_ + floats);
     require(measuring_ || taken_ + kept_ + floats <= memory_.shape[0], "activations of ", rows,
             " by ", features, " overflow the arena, which has ", memory_.shape[0], " floats");
@@ -55,6 +56,7 @@ class ActivationArena {
   }
 
   Array memory_;
+  int64_t full_rows_ = 0;
   bool measuring_ = false;
   int64_t taken_ = 0, kept_ = 0, peak_ = 0;
 };

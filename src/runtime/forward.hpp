@@ -56,9 +56,10 @@ struct Forward {
   bool dry;
   const Batch* batch;
   Tensor ids;
-  Tensor layer_inputs;           // Gemma's embeddings for each layer: [tokens, layers, size]
-  const Tensor* rows = nullptr;  // of those, once only the outputs are left in the batch
-  bool only_stores = false;      // attention stops once it has filled its cache
+  Tensor positions, token_types;  // of whole texts
+  Tensor layer_inputs;            // Gemma's embeddings for each layer: [tokens, layers, size]
+  const Tensor* rows = nullptr;   // of those, once only the outputs are left in the batch
+  bool only_stores = false;       // attention stops once it has filled its cache
 };
 
 /// [tokens, heads, size], from feature `first` of [tokens, features] on.

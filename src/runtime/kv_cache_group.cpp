@@ -17,17 +17,18 @@ KvCacheGroup::KvCacheGroup(const Key& key, Placer& placer)
                                                                    : allocate_rotations(placer)),
       shape_{key.heads, key.dtype.value_or(placer.placement.kv_dtype), key.latent, key.in_rows,
              ceil_div(kPageSize, key.ratio)},
-      all_slots_(placer.allocate(DType::kInt64, {Batch::kMaxTokens})) {
+      all_slots_(placer.allocate(DType::kInt64, {placer.placement.max_tokens})) {
   require(!key.in_rows || ring.size == kMaxPosition, "ring does not work with sparse attention");
   if (key.rotated_values) output_rotations = allocate_rotations(placer);
   if (key.listed > 0) lists = placer.allocate(DType::kInt32, {Batch::kMaxTokens, key.listed});
 }
 
 Array KvCacheGroup::allocate_rotations(Placer& placer) const {
-  return placer.allocate(DType::kFloat32, {2 * Batch::kMaxTokens, key.rope.size()});
+  return placer.allocate(DType::kFloat32, {2 * placer.placement.max_tokens, key.rope.size()});
 }
 
 const KvCache& KvCacheGroup::cache_of(const void* owner, Placer& placer) {
+  if (!placer.placement.keeps_keys) owner = this;
   const auto [found, is_new] = caches_.try_emplace(owner, KvCache{shape_});
   if (!is_new) return found->second;
   Array& pages = placer.groups.pages[owner];  // which a draft head's layers share with the model's
@@ -68,6 +69,7 @@ void KvCacheGroup::prepare(const Forward& forward, std::span<const Batch::Sequen
   place_tokens(forward);
   start_plan(plan, key.heads, ring.keep > 0 ? 2 : 1);
   plan.right = forward.mask ? Batch::kMaxTokens : 0;  // the mask then says what a token sees
+  if (key.bidirectional) plan.right = plan.left;
   plan.positions.resize(forward.batch->size() * plan.passes.size());
   for (const Batch::Sequence& sequence : planned) add_requests(forward, sequence);
   plan.page_size = shape_.page_size;

@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "core/model_backend.hpp"
+#include "runtime/batch.hpp"
 
 namespace foveal::engine {
 
@@ -21,6 +21,10 @@ struct Placement {
   int64_t context = 0;  // the most positions that a token may see
   bool deterministic = false;
   Residence residence = Residence::kCopied;
+  // For whole texts.
+  int64_t max_tokens = Batch::kMaxTokens;  // of a batch
+  bool keeps_keys = true;                  // from one batch to the next
+  bool allows_int16 = false;               // in place of floats
 
   Rank rank() const { return cluster ? cluster->rank() : Rank{}; }
 };

@@ -140,7 +140,8 @@ void Placer::place_adapters(const Linear& linear, Use use, PlacedLinear& placed)
     placed.adapters.push_back(
         {ranks, outputs, pack(as_stored(latest->up.with_rows_of(matrix)), use)});
   }
-  require(linear.gate.kind != Gate::kClampedSilu, "LoRA on an MLP with a clamp is not supported");
+  require(linear.gate.kind <= Gate::kGelu,
+          "LoRA on an MLP with a clamp or with exact GELU is not supported");
   placed.down = pack(down, use);
   placed.late_gate = linear.gate;
 }
@@ -153,6 +154,11 @@ std::shared_ptr<Weights> Placer::pack(Linear linear, Use use) {
   for (Projection& part : linear.parts) {
     if (mapped) part.format = part.matrix.format;  // quantizing at each use would cost too much
     if (linear.transposed) part.matrix = transposed(widen(part.matrix, widened));
+    if (placement.allows_int16 && use == Use::kEachToken &&
+        part.matrix.columns % traits_of(Format::kInt16).block == 0 &&
+        placement.backend.prefers_int16(part.format)) {
+      part.format = Format::kInt16;
+    }
   }
   const WeightsSummary summary = placement.backend.summarize(linear.parts, linear.gate);
   footprint.weight_bytes += summary.bytes;

@@ -278,12 +278,32 @@ TEST(Int8Blocks, OutliersCostNoMoreThanRoundingABellDoes) {
   }
 }
 
-TEST(Int8Blocks, WhatIsNotFiniteStaysSo) {
-  Product product(Format::kInt8, kOutputs, 576, kOneNode);
-  product.x[550] = INFINITY;
-  const std::vector<float> found = product.multiply(2);
-  for (int64_t index = 0; index < 2 * kOutputs; ++index) {
-    ASSERT_EQ(std::isnan(found[index]), index < kOutputs);
+/// A row that equals a column makes the largest sum that there can be.
+TEST(Int16Blocks, AreAsExactAsFloat16AndNeverOverflow) {
+  for (const int64_t inputs : {32, 384, 1024 + 96}) {
+    Product product(Format::kInt16, kOutputs, inputs, kOneNode);
+    std::copy_n(product.matrix.begin(), inputs, product.x.begin());
+    const std::vector<float> found = product.multiply(20);
+    for (int64_t index = 0; index < std::ssize(found); ++index) {
+      const float* x = &product.x[index / kOutputs * inputs];
+      const float* weights = &product.matrix[index % kOutputs * inputs];
+      const auto dot = [&](const float* a, const float* b) {
+        return std::inner_product(a, a + inputs, b, 0.0);
+      };
+      ASSERT_NEAR(found[index], dot(x, weights),
+                  1e-4 * std::sqrt(dot(x, x) * dot(weights, weights)));
+    }
+  }
+}
+
+TEST(IntegerBlocks, WhatIsNotFiniteStaysSo) {
+  for (const Format format : {Format::kInt8, Format::kInt16}) {
+    Product product(format, kOutputs, 576, kOneNode);
+    product.x[550] = INFINITY;
+    const std::vector<float> found = product.multiply(2);
+    for (int64_t index = 0; index < 2 * kOutputs; ++index) {
+      ASSERT_EQ(std::isnan(found[index]), index < kOutputs);
+    }
   }
 }
 
@@ -291,7 +311,7 @@ TEST(SlicedBlocks, GiveTheSameBitsForAnyNodesRowsAndThreads) {
   constexpr int64_t kWide = 3 * 64 + 20;
   // The second node is too small for a panel.
   const std::vector<cpu::NodeShares> nodes{{0, {0, 4}}, {1, {4, 5}}, {3, {5, 16}}};
-  for (const Format format : {Format::kFloat32, Format::kQ8_0, Format::kInt8}) {
+  for (const Format format : {Format::kFloat32, Format::kQ8_0, Format::kInt8, Format::kInt16}) {
     const ThreadCount one(1);
     const std::vector<float> all = Product(format, kWide, 544, kOneNode).multiply(Product::kRows);
     const Product sliced(format, kWide, 544, nodes);

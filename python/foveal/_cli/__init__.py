@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 import foveal
-from foveal._cli import bench, chat, downloads, info, passkey, perplexity, ranks, run, serve
+from foveal._cli import bench, chat, downloads, embed, info, passkey, perplexity, ranks, run, serve
 from foveal._cli.loading import Loading
 from foveal._cli.replying import Generating, Replying
 
@@ -90,7 +90,8 @@ for command in (
     passkey.passkey,
 ):
     app.command()(expand_groups(ranks.shared(command)))
-app.command()(expand_groups(info.info))
+for alone in (embed.embed, info.info):
+    app.command()(expand_groups(alone))
 for plain in (downloads.models, downloads.pull, downloads.rm):
     app.command()(plain)
 

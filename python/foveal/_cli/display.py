@@ -1,38 +1,20 @@
 """The answer goes to standard output; reasoning, progress and speed go to standard error."""
 
-import contextlib
 import sys
 import time
-from collections.abc import Callable, Iterator
-
-from rich.console import Console
 
 import foveal
 from foveal._engine import SharedEngine
 from foveal._model import Model
 from foveal._native import ENDLESS
+from foveal._progress import console, progress
 from foveal._reply import Piece
 from foveal._request import Request
 from foveal._speed import step_bytes
 
-_console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-
 
 def note(text: str) -> None:
-    _console.print(text, style="dim")
-
-
-@contextlib.contextmanager
-def progress(label: str) -> Iterator[Callable[[int, int], None]]:
-    """A bar, on a terminal. Call what this gives with the work done and the work in all."""
-    if not _console.is_terminal:
-        yield lambda done, total: None
-        return
-    from rich.progress import Progress
-
-    with Progress(console=_console, transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(label, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+    console.print(text, style="dim")
 
 
 def describe(name: str, model: Model) -> None:
@@ -88,7 +70,7 @@ def _stream(reply: Request, pieces: list[Piece]) -> None:
     shown, is_reasoning = 0, False
     while True:
         if thought := "".join(reply.reasoning[shown:]):
-            _console.print(thought, style="dim", end="")
+            console.print(thought, style="dim", end="")
             shown, is_reasoning = len(reply.reasoning), True
         if is_reasoning and pieces:
             note("\n")

@@ -9,16 +9,14 @@ from typer import Option
 
 import foveal
 from foveal import _native
-from foveal._cli.display import progress
-from foveal._cli.options import size
+from foveal._cli.options import Threads, size
+from foveal._encoder import Encoder
 from foveal._engine import engine_options
 from foveal._hub import Location, find_model
 from foveal._llm import ENGINE_OPTIONS
 from foveal._model import Model
+from foveal._progress import progress
 
-_Threads = Annotated[
-    int | None, Option("--threads", "-t", help="Default: the physical performance cores.")
-]
 _SPELLINGS = {"context": ("-c", "--ctx-size"), "lock": ("--mlock",)}  # llama.cpp's
 
 
@@ -39,7 +37,7 @@ class Loading:
     __signature__ = Signature(
         [
             *map(_flag, ENGINE_OPTIONS),
-            Parameter("threads", Parameter.KEYWORD_ONLY, default=None, annotation=_Threads),
+            Parameter("threads", Parameter.KEYWORD_ONLY, default=None, annotation=Threads),
         ]
     )
 
@@ -56,6 +54,13 @@ class Loading:
         if template is not None:
             model.require_tokenizer("chat template").use_template(template)
         return model
+
+    def load_encoder(self, name: Location, reranks: bool) -> Encoder:
+        """Of the options, only the device and the threads hold for it."""
+        foveal.set_threads(self.threads)
+        return Encoder(
+            name, reranks=reranks, device=self.options["device"], quantize=None, exact=False
+        )
 
     def follow(self, name: str, cluster: _native.Cluster) -> None:
         """As a rank other than the first, until that one is done."""

@@ -9,11 +9,15 @@ from typer import Argument, BadParameter, Option
 from foveal._scalars import integer
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 
 MODEL_HELP = "A folder, a GGUF file, a hub name, or NAME:Q4_K_M for a GGUF file on the hub."
 
 ModelName = Annotated[str, Argument(help=MODEL_HELP)]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+Threads = Annotated[
+    int | None, Option("--threads", "-t", help="Default: the physical performance cores.")
+]
 
 _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*([KMGT])(?:i?B)?\s*", re.IGNORECASE)
 

@@ -12,10 +12,11 @@ from typer import Option
 
 from foveal import _native
 from foveal._cli import options, ranks
-from foveal._cli.display import describe, progress
+from foveal._cli.display import describe
 from foveal._cli.loading import Loading
 from foveal._files import read_text
 from foveal._model import Model
+from foveal._progress import progress
 
 DEFAULT_WINDOW = 2048
 

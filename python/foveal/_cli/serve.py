@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from foveal import _native
 from foveal._cli import options, ranks
 from foveal._cli.display import describe, note
 from foveal._cli.loading import Loading
@@ -44,9 +45,11 @@ def serve(
 ) -> None:
     """Answer clients of OpenAI, Anthropic and Ollama, and serve a chat page.
 
-    Flags hold for every model, and those of sampling set the defaults.
+    Flags hold for every language model, and those of sampling set the defaults. Embedding models
+    and rerankers may be among the models.
     """
     from foveal._server.app import Settings, make_app  # the other commands start sooner without
+    from foveal._server.encoders import Encoders
     from foveal._server.listener import Listener
     from foveal._server.log import logger
     from foveal._server.worker import Worker
@@ -61,13 +64,22 @@ def serve(
         raise ValueError("several ranks can serve only one model")
     with _bind(host, port) as listener:  # first, since loading may take minutes
         worker = Worker()
-        catalog = _catalog(names, generating, loading, worker, max_models)
+        purposes = {name: _native.purpose_of(find_model(name)) for name in names}
+        chatting = [name for name in names if purposes[name] == _native.Purpose.GENERATE]
+        if ranks.launched() and not chatting:
+            raise ValueError("several ranks can serve only a language model")
+        encoders = {  # first, since the KV cache takes most of the memory that is left
+            name: loading.load_encoder(name, purposes[name] == _native.Purpose.RERANK)
+            for name in names
+            if name not in chatting
+        }
+        catalog = _catalog(chatting, generating, loading, worker, max_models)
 
         def is_broken() -> bool:
             """A step that fails leaves the ranks out of step for good."""
             return ranks.launched() and worker.failure is not None
 
-        server = Listener(make_app(catalog, worker, settings), is_broken)
+        server = Listener(make_app(catalog, Encoders(encoders), worker, settings), is_broken)
         logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
         logger.setLevel(logging.INFO)
         listener.listen()
@@ -103,6 +115,8 @@ def _catalog(
     def load(card: Card) -> ServedModel:
         return ServedModel(loading.load(card.path, template), card.name, defaults, store)
 
+    if not names:
+        return Catalog([], None, load, worker, most_loaded)
     others = list(map(card_of, names[1:]))
     llm = loading.load(names[0], template)
     first = ServedModel(llm, names[0], defaults, store)

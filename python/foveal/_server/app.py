@@ -9,13 +9,15 @@ from typing import Any
 
 from fastapi import APIRouter, Depends, FastAPI, Request
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from foveal._server import page
-from foveal._server.catalog import Card, Catalog
+from foveal._server.catalog import Card, Catalog, find_among
+from foveal._server.encoders import Encoders
 from foveal._server.errors import Refusal
 from foveal._server.exchange import Exchange, Shares
 from foveal._server.gate import Places, check_key, check_origin
@@ -23,7 +25,15 @@ from foveal._server.intake import Intake, Upload
 from foveal._server.log import AccessLog, Record
 from foveal._server.metrics import Metrics
 from foveal._server.model import ServedModel
-from foveal._server.protocols import chat, completions, llama, messages, ollama, responses
+from foveal._server.protocols import (
+    chat,
+    completions,
+    embeddings,
+    llama,
+    messages,
+    ollama,
+    responses,
+)
 from foveal._server.protocols.writer import ENCODER, Writer
 from foveal._server.requests import Body
 from foveal._server.worker import Worker
@@ -42,9 +52,13 @@ class Settings:
 
 
 class Server:
-    def __init__(self, catalog: Catalog, worker: Worker, settings: Settings) -> None:
+    def __init__(
+        self, catalog: Catalog, encoders: Encoders, worker: Worker, settings: Settings
+    ) -> None:
         self._settings = settings
         self._catalog = catalog
+        self._encoders = encoders
+        self._cards = [*catalog.cards, *encoders.cards]
         self._worker = worker
         self._intake = Intake(settings.max_body_bytes)
         self._places = Places(settings.max_requests)
@@ -84,10 +98,11 @@ class Server:
 
     async def model(self, name: str) -> Json:
         own = {"id": name, "object": "model", "created": self._started, "owned_by": "foveal"}
-        return own | {"max_model_len": self._context(self._catalog.find(name))}
+        card = find_among(self._cards, name, "model")
+        return own | {"max_model_len": self._context(card), "task": card.task}
 
     async def models(self) -> Json:
-        return {"object": "list", "data": [await self.model(it.name) for it in self._catalog.cards]}
+        return {"object": "list", "data": [await self.model(it.name) for it in self._cards]}
 
     async def properties(self, model: str | None = None) -> Json:
         with self._places.hold(1):
@@ -98,16 +113,16 @@ class Server:
         return {"version": ollama.VERSION}
 
     async def tags(self) -> Json:
-        return {"models": [ollama.tag(card, self._started) for card in self._catalog.cards]}
+        return {"models": [ollama.tag(card, self._started) for card in self._cards]}
 
     async def running(self) -> Json:
-        loaded = filter(self._catalog.loaded, self._catalog.cards)
+        loaded = [*filter(self._catalog.loaded, self._catalog.cards), *self._encoders.cards]
         return {"models": [ollama.tag(card, self._started) for card in loaded]}
 
     async def show(self, request: Request) -> Json:
         async with self._intake.upload(request) as upload:
             body = await upload.parsed(ollama.Show)
-        card = self._catalog.find(body.model or body.name)
+        card = find_among(self._cards, body.model or body.name, "model")
         return ollama.show(card, self._context(card), self._started)
 
     async def markdown(self, request: Request) -> Json:
@@ -135,14 +150,33 @@ class Server:
 
         return endpoint
 
+    def encoding(self, kind: type[embeddings.Encoding]) -> Endpoint:
+        async def answer(upload: Upload, scope: Scope, receive: Receive, send: Send) -> None:
+            with self._places.hold(1):
+                body = await upload.parsed(kind)
+                name, encoder = self._encoders.find(body.model, kind.RERANKS)
+                texts = await upload.run(body.texts, encoder)
+                vectors = await self._encoders.run(encoder, texts)
+                result = await upload.run(body.answer, encoder, name, vectors, sum(map(len, texts)))
+                text = await upload.run(to_json, result)
+            await Response(text, media_type=JSONResponse.media_type)(scope, receive, send)
+
+        return self._cancellable(answer)
+
     def replying(self, kind: type[Body], start: Start) -> Endpoint:
-        async def reply(scope: Scope, receive: Receive, send: Send) -> None:
+        return self._cancellable(
+            lambda upload, scope, _, send: self._reply(upload, kind, start, scope["record"], send)
+        )
+
+    def _cancellable(
+        self, work: Callable[[Upload, Scope, Receive, Send], Coroutine[Any, Any, None]]
+    ) -> Endpoint:
+        async def run(scope: Scope, receive: Receive, send: Send) -> None:
             async with self._intake.upload(Request(scope, receive)) as upload:
-                work = self._reply(upload, kind, start, scope["record"], send)
-                await _while_client_stays(work, receive)
+                await _while_client_stays(work(upload, scope, receive, send), receive)
 
         async def endpoint(request: Request) -> Response:
-            return _Deferred(reply)
+            return _Deferred(run)
 
         return endpoint
 
@@ -182,8 +216,8 @@ async def _while_client_stays(work: Coroutine[Any, Any, None], receive: Receive)
         leaving.cancel()
 
 
-def make_app(catalog: Catalog, worker: Worker, settings: Settings) -> ASGIApp:
-    server = Server(catalog, worker, settings)
+def make_app(catalog: Catalog, encoders: Encoders, worker: Worker, settings: Settings) -> ASGIApp:
+    server = Server(catalog, encoders, worker, settings)
     app = FastAPI(
         lifespan=server.lifespan, openapi_url=None, dependencies=[Depends(server.check_origin)]
     )
@@ -200,6 +234,10 @@ def make_app(catalog: Catalog, worker: Worker, settings: Settings) -> ASGIApp:
     routes.post("/v1/messages/count_tokens")(
         server.answering(messages.Request, messages.count_tokens)
     )
+    for path in ("/v1/embeddings", "/embeddings"):
+        routes.post(path)(server.encoding(embeddings.Embeddings))
+    for path in ("/v1/rerank", "/v2/rerank", "/rerank"):
+        routes.post(path)(server.encoding(embeddings.Rerank))
     routes.get("/props")(server.properties)
     routes.post("/infill")(server.replying(llama.Infill, llama.infill))
     routes.post("/tokenize")(server.answering(llama.Tokenize, llama.tokenize))
@@ -211,6 +249,7 @@ def make_app(catalog: Catalog, worker: Worker, settings: Settings) -> ASGIApp:
     routes.post("/api/show")(server.show)
     routes.post("/api/chat")(server.replying(ollama.Chat, ollama.chat))
     routes.post("/api/generate")(server.replying(ollama.Generate, ollama.generate))
+    routes.post("/api/embed")(server.encoding(embeddings.OllamaEmbed))
     routes.post(page.MARKDOWN_ROUTE)(server.markdown)
     app.include_router(routes)
     for kind in (Refusal, HTTPException):

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Self
 
 from foveal import _native
+from foveal._encoder import Encoder
+from foveal._gguf_names import type_in_name
 from foveal._model import quantization_of
 from foveal._server.errors import Refusal
 from foveal._server.log import logger
@@ -36,6 +38,15 @@ class Card:
     template: str | None
     reasons: bool
     infills: bool
+    task: str = "completion"  # or embedding, or rerank
+
+    @classmethod
+    def of_encoder(cls, name: str, encoder: Encoder) -> Self:
+        info = encoder.info
+        kind = type_in_name(encoder.path) or info.weight_format
+        facts = info.architecture, info.parameters, kind, info.context, info.bytes, info.bytes
+        task = "rerank" if encoder.reranks else "embedding"
+        return cls(name, encoder.path, *facts, None, reasons=False, infills=False, task=task)
 
     @classmethod
     def of(
@@ -79,7 +90,7 @@ class Catalog:
     def __init__(
         self,
         cards: Sequence[Card],
-        first: ServedModel,
+        first: ServedModel | None,
         load: Callable[[Card], ServedModel],
         worker: Worker,
         most_loaded: int,
@@ -88,23 +99,14 @@ class Catalog:
         self._load = load
         self._worker = worker
         self._most_loaded = most_loaded
-        self._residences = {cards[0]: _Residence(cards[0], first)}
+        self._residences = {cards[0]: _Residence(cards[0], first)} if first else {}
         self._loading_one = asyncio.Lock()
         self._has_less_use = asyncio.Event()
-        worker.add(first.engine)
+        if first:
+            worker.add(first.engine)
 
     def find(self, name: str | None) -> Card:
-        """By its whole name or, if no other shares it, the last part of that."""
-        if not name or len(self.cards) == 1:
-            return self.cards[0]
-        found = [card for card in self.cards if card.name == name] or [
-            card for card in self.cards if _short(card.name) == _short(name)
-        ]
-        if len(found) != 1:
-            names = ", ".join(card.name for card in self.cards)
-            message = f"the model {name[:256]!r} is not one of those served: {names}"
-            raise Refusal(404, message, "model", "model_not_found", cause="no such model")
-        return found[0]
+        return find_among(self.cards, name, "language model")
 
     def loaded(self, card: Card) -> ServedModel | None:
         return self._residences[card].model if card in self._residences else None
@@ -152,6 +154,22 @@ class Catalog:
             assert leaving.model
             logger.info(f"unloading {leaving.card.name}")
             await self._worker.unload(leaving.model.engine)
+
+
+def find_among(cards: Sequence[Card], name: str | None, kind: str) -> Card:
+    """By its whole name or, if no other shares it, the last part of that."""
+    if not cards:
+        raise Refusal(400, f"no {kind} is served; name one after `foveal serve`", "model")
+    if not name or len(cards) == 1:
+        return cards[0]
+    found = [card for card in cards if card.name == name] or [
+        card for card in cards if _short(card.name) == _short(name)
+    ]
+    if len(found) != 1:
+        names = ", ".join(card.name for card in cards)
+        message = f"the model {name[:256]!r} is not one of those served: {names}"
+        raise Refusal(404, message, "model", "model_not_found", cause="no such model")
+    return found[0]
 
 
 def _short(name: str) -> str:

@@ -13,9 +13,9 @@ from pydantic_core import from_json
 from starlette.requests import ClientDisconnect, Request
 
 from foveal._server.errors import Refusal, refusal_of
-from foveal._server.requests import Body
+from foveal._server.requests import Fields
 
-BodyT = TypeVar("BodyT", bound=Body)
+BodyT = TypeVar("BodyT", bound=Fields)
 ResultT = TypeVar("ResultT")
 
 UPLOAD_SECONDS = 30

@@ -60,6 +60,8 @@ class Fields(BaseModel):
     """Null is the same as absent."""
 
     model_config = ConfigDict(allow_inf_nan=False)
+    MOST_VALUES: ClassVar = 400_000
+    """In the JSON of a whole body."""
 
     @model_validator(mode="before")
     @classmethod
@@ -71,8 +73,6 @@ class Fields(BaseModel):
 
 class Body(Fields):
     model_config = ConfigDict(extra="allow")
-    MOST_VALUES: ClassVar = 400_000
-    """In its JSON."""
 
     model: str | None = None
     stream: bool = False

@@ -1,5 +1,6 @@
 """The vocabulary in a GGUF file, as the tokenizer.json and the settings that it was made from."""
 
+import base64
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import Any
 Json = dict[str, Any]
 
 _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED, _UNUSED = 1, 2, 3, 4, 5
+_KINDS = ("gpt2", "llama", "gemma4", "bert", "t5")
 _SPACE = "\N{LOWER ONE EIGHTH BLOCK}"
 
 
@@ -71,12 +73,12 @@ _PRE_TOKENIZERS = {  # by the names that llama.cpp's converter gives them
     "dbrx smaug-bpe": _ByteLevel(_GPT4),
     "falcon": _ByteLevel((r"[\p{P}$+<=>^~|`]+", _GPT2, "[0-9]{3}")),
     "glm4 glm5": _ByteLevel(_GPT4, whole_words=True),
-    "gpt-2 granite-docling phi-2": _ByteLevel((_GPT2,)),
+    "gpt-2 granite-docling phi-2 roberta-bpe": _ByteLevel((_GPT2,)),
     "gpt-4o llama4": _ByteLevel(
         (_cased_words(f"{_CONTRACTION}?", r"\p{N}{1,3}"),), whole_words=True
     ),
     "falcon3 lfm2 llama-bpe llama-v3 llama3": _ByteLevel(_GPT4, whole_words=True, adds_bos=True),
-    "mpt olmo": _ByteLevel((_GPT2,), normalizer="NFC"),
+    "modern-bert mpt olmo": _ByteLevel((_GPT2,), normalizer="NFC"),
     "deepseek-r1-qwen qwen2": _ByteLevel((_words(r"\p{N}"),), normalizer="NFC"),
     "qwen35": _ByteLevel((_words(r"\p{N}", r"\p{L}\p{M}"),), normalizer="NFC"),
     "command-r refact smollm starcoder": _ByteLevel((r"\p{N}", _GPT2)),
@@ -106,9 +108,9 @@ def _translate(metadata: Mapping[str, Any]) -> tuple[Json, Json] | None:
     kind = fields.get("model", "none")
     if kind in ("none", "no_vocab"):
         return None
-    if kind not in ("gpt2", "llama", "gemma4"):
+    if kind not in _KINDS:
         raise ValueError(
-            f"the tokenizer {kind!r} is not supported; foveal reads gpt2, llama and gemma4"
+            f"the tokenizer {kind!r} is not supported; foveal reads {', '.join(_KINDS)}"
         )
     tokens: list[str] = fields["tokens"]
     types: list[int] = fields.get("token_type", [_NORMAL] * len(tokens))
@@ -117,10 +119,14 @@ def _translate(metadata: Mapping[str, Any]) -> tuple[Json, Json] | None:
         if token_type != _UNUSED:
             vocabulary.setdefault(token, index)
 
-    definition, adds_bos = (
-        _byte_level(fields) if kind == "gpt2" else _sentence_piece(fields, vocabulary, types)
-    )
-    definition["model"] |= {"type": "BPE", "vocab": vocabulary}
+    if kind in ("bert", "t5"):
+        definition = _word_piece(fields, vocabulary, types) if kind == "bert" else _unigram(fields)
+        adds_bos = True
+    else:
+        definition, adds_bos = (
+            _byte_level(fields) if kind == "gpt2" else _sentence_piece(fields, vocabulary, types)
+        )
+        definition["model"] |= {"type": "BPE", "vocab": vocabulary}
     plain = dict.fromkeys(("single_word", "lstrip", "normalized"), False)
     # The files do not say that Phi-3's markers swallow the space after them.
     strips = kind == "llama" and metadata.get("general.architecture") == "phi3"
@@ -140,8 +146,18 @@ def _translate(metadata: Mapping[str, Any]) -> tuple[Json, Json] | None:
         if 0 <= (index := fields.get(f"{theirs}_token_id", -1)) < len(tokens):
             settings[f"{ours}_token"] = tokens[index]
     # Gemma 4 needs one, though its first files say otherwise.
-    if (kind == "gemma4" or fields.get("add_bos_token", adds_bos)) and "bos_token" in settings:
-        definition["post_processor"] = _opening_with(fields["bos_token_id"])
+    opens = (kind == "gemma4" or fields.get("add_bos_token", adds_bos)) and "bos_token" in settings
+    opening = [fields["bos_token_id"]] if opens else []
+    architecture = metadata.get("general.architecture")
+    if architecture in ("bert", "nomic-bert", "modern-bert"):
+        definition["post_processor"] = _as_for_bert(
+            fields, architecture == "bert" and kind != "bert"
+        )
+    else:
+        pools = architecture == "gemma-embedding" or f"{architecture}.pooling_type" in metadata
+        closing = [fields["eos_token_id"]] if pools and fields.get("add_eos_token") else []
+        if opening or closing:
+            definition["post_processor"] = _template(opening, closing, [], 0)
     return definition, settings
 
 
@@ -201,14 +217,69 @@ def _sentence_piece(
     return definition, True
 
 
-def _opening_with(token: int) -> Json:
-    template = [
-        {"SpecialToken": {"id": "bos", "type_id": 0}},
-        {"Sequence": {"id": "A", "type_id": 0}},
+def _word_piece(fields: Json, vocabulary: dict[str, int], types: list[int]) -> Json:
+    """The converter marks the pieces that begin a word, where WordPiece marks the others."""
+    pieces = {
+        token if types[index] == _CONTROL else f"##{token}".removeprefix(f"##{_SPACE}"): index
+        for token, index in vocabulary.items()
+    }
+    normalizer = {
+        "type": "BertNormalizer",
+        "clean_text": True,
+        "handle_chinese_chars": True,
+        "lowercase": fields.get("normalizer.lowercase", True),
+        "strip_accents": fields.get("normalizer.strip_accents"),
+    }
+    model = {
+        "type": "WordPiece",
+        "vocab": pieces,
+        "unk_token": fields["tokens"][fields.get("unknown_token_id", 100)],
+        "continuing_subword_prefix": "##",
+        "max_input_chars_per_word": 100,
+    }
+    return {"normalizer": normalizer, "pre_tokenizer": {"type": "BertPreTokenizer"}, "model": model}
+
+
+def _unigram(fields: Json) -> Json:
+    table = base64.b64encode(bytes(each % 256 for each in fields.get("precompiled_charsmap", [])))
+    scheme = "always" if fields.get("add_space_prefix", True) else "never"
+    splits = [
+        {"type": "WhitespaceSplit"},
+        {"type": "Metaspace", "replacement": _SPACE, "prepend_scheme": scheme},
     ]
+    scored = list(zip(fields["tokens"], fields["scores"], strict=True))
+    return {
+        "normalizer": {"type": "Precompiled", "precompiled_charsmap": table.decode()}
+        if table
+        else None,
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": splits},
+        "model": {"type": "Unigram", "vocab": scored, "unk_id": fields.get("unknown_token_id", 3)},
+    }
+
+
+def _as_for_bert(fields: Json, is_roberta: bool) -> Json:
+    """RoBERTa has two separators between the texts of a pair, and one type of token."""
+    first = fields.get("cls_token_id", fields.get("bos_token_id", 101))
+    last = fields.get(
+        "seperator_token_id", fields.get("eos_token_id", 102)
+    )  # as the files spell it
+    return _template([first], [last], [last] * is_roberta, int(not is_roberta))
+
+
+def _template(opening: list[int], closing: list[int], between: list[int], second: int) -> Json:
+    """`second` is the type of the tokens in the second text of a pair."""
+
+    def special(tokens: list[int], kind: int) -> list[Json]:
+        return [{"SpecialToken": {"id": str(token), "type_id": kind}} for token in tokens]
+
+    single = [*special(opening, 0), {"Sequence": {"id": "A", "type_id": 0}}, *special(closing, 0)]
+    rest = [{"Sequence": {"id": "B", "type_id": second}}, *special(closing, second)]
     return {
         "type": "TemplateProcessing",
-        "single": template,
-        "pair": [*template, {"Sequence": {"id": "B", "type_id": 0}}],
-        "special_tokens": {"bos": {"id": "bos", "ids": [token], "tokens": ["bos"]}},
+        "single": single,
+        "pair": [*single, *special(between, 0), *rest],
+        "special_tokens": {
+            str(token): {"id": str(token), "ids": [token], "tokens": [str(token)]}
+            for token in opening + closing
+        },
     }

@@ -65,7 +65,7 @@ class Tokenizer:
         self.definition = definition
         self._mark = uuid.uuid4().hex
         self._settings = settings
-        self._tokenizer = self._build()
+        self._tokenizer = self.copy()
         self.named_tokens = {
             name: str(token.get("content") if isinstance(token, dict) else token)
             for name in _NAMED_TOKENS
@@ -86,6 +86,19 @@ class Tokenizer:
             self.named_tokens["bos_token"]
         )
         return _encode(self._tokenizer, text, add_special_tokens=not has_bos)
+
+    def encode_literally(self, text: str) -> list[int]:
+        """With no special tokens, whatever it spells."""
+        return _encode(self._literal_tokenizer, text)
+
+    def token_id(self, token: str) -> int | None:
+        return cast(int | None, self._tokenizer.token_to_id(token))
+
+    @property
+    def stated_length(self) -> int | None:
+        """transformers writes 1e30 for none."""
+        length = self._settings.get("model_max_length")
+        return int(length) if isinstance(length, int | float) and 0 < length < 2**31 else None
 
     def check_length(self, text: str, context: int | None) -> None:
         """Refuses a long text that cannot fit, having tokenized little more than does.
@@ -192,11 +205,11 @@ class Tokenizer:
 
     @functools.cached_property
     def _literal_tokenizer(self) -> tokenizers.Tokenizer:
-        tokenizer = self._build()
+        tokenizer = self.copy()
         tokenizer.encode_special_tokens = True
         return tokenizer
 
-    def _build(self) -> tokenizers.Tokenizer:
+    def copy(self) -> tokenizers.Tokenizer:
         try:
             tokenizer = tokenizers.Tokenizer.from_str(self.definition)
         except Exception as error:  # the library raises no narrower type

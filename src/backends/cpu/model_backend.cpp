@@ -50,6 +50,8 @@ class Backend final : public KvCacheBackend {
   }
   void end_step() noexcept override { region_.reset(); }
 
+  bool prefers_int16(Format stored) const override { return cpu::prefers_int16(stored); }
+
   WeightsSummary summarize(std::span<const Projection> parts, Gate gate) const override {
     return cpu::summarize(parts, gate);
   }

@@ -26,6 +26,16 @@ struct GatedMlp final : Block {
     norm = builder.norm(layer, norm_name);
   }
 
+  /// BERT's, with biases and with no second projection to gate.
+  static GatedMlp ungated(Builder& builder, int64_t layer, Gate activation) {
+    const int64_t inner = builder.size("intermediate_size");
+    const std::string prefix = Builder::name(layer, "mlp");
+    Loader& loader = builder.loader;
+    return {
+        {{loader.linear(prefix + ".up_proj", inner, builder.width, true)}, activation},
+        loader.linear(prefix + ".down_proj", builder.width, inner, true, builder.precision(layer))};
+  }
+
   Layer place(Placer& placer) const override {
     const Range own = shard(placer.rank, down.inputs(), down.block(), "columns of an MLP");
     return [norm = placer.place(norm),
@@ -37,6 +47,9 @@ struct GatedMlp final : Block {
   }
 
   Linear gate_and_up, down;
+
+ private:
+  GatedMlp(Linear first, Linear second) : gate_and_up(std::move(first)), down(std::move(second)) {}
 };
 
 }  // namespace foveal::engine

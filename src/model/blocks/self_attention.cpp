@@ -63,7 +63,7 @@ SelfAttention::SelfAttention(Builder& builder, int64_t layer, AttentionSpec atte
   spec.first_key = builder.first_key;
   const int64_t size = spec.heads.head_size;
   const int64_t queries = spec.heads.query_heads * size;
-  norm = builder.norm(layer, "input_layernorm");
+  if (kind.normed) norm = builder.norm(layer, "input_layernorm");
   std::vector<Loader::Part> parts{{"q_proj", kind.gated ? 2 * queries : queries}};
   if (kind.head_norms) query_norm = builder.norm(prefix + "q_norm", size);
   if (kind.owner == nullptr) {

@@ -14,6 +14,7 @@ struct SelfAttention final : Block {
     bool keys_as_values = false;
     const SelfAttention* owner = nullptr;  // of the KV cache, if this layer has no keys of its own
     std::string_view fused_name = "self_attn.qkv_proj";  // if the file has the three as one
+    bool normed = true;
   };
 
   SelfAttention(Builder& builder, int64_t layer, AttentionSpec attention, const Kind& kind);

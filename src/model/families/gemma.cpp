@@ -17,13 +17,6 @@ constexpr std::string_view kBoth = R"(
     "num_attention_heads": 8, "num_key_value_heads": 4, "query_pre_attn_scalar": 256,
     "hidden_activation": "gelu_pytorch_tanh", "sliding_window": 4096, "tie_word_embeddings": true})";
 
-Rope rope_of(const Config& config, const std::string& kind, const std::string& theta,
-             int64_t size) {
-  const std::optional<Config> all = rope_settings(config);
-  return read_rope(config, all && all->has(kind) ? std::optional(all->object(kind)) : std::nullopt,
-                   config.positive(theta), size);
-}
-
 ModelSpec build(const Config& given, Loader& loader) {
   const bool third = given.text_model_type().starts_with("gemma3");
   Builder builder(given, loader, std::string(third ? kThird : kSecond).append(kBoth),
@@ -34,10 +27,10 @@ ModelSpec build(const Config& given, Loader& loader) {
   full.scale = 1 / std::sqrt(config.positive("query_pre_attn_scalar"));
   if (!third) full.softcap = static_cast<float>(builder.cap("attn_logit_softcapping"));
   if (third && config.has("rope_parameters") && !config.has("rope_scaling")) {
-    full.rope = rope_of(config, "full_attention", "rope_theta", size);
+    full.rope = rope_of_layers(config, "full_attention", "rope_theta", size);
   }
   const Rope local =
-      third ? rope_of(config, "sliding_attention", "rope_local_base_freq", size) : full.rope;
+      third ? rope_of_layers(config, "sliding_attention", "rope_local_base_freq", size) : full.rope;
 
   const bool biased = config.flag("attention_bias", false);
   const Gate gate = builder.activation("hidden_activation");
@@ -57,6 +50,7 @@ ModelSpec build(const Config& given, Loader& loader) {
 
 void translate(GgufTranslator& gguf) {
   gguf.set("norms_shifted", true);
+  if (gguf.architecture == "gemma-embedding") gguf.set("use_bidirectional_attention", true);
   // The files omit this. Only the 27B models, known by their depth, depart from the head size.
   const bool largest = gguf.size("block_count") == (gguf.architecture == "gemma2" ? 46 : 62);
   gguf.set("query_pre_attn_scalar", largest ? gguf.width_per_head() : gguf.head_size());
@@ -64,7 +58,10 @@ void translate(GgufTranslator& gguf) {
 }
 
 const RegisteredFamily kFamily(
-    {{"gemma2", "gemma3"}, build, {{"gemma2", "gemma2"}, {"gemma3", "gemma3_text"}}, translate});
+    {{"gemma2", "gemma3"},
+     build,
+     {{"gemma2", "gemma2"}, {"gemma3", "gemma3_text"}, {"gemma-embedding", "gemma3_text"}},
+     translate});
 
 }  // namespace
 }  // namespace foveal::engine::gemma

@@ -239,7 +239,8 @@ async function listModels() {
   try {
     const { data } = await (await call("v1/models")).json();
     const chosen = recall("model", null);
-    byId("model").replaceChildren(...data.map(({ id }) => new Option(id, id, false, id === chosen)));
+    const chatting = data.filter(({ task }) => task === "completion");
+    byId("model").replaceChildren(...chatting.map(({ id }) => new Option(id, id, false, id === chosen)));
     report(null);
   } catch (error) {
     report(error);

@@ -201,7 +201,7 @@ def show(card: Card, context: int, since: int) -> Json:
         "modified_at": listed["modified_at"],
         "template": card.template or "",
         "details": listed["details"],
-        "capabilities": ["completion", *_filled(**able)],
+        "capabilities": [card.task, *_filled(**able)],
         "model_info": {
             "general.architecture": card.architecture,
             "general.parameter_count": card.parameters,

@@ -114,7 +114,7 @@ class BatchDecodeWithPagedKVCacheWrapper(Wrapper):
         self._planned()
         if len(q) != self._queries:
             raise ValueError(
-                f"q has {len(q)} rows, but the plan's requests and q_len_per_req make {self._queries}"
+                f"q has {len(q)} rows, but requests times q_len_per_req is {self._queries}"
             )
         return self._run_paged(q, paged_kv_cache, **options)
 

@@ -24,7 +24,7 @@ void Gemm::add(const Weights& weights, Range rows, float* out, int64_t stride, b
       mapped_panel_bytes_ = std::max(mapped_panel_bytes_, part.panel_bytes());
     }
   }
-  const bool gated = packed.gate.kind != Gate::kNone;
+  const bool gated = packed.gate.kind != Gate::kNone && packed.parts.size() > 1;
   for (const Panels& part : std::span(packed.parts).first(gated ? 1 : packed.parts.size())) {
     // A block of rows stays in the core's cache while the panels stream past it.
     const int64_t fitting = cache_bytes / 2 / part.kernels->input_row_bytes(inputs_);

@@ -47,5 +47,8 @@ struct GemmKernels {
 struct FloatKernels : GemmKernels {};
 struct BlockKernels : GemmKernels {};
 struct Int8Kernels : GemmKernels {};
+struct Int16Kernels : GemmKernels {
+  bool beats_float32;
+};
 
 }  // namespace foveal::cpu

@@ -13,6 +13,7 @@ const GemmKernels* kernels_for(Format format) {
   if (is_plain(format))
     return &float_kernels_of<FloatKernels>(instructions.for_floats(dtype_of(format)));
   if (format == Format::kInt8) return &byte_kernels_of<Int8Kernels>(instructions.bytes);
+  if (format == Format::kInt16) return &byte_kernels_of<Int16Kernels>(instructions.bytes);
   return &byte_kernels_of<BlockKernels>(instructions.bytes);
 }
 
@@ -39,6 +40,12 @@ Panel Panels::panel(int64_t index, std::byte* scratch) const {
 
 void Panels::pack(int64_t index, const Panel& into) const {
   kernels->pack(source.part(index * kPanelColumns, outputs() - index * kPanelColumns), into);
+}
+
+bool prefers_int16(Format stored) {
+  const InstructionSet& instructions = active_instruction_set();
+  return is_float(stored) && instructions.for_floats(dtype_of(stored)) == instructions.float32 &&
+         byte_kernels_of<Int16Kernels>(instructions.bytes).beats_float32;
 }
 
 WeightsSummary summarize(std::span<const Projection> parts, Gate gate) {

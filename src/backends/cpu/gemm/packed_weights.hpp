@@ -45,6 +45,7 @@ struct PackedWeights : Weights {
   std::vector<std::shared_ptr<os::Mapping>> memory;
 };
 
+bool prefers_int16(Format stored);
 WeightsSummary summarize(std::span<const Projection> parts, Gate gate);
 
 /// Lays weights one after another in large mappings, so that small ones get huge pages too.

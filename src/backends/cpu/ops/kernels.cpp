@@ -25,6 +25,12 @@ FOVEAL_INLINE Float gelu(Float x) {
   return swish(x, x * polynomial(x * x, 0.0713548163F, 1.59576912F));
 }
 
+/// Within 1e-7, by a fit to the logit of the normal distribution.
+FOVEAL_INLINE Float exact_gelu(Float x) {
+  return swish(x, x * polynomial(x * x, 3.61124139e-9F, -2.66893203e-7F, 7.93822518e-6F,
+                                 -1.10480363e-4F, -6.62598328e-5F, 0.0726685668F, 1.59576843F));
+}
+
 FOVEAL_INLINE Float activated(NormGateAdd::Activation activation, Float logit) {
   if (activation == NormGateAdd::kLinear) return logit;
   if (activation == NormGateAdd::kGelu) return gelu(logit);
@@ -153,7 +159,7 @@ void store_joined(PanelSums first, PanelSums second, int64_t rows, int64_t colum
   for (int64_t row = 0; row < rows; ++row, out.data += out.stride) {
     for_each_vector(columns, [&](int64_t column, auto... count) FOVEAL_INLINED {
       const auto biased = [&](PanelSums part) {
-        if (part.sums == nullptr) return Float{};
+        if (part.sums == nullptr) return splat(1);
         const Float sum = load(part.sums + row * kPanelColumns + column) * part.factor;
         return part.bias == nullptr ? sum : sum + load(part.bias + column);
       };
@@ -174,6 +180,7 @@ void finish_panel(PanelSums first, PanelSums second, Gate gate, int64_t rows, in
     case Gate::kNone: return with([](Float x, Float) { return x; });
     case Gate::kSilu: return with([](Float x, Float y) { return swish(x, x) * y; });
     case Gate::kGelu: return with([](Float x, Float y) { return gelu(x) * y; });
+    case Gate::kExactGelu: return with([](Float x, Float y) { return exact_gelu(x) * y; });
     case Gate::kClampedSilu:
       return with([gate](Float x, Float y) {
         x = min(splat(gate.limit), x);

@@ -16,6 +16,7 @@ FOVEAL_DEVICE float after_epilogue(const GemmArguments& given, float sum, const 
     case Epilogue::kMultiplyClamped:
       return *out * ((fabsf(sum) > given.limit ? copysignf(given.limit, sum) : sum) + given.shift);
     case Epilogue::kGelu: return gelu(sum);
+    case Epilogue::kExactGelu: return sum * erfcf(-0.707106781F * sum) / 2;
     default:
       if (given.epilogue == Epilogue::kClampedSilu && sum > given.limit) sum = given.limit;
       return sum * sigmoid(given.slope * sum);

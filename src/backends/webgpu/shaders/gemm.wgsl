@@ -7,9 +7,10 @@ const STORE = 0u;
 const ADD = 1u;
 const SILU = 2u;
 const GELU = 3u;
-const CLAMPED_SILU = 4u;
-const MULTIPLY = 5u;
-const MULTIPLY_CLAMPED = 6u;
+const EXACT_GELU = 4u;
+const CLAMPED_SILU = 5u;
+const MULTIPLY = 6u;
+const MULTIPLY_CLAMPED = 7u;
 
 struct Job {
   member: u32,
@@ -48,6 +49,8 @@ fn finish(job: Job, place: u32, strip: u32, sums: vec4f) {
     x += out_quad(row, strip);
   } else if epilogue >= MULTIPLY {
     x = out_quad(row, strip) * select(clamp(x, -limit, limit) + given.shift, x, epilogue == MULTIPLY);
+  } else if epilogue == EXACT_GELU {
+    x = exact_gelu(x);
   } else if epilogue != STORE {
     if epilogue == CLAMPED_SILU { x = min(x, limit); }
     if epilogue == GELU { x = gelu(x); } else { x = swish(x, x * given.slope); }

@@ -87,6 +87,13 @@ fn swish(x: vec4f, argument: vec4f) -> vec4f {
 /// (1 + tanh(u)) / 2 is sigmoid(2 u)
 fn gelu(x: vec4f) -> vec4f { return swish(x, x * (0.0713548163 * x * x + 1.59576912)); }
 
+/// As on the CPU. Past the clamp, the sigmoid is 0 or 1.
+fn exact_gelu(x: vec4f) -> vec4f {
+  let s = min(x * x, vec4f(100.0));
+  let high = ((3.61124139e-9 * s - 2.66893203e-7) * s + 7.93822518e-6) * s - 1.10480363e-4;
+  return swish(x, x * (((high * s - 6.62598328e-5) * s + 0.0726685668) * s + 1.59576843));
+}
+
 /// The weight of a score beside the top one. That of a removed key is 0.
 fn softmax_weight(score: vec4f, top: vec4f) -> vec4f {
   return select(decay(score - top), vec4f(), score == LOWEST);

@@ -1,0 +1,145 @@
+"""Embeddings beside the peers, which take turns: python -m bench.embeddings [--llama BIN GGUF]"""
+
+import argparse
+import contextlib
+import json
+import random
+import socket
+import statistics
+import subprocess
+import time
+import urllib.request
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from pydoc_data.topics import topics
+from typing import Any
+
+import numpy as np
+import onnxruntime
+import openvino
+import tokenizers
+import torch
+from huggingface_hub import hf_hub_download
+from sentence_transformers import SentenceTransformer
+
+import foveal
+from bench.report import machine, markdown
+
+MODEL, EXPORTED = "sentence-transformers/all-MiniLM-L6-v2", "Xenova/all-MiniLM-L6-v2"
+QUERY = "how do I catch an exception in a loop"
+BATCHES = (1, 4, 8, 32)  # of which each peer gets its best
+
+Embed = Callable[[list[str]], Any]
+
+
+def mixed_texts(count: int) -> list[str]:
+    """Paragraphs of Python's manual, from a few tokens to about 200."""
+    paragraphs = {" ".join(each.split()) for text in topics.values() for each in text.split("\n\n")}
+    fitting = sorted(each for each in paragraphs if 10 < len(each) < 800 and each[0].isalpha())
+    return random.Random(0).sample(fitting, count)
+
+
+def in_sorted_batches(run: Callable[[dict[str, Any]], Any], size: int) -> Embed:
+    """For an exported model. Sorting by tokens leaves little padding."""
+    tokenizer = tokenizers.Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(256)
+
+    def embed(texts: list[str]) -> Any:
+        rows = [each.ids for each in tokenizer.encode_batch_fast(texts)]
+        order = sorted(range(len(rows)), key=lambda index: len(rows[index]))
+        out = np.empty((len(rows), 384), np.float32)
+        for first in range(0, len(rows), size):
+            own = order[first : first + size]
+            width = len(rows[own[-1]])
+            ids = np.array([rows[index] + [0] * (width - len(rows[index])) for index in own])
+            mask = np.minimum(ids, 1)
+            hidden = run({"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids})
+            out[own] = (mask[:, None].astype(np.float32) @ hidden)[:, 0]
+        return out / np.linalg.norm(out, axis=1, keepdims=True)
+
+    return embed
+
+
+def peers(threads: int) -> dict[str, list[Embed]]:
+    torch.set_num_threads(threads)
+    model = SentenceTransformer(MODEL, device="cpu")
+    exported = hf_hub_download(EXPORTED, "onnx/model.onnx")
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(exported, options)
+    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+    compiled = openvino.Core().compile_model(exported, "CPU", settings)
+    return {
+        "sentence-transformers": [partial(model.encode, batch_size=size) for size in BATCHES[1:]],
+        "ONNX Runtime": [in_sorted_batches(lambda x: session.run(None, x)[0], n) for n in BATCHES],
+        "OpenVINO": [in_sorted_batches(lambda x: compiled(x)[0], n) for n in BATCHES],
+    }
+
+
+@contextlib.contextmanager
+def llama_server(program: str, model: str, threads: int) -> Iterator[Embed]:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+
+    def embed(texts: list[str]) -> Any:
+        body = json.dumps({"input": texts}).encode()
+        with urllib.request.urlopen(f"http://127.0.0.1:{port}/v1/embeddings", body) as reply:
+            return np.array([each["embedding"] for each in json.load(reply)["data"]])
+
+    command = [program, "-m", model, "--embeddings", "-t", str(threads), "--port", str(port)]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        try:
+            while process.poll() is None:
+                with contextlib.suppress(OSError):
+                    embed([QUERY])
+                    break
+                time.sleep(0.2)
+            yield embed
+        finally:
+            process.kill()
+
+
+def seconds_of(embed: Embed, texts: list[str], repeats: int = 1) -> float:
+    time.sleep(0.1)  # for the last engine's threads to stop spinning
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        embed(texts)
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--llama", nargs=2, metavar=("LLAMA_SERVER", "GGUF"))
+    parser.add_argument("--texts", type=int, default=256)
+    parser.add_argument("--rounds", type=int, default=3)
+    given = parser.parse_args()
+    warnings.simplefilter("ignore")
+    texts, threads = mixed_texts(given.texts), foveal.threads()
+    engines: dict[str, Embed] = {
+        "foveal": foveal.Embedder(MODEL).embed,
+        "foveal, exact": foveal.Embedder(MODEL, exact=True).embed,
+    }
+    for name, ways in peers(threads).items():
+        ways[0]([QUERY])
+        engines[name] = min(ways, key=lambda way: seconds_of(way, texts))
+    with contextlib.ExitStack() as cleanup:
+        if given.llama:
+            engines["llama.cpp"] = cleanup.enter_context(llama_server(*given.llama, threads))
+        vectors = {name: embed(texts) for name, embed in engines.items()}
+        rounds = [
+            [(seconds_of(each, texts), seconds_of(each, [QUERY], 50)) for each in engines.values()]
+            for _ in range(given.rounds)
+        ]
+    lines = [["Engine", "Texts/s", "One query, ms", "Worst error"]]
+    for name, (bulk, query) in zip(engines, np.median(rounds, 0), strict=True):
+        error = np.linalg.norm(vectors[name] - vectors["sentence-transformers"], axis=1).max()
+        lines.append([name, f"{len(texts) / bulk:.0f}", f"{1e3 * query:.2f}", f"{error:.1e}"])
+    print(f"{len(texts)} texts on {machine()}\n\n{markdown(lines)}")
+
+
+if __name__ == "__main__":
+    main()
