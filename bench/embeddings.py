@@ -128,7 +128,8 @@ def main() -> None:
         engines[name] = min(ways, key=lambda way: seconds_of(way, texts))
     with contextlib.ExitStack() as cleanup:
         if given.llama:
-            engines["llama.cpp"] = cleanup.enter_context(llama_server(*given.llama, threads))
+            program, model = given.llama
+            engines["llama.cpp"] = cleanup.enter_context(llama_server(program, model, threads))
         vectors = {name: embed(texts) for name, embed in engines.items()}
         rounds = [
             [(seconds_of(each, texts), seconds_of(each, [QUERY], 50)) for each in engines.values()]

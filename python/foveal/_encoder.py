@@ -126,7 +126,7 @@ def chunks_of(items: Iterable[SizedT], most: int = _CHUNK_CHARACTERS) -> Iterato
 
 def _one_ahead(items: Iterator[list[T]]) -> Iterator[list[T]]:
     with ThreadPoolExecutor(1, "tokenizer") as thread:
-        futures = (thread.submit(next, items, []) for _ in itertools.count())
+        futures = (thread.submit(lambda: next(items, [])) for _ in itertools.count())
         for future, _ in itertools.pairwise(futures):
             if not (item := future.result()):
                 return

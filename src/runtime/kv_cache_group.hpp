@@ -28,6 +28,7 @@ class KvCacheGroup {
   /// `table` is `rotations`, or a part of it.
   HeadPart rotated(const Tensor& x, const Norm* norm = nullptr,
                    const Tensor* table = nullptr) const {
+    if (!rotates_) return {x, norm};
     return {x, norm, table ? table : &rotations, key.rope.interleaved};
   }
 
@@ -51,6 +52,7 @@ class KvCacheGroup {
   void upload_rotations(const Forward& forward, const Array& out);
   void add_requests(const Forward& forward, const Batch::Sequence& sequence);
 
+  const bool rotates_ = key.rope != Rope::none();
   const KvCacheShape shape_;
   std::map<const void*, KvCache> caches_;
   Array all_slots_;

@@ -259,10 +259,9 @@ def _unigram(fields: Json) -> Json:
 
 def _as_for_bert(fields: Json, is_roberta: bool) -> Json:
     """RoBERTa has two separators between the texts of a pair, and one type of token."""
-    first = fields.get("cls_token_id", fields.get("bos_token_id", 101))
-    last = fields.get(
-        "seperator_token_id", fields.get("eos_token_id", 102)
-    )  # as the files spell it
+    ids = {"bos_token_id": 101, "eos_token_id": 102} | fields
+    first = ids.get("cls_token_id", ids["bos_token_id"])
+    last = fields.get("seperator_token_id", ids["eos_token_id"])  # as the files spell it
     return _template([first], [last], [last] * is_roberta, int(not is_roberta))
 
 

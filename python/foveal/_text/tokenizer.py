@@ -92,7 +92,7 @@ class Tokenizer:
         return _encode(self._literal_tokenizer, text)
 
     def token_id(self, token: str) -> int | None:
-        return cast(int | None, self._tokenizer.token_to_id(token))
+        return self._tokenizer.token_to_id(token)
 
     @property
     def stated_length(self) -> int | None:

@@ -41,7 +41,7 @@ def _dequantized(cache: Tensor, indices: Tensor, size: int) -> Tensor:
     page_size, token_bytes = cache.shape[1], cache.shape[3]
     page, slot = indices.clamp(min=0).long() // page_size, indices.clamp(min=0).long() % page_size
     if (size, token_bytes) == (576, 656):  # V3.2: codes, a float32 scale for each 128, RoPE
-        codes, scales, rope = pages.view(len(pages), page_size, -1)[page, slot].split(
+        codes, scales, rope = pages.view(len(pages), page_size, -1)[page, slot].split_with_sizes(
             [512, 16, 128], -1
         )
         scales = scales.contiguous().view(torch.float32)
@@ -51,9 +51,9 @@ def _dequantized(cache: Tensor, indices: Tensor, size: int) -> Tensor:
     ):  # V4: codes and RoPE; exponents for each 64 end the page
         tokens, exponents = (
             part.view(len(pages), page_size, -1)[page, slot]
-            for part in pages.split([576 * page_size, 8 * page_size], 1)
+            for part in pages.split_with_sizes([576 * page_size, 8 * page_size], 1)
         )
-        codes, rope = tokens.split([448, 128], -1)
+        codes, rope = tokens.split_with_sizes([448, 128], -1)
         scales = torch.exp2(exponents[..., :7].float() - 127)
     else:
         raise ValueError(

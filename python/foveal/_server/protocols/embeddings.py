@@ -107,7 +107,7 @@ class OllamaEmbed(Embeddings):
 
 def _unit(vectors: Vectors) -> Vectors:
     lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
-    return np.divide(vectors, lengths.clip(1e-12), dtype=np.float32)
+    return np.asarray(vectors / lengths.clip(1e-12), np.float32)
 
 
 class _Document(Fields):

@@ -21,8 +21,9 @@ FOVEAL_INLINE Words dot_pairs(Words sum, Words a, Words b) {
   return bit_cast<Words>(
       _mm256_dpwssd_avx_epi32(bit_cast<__m256i>(sum), bit_cast<__m256i>(a), bit_cast<__m256i>(b)));
 #elif FOVEAL_LANES == 8
-  return in_register(
-      sum + bit_cast<Words>(_mm256_madd_epi16(bit_cast<__m256i>(a), bit_cast<__m256i>(b))));
+  Words products;  // with intrinsics, GCC spills a sum of the tile
+  asm("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+x"(sum), "=&x"(products) : "x"(a), "x"(b));
+  return sum;
 #else
   const auto high = [](Words pairs) { return bit_cast<Words>(bit_cast<Int>(pairs) >> 16); };
   return sum + high(a) * high(b) + high(a << 16) * high(b << 16);
