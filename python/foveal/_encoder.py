@@ -35,7 +35,7 @@ class Encoder:
         from foveal._text.tokenizer import load_tokenizer
 
         options = engine_options({"device": device, "quantize": quantize})
-        self.path = find_model(name, with_modules=True)
+        self.path = find_model(name, with_modules=not reranks)
         self.reranks = reranks
         if (tokenizer := load_tokenizer(self.path)) is None:
             raise ValueError(f"{self.path} has no tokenizer.json")

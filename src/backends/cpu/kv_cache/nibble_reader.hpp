@@ -16,6 +16,7 @@ class NibbleReader : public PageReader<BytePages> {
         narrow_({.heads = plan.heads, .latent = latent}),
         widened_(arena.take<std::byte>(BytePages({.heads = plan.heads}).bytes + kRoomForBlocks)) {}
 
+  // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): the loop knows this type
   void load_queries(const AttentionRun& run, const Task& task, const Tile& first_tile) {
     PageReader::load_queries(run, task, first_tile);
     // A direct unit reads whole steps of the query.
@@ -48,6 +49,7 @@ class NibbleReader : public PageReader<BytePages> {
     if (!is_direct_) return PageReader::accumulate(weights, rows, places, states);
     with_constant<kMostDirectRows>(rows, [&](auto count) { add_codes<count()>(weights, states); });
   }
+  // NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
  private:
   static constexpr int kMostDirectRows = 4;
