@@ -114,8 +114,8 @@ def seconds_of(embed: Embed, texts: list[str], repeats: int = 1) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--llama", nargs=2, metavar=("LLAMA_SERVER", "GGUF"))
-    parser.add_argument("--texts", type=int, default=256)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--texts", type=int, default=128)
+    parser.add_argument("--rounds", type=int, default=13)
     given = parser.parse_args()
     warnings.simplefilter("ignore")
     texts, threads = mixed_texts(given.texts), foveal.threads()
@@ -132,13 +132,23 @@ def main() -> None:
             engines["llama.cpp"] = cleanup.enter_context(llama_server(program, model, threads))
         vectors = {name: embed(texts) for name, embed in engines.items()}
         rounds = [
-            [(seconds_of(each, texts), seconds_of(each, [QUERY], 50)) for each in engines.values()]
+            [(seconds_of(each, texts), seconds_of(each, [QUERY], 15)) for each in engines.values()]
             for _ in range(given.rounds)
         ]
-    lines = [["Engine", "Texts/s", "One query, ms", "Worst error"]]
-    for name, (bulk, query) in zip(engines, np.median(rounds, 0), strict=True):
+    times = np.array(rounds)
+    ratios = np.median(times / times[:, :1], 0)  # within each round, since the machine drifts
+    lines = [
+        ["Engine", "Texts/s", "foveal's speedup", "One query, ms", "foveal's speedup", "Error"]
+    ]
+    for name, (bulk, query), gains in zip(engines, np.median(times, 0), ratios, strict=True):
         error = np.linalg.norm(vectors[name] - vectors["sentence-transformers"], axis=1).max()
-        lines.append([name, f"{len(texts) / bulk:.0f}", f"{1e3 * query:.2f}", f"{error:.1e}"])
+        speeds = (
+            f"{len(texts) / bulk:.0f}",
+            f"{gains[0]:.2f}",
+            f"{1e3 * query:.2f}",
+            f"{gains[1]:.2f}",
+        )
+        lines.append([name, *speeds, f"{error:.1e}"])
     print(f"{len(texts)} texts on {machine()}\n\n{markdown(lines)}")
 
 

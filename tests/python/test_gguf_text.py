@@ -104,7 +104,7 @@ def test_sentence_piece(prefix, tmp_path):
     ("kind", "fields", "message"),
     [
         ("gpt2", {"tokenizer_pre": "viking"}, "pre-tokenizer 'viking' is not supported"),
-        ("bert", {}, "tokenizer 'bert' is not supported"),
+        ("rwkv", {}, "tokenizer 'rwkv' is not supported"),
         ("gpt2", {"tokenizer_pre": "qwen2"}, "malformed.*merges"),
     ],
 )

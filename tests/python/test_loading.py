@@ -112,7 +112,7 @@ def test_context_is_the_models_or_what_the_cache_holds(tiny_model):
         ({"context": 0}, "context is 0"),
         ({"context": 2000}, "context is 2000, but the model has only 1024"),
         ({"context": 64, "cache_bytes": 9}, "cache_bytes is 9 bytes, but .* needs 28672"),
-        ({"kv_dtype": "int4"}, "kv_dtype is int4"),
+        ({"kv_dtype": "int32"}, "kv_dtype is int32"),
         ({"quantize": "q3"}, "quantize is 'q3'"),
         ({"ring": 4}, "keep is 4, but must be from 0 to one less than the ring"),
         ({"ring": 2000}, "ring is 2000, but the model has only 1024"),
