@@ -15,10 +15,14 @@ def read_text(path: Path) -> str:
 
 
 def read_lines(path: Path) -> Iterator[str]:
-    """Likewise, without their endings."""
+    """Likewise, without their endings, and without the blank ones that end the file."""
+    held = []
     with _opened(path) as file:
         for line in file:
-            yield line.removesuffix("\n")
+            held.append(line.removesuffix("\n"))
+            if line.strip():
+                yield from held
+                held.clear()
 
 
 @contextlib.contextmanager

@@ -204,10 +204,12 @@ def _fetch_modules(name: str, revision: str) -> None:
             return _fetch(name, file, revision)
         return Path(known) if isinstance(known, str) else None
 
+    is_new = try_to_load_from_cache(name, "modules.json", revision=revision) is None
     if (listing := fetch("modules.json")) is None:
         return
-    fetch("sentence_bert_config.json")
-    fetch("config_sentence_transformers.json")
+    if is_new:  # later, their absence must not call for the network
+        fetch("sentence_bert_config.json")
+        fetch("config_sentence_transformers.json")
     modules = read_any_json(listing)
     for module in modules if isinstance(modules, list) else []:  # the loader names what is wrong
         kind = isinstance(module, dict) and str(module.get("type")).rpartition(".")[2]

@@ -18,7 +18,9 @@ def model(tmp_path_factory):
 
 
 def test_lines_from_windows_into_an_array(model, tmp_path):
-    (tmp_path / "in.txt").write_bytes("\r\n".join([*LINES, "x" * 300]).encode("utf-8-sig"))
+    (tmp_path / "in.txt").write_bytes(
+        "\r\n".join([*LINES, "x" * 300, " ", "", ""]).encode("utf-8-sig")
+    )
     result = command.foveal("embed", model, "-f", tmp_path / "in.txt", "-o", tmp_path / "out.npy")
     assert "1 of 301 texts were cut" in result.stderr
     wanted = foveal.Embedder(model).embed([*LINES, "x" * 198])

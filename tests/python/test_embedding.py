@@ -12,6 +12,7 @@ import transformers
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 
+import command
 import foveal
 from checkpoints import edit_json
 from encoders import (
@@ -54,6 +55,17 @@ def test_real_embeddings(name, record_property):
     record_property("error", error)
     assert error < 1e-3
     assert worst_row_error(foveal.Embedder(name, exact=True).embed(TEXTS), wanted) < 2e-5
+
+
+def test_a_download_has_its_modules_and_then_needs_no_network(tmp_path):
+    name = "intfloat/e5-small-v2"  # which lacks one of the optional files
+    downloaded(name)
+    results = [
+        command.foveal("embed", name, stdin=b"sky", HF_HUB_CACHE=str(tmp_path), **network)
+        for network in ({}, {"HF_HUB_OFFLINE": "1"})
+    ]
+    for result in results:
+        assert np.linalg.norm(json.loads(result.stdout)["embedding"]) == pytest.approx(1)
 
 
 def test_real_scores():
