@@ -57,7 +57,7 @@ def latent_cases() -> Iterator[Case]:
         arrays = (
             noise(queries, HEADS, LATENT),
             noise(queries, HEADS, ROPE),
-            *cache.split(LATENT, -1),
+            *cache.tensor_split([LATENT], -1),
         )
         keys = queries * (KEYS if lists[0] is None else CHOSEN)
         runs = [partial(plan.run, *arrays, key_indices=each) for each in lists]

@@ -61,7 +61,9 @@ def _dequantized(cache: Tensor, indices: Tensor, size: int) -> Tensor:
             " but needs 656 for 576, or 584 for 512"
         )
     plain = (
-        codes.view(torch.float8_e4m3fn).float().unflatten(-1, (scales.shape[-1], -1))
+        codes.view(torch.float8_e4m3fn)
+        .float()
+        .reshape(*scales.shape, codes.shape[-1] // scales.shape[-1])
         * scales[..., None]
     )
     return torch.cat([plain.flatten(-2).bfloat16(), rope.contiguous().view(torch.bfloat16)], -1)
