@@ -96,8 +96,8 @@ class Encoder:
         """A chunk at a time, each tokenized while the one before it runs."""
         done = cut = 0
         tokenized = (self.tokenize(chunk, lead) for chunk in chunks_of(texts))
-        is_short = isinstance(texts, list) and len(texts) <= _CHUNK_TEXTS
-        for passages in tokenized if is_short else _one_ahead(tokenized):
+        is_one_chunk = isinstance(texts, list) and next(chunks_of(texts), []) == texts
+        for passages in tokenized if is_one_chunk else _one_ahead(tokenized):
             flags = [each.is_cut for each in passages]
             if not truncate and any(flags):
                 raise ValueError(self.too_long(done + flags.index(True)))
