@@ -24,7 +24,7 @@ THOROUGH ?=
 # Each compiles shaders of its own, for which a software adapter takes two seconds.
 WEBGPU_SEEDS ?= $(if $(THOROUGH),400,50)
 
-.PHONY: run test test-cpp test-python test-webgpu test-cuda test-cluster test-sanitize test-arm test-wheel test-agents soak fuzz lint format bench bench-engine bench-server bench-embeddings bench-cluster with-mpi
+.PHONY: run test test-cpp test-python test-webgpu test-cuda test-cluster test-sanitize test-arm test-wheel test-agents soak fuzz lint format bench bench-engine bench-server bench-embeddings bench-images bench-cluster with-mpi
 
 run: .venv/installed$(if $(findstring webgpu,$(ARGS)),,-native)
 	foveal run $(ARGS)
@@ -127,6 +127,10 @@ bench-server: .venv/installed .venv/group-bench
 # make bench-embeddings ARGS="--llama .../llama-server all-MiniLM-L6-v2-f32.gguf"
 bench-embeddings: .venv/installed .venv/group-bench .venv/group-encoders
 	python -m bench.embeddings $(ARGS)
+
+# make bench-images ARGS="--llama .../llama-server model.gguf mmproj.gguf"
+bench-images: .venv/installed .venv/group-bench .venv/group-test
+	python -m bench.images $(ARGS)
 
 # make bench-cluster ARGS="model.gguf"
 bench-cluster: with-mpi .venv/group-bench

@@ -2,15 +2,11 @@
 
 import argparse
 import contextlib
-import json
 import random
-import socket
 import statistics
-import subprocess
 import time
-import urllib.request
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pydoc_data.topics import topics
 from typing import Any
@@ -24,6 +20,7 @@ from huggingface_hub import hf_hub_download
 from sentence_transformers import SentenceTransformer
 
 import foveal
+from bench.llama_server import llama_server
 from bench.report import machine, markdown
 
 MODEL, EXPORTED = "sentence-transformers/all-MiniLM-L6-v2", "Xenova/all-MiniLM-L6-v2"
@@ -78,27 +75,8 @@ def peers(threads: int) -> dict[str, list[Embed]]:
     }
 
 
-@contextlib.contextmanager
-def llama_server(program: str, model: str, threads: int) -> Iterator[Embed]:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-
-    def embed(texts: list[str]) -> Any:
-        body = json.dumps({"input": texts}).encode()
-        with urllib.request.urlopen(f"http://127.0.0.1:{port}/v1/embeddings", body) as reply:
-            return np.array([each["embedding"] for each in json.load(reply)["data"]])
-
-    command = [program, "-m", model, "--embeddings", "-t", str(threads), "--port", str(port)]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        try:
-            while process.poll() is None:
-                with contextlib.suppress(OSError):
-                    embed([QUERY])
-                    break
-                time.sleep(0.2)
-            yield embed
-        finally:
-            process.kill()
+def of_llama(post: Callable[[dict[str, Any]], Any]) -> Embed:
+    return lambda texts: np.array([each["embedding"] for each in post({"input": texts})["data"]])
 
 
 def seconds_of(embed: Embed, texts: list[str], repeats: int = 1) -> float:
@@ -129,7 +107,8 @@ def main() -> None:
     with contextlib.ExitStack() as cleanup:
         if given.llama:
             program, model = given.llama
-            engines["llama.cpp"] = cleanup.enter_context(llama_server(program, model, threads))
+            server = llama_server(program, ["-m", model, "--embeddings"], "v1/embeddings")
+            engines["llama.cpp"] = of_llama(cleanup.enter_context(server))
         vectors = {name: embed(texts) for name, embed in engines.items()}
         rounds = [
             [(seconds_of(each, texts), seconds_of(each, [QUERY], 15)) for each in engines.values()]

@@ -2,20 +2,18 @@
 
 import argparse
 import contextlib
-import json
 import shutil
-import socket
-import subprocess
 import sys
 import tempfile
 import time
-import urllib.request
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import foveal
+from bench.llama_server import llama_server
 from bench.report import machine, markdown
 from foveal._cli.options import DEFAULT_MODEL
 from foveal._hub import find_model
@@ -83,30 +81,13 @@ class Ours:
         return len(request.token_ids) - 1, time.perf_counter() - start
 
 
-@contextlib.contextmanager
-def llama_server(program: Path, flags: Sequence[object], tokens: int) -> Iterator[Decode]:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    command = [program, *flags, "-t", foveal.threads(), "-c", 2048, "-np", 1, "--port", port]
-
+def of_llama(post: Callable[[dict[str, Any]], Any], tokens: int) -> Decode:
     def decode(question: str, temperature: float) -> tuple[int, float]:
         body = {"messages": chat(question), "max_tokens": tokens, "temperature": temperature}
-        body |= {"seed": 0, "top_k": 0, "top_p": 1, "min_p": 0}
-        url = f"http://127.0.0.1:{port}/v1/chat/completions"
-        with urllib.request.urlopen(url, json.dumps(body).encode()) as reply:
-            timings = json.load(reply)["timings"]
+        timings = post(body | {"seed": 0, "top_k": 0, "top_p": 1, "min_p": 0})["timings"]
         return timings["predicted_n"] - 1, timings["predicted_ms"] / 1000
 
-    with subprocess.Popen(list(map(str, command)), stderr=subprocess.DEVNULL) as server:
-        try:
-            while server.poll() is None:
-                with contextlib.suppress(OSError):
-                    urllib.request.urlopen(f"http://127.0.0.1:{port}/health").close()
-                    break
-                time.sleep(0.2)
-            yield decode
-        finally:
-            server.terminate()
+    return decode
 
 
 def speeds(decoders: dict[str, Decode], questions: list[str], temperature: float) -> list[float]:
@@ -175,8 +156,9 @@ def main() -> None:
     with contextlib.ExitStack() as cleanup:
         if flags.llama:
             program, model, draft = flags.llama
-            own = ["-m", model, "-md", draft, *flags.llama_flags.split()]
-            decoders["llama.cpp"] = cleanup.enter_context(llama_server(program, own, flags.tokens))
+            own = ["-m", model, "-md", draft, "-c", 2048, "-np", 1, *flags.llama_flags.split()]
+            post = cleanup.enter_context(llama_server(program, own))
+            decoders["llama.cpp"] = of_llama(post, flags.tokens)
         lines = [["Task", *decoders, "Gain", "Accepted"]]
 
         def report(

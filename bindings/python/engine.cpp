@@ -16,6 +16,7 @@
 #include "python/module.hpp"
 #include "python/unlocked.hpp"
 #include "python/view.hpp"
+#include "runtime/image.hpp"
 
 namespace foveal::python {
 namespace {
@@ -33,7 +34,20 @@ void constrain(Generation& generation, std::function<nb::bytes(std::optional<int
   };
 }
 
+/// Python's handle. The engine's copies hold no Python object, so it can drop them with no GIL.
+struct SharedImage {
+  SharedImage(int64_t width, int64_t height, const nb::bytes& pixels, const std::string& digest) {
+    const auto* first = static_cast<const uint8_t*>(pixels.data());
+    image = std::make_shared<Image>(Image{width, height, {first, first + pixels.size()}, digest});
+  }
+
+  std::shared_ptr<const Image> image;
+};
+
 void bind_engine_structs(nb::module_& module) {
+  nb::class_<SharedImage>(module, "Image")
+      .def(nb::init<int64_t, int64_t, const nb::bytes&, const std::string&>(), "width"_a,
+           "height"_a, "pixels"_a, "digest"_a);
   nb::class_<Sampling>(module, "Sampling")
       .def(nb::init<const Sampling&>())
       .def_rw("repetition_penalty", &Sampling::repetition_penalty)
@@ -58,7 +72,10 @@ void bind_engine_structs(nb::module_& module) {
       .def_rw("score_prompt", &Generation::score_prompt)
       .def_rw("logits_from", &Generation::logits_from)
       .def_rw("forced_tokens", &Generation::forced_tokens)
-      .def("constrain", constrain);
+      .def("constrain", constrain)
+      .def("add_image", [](Generation& self, int64_t first_token, const SharedImage& given) {
+        self.images[first_token] = given.image;
+      });
   nb::class_<Score>(module, "Score")
       .def_ro("logprob", &Score::logprob)
       .def_ro("likeliest", &Score::likeliest);
@@ -67,7 +84,8 @@ void bind_engine_structs(nb::module_& module) {
       .def_ro("waiting", &EngineLoad::waiting)
       .def_ro("pages", &EngineLoad::pages)
       .def_ro("used_pages", &EngineLoad::used_pages)
-      .def_ro("evictable_pages", &EngineLoad::evictable_pages);
+      .def_ro("evictable_pages", &EngineLoad::evictable_pages)
+      .def_ro("encoded_images", &EngineLoad::encoded_images);
   nb::class_<Progress>(module, "Progress")
       .def_ro("cached", &Progress::cached)
       .def_prop_ro("scores", [](const Progress& self) { return self.scores; })
@@ -177,6 +195,8 @@ void bind_engine(nb::module_& module) {
   module.def("gguf_metadata", gguf_metadata);
   module.def("gguf_header", gguf_header);
   nb::class_<EngineOptions>(module, "EngineOptions")
+      .def(nb::init<const EngineOptions&>())
+      .def_rw("mmproj", &EngineOptions::mmproj)
       .def_prop_ro("draft_model", [](const EngineOptions& self) {
         return engine::draft_kind(self) == engine::DraftKind::kModel ? self.draft : "";
       });
@@ -203,6 +223,8 @@ void bind_engine(nb::module_& module) {
       // Copies, which do not keep the weights in memory.
       .def_prop_ro("info", &Engine::info, nb::rv_policy::copy)
       .def_prop_ro("footprint", &Engine::footprint, nb::rv_policy::copy)
+      .def("image_settings",
+           [](const Engine& self) { return unlocked([&] { return self.image_settings(); }); })
       .def("check", &Engine::check)
       .def("submit", &Engine::submit)
       .def("load", &Engine::load)

@@ -28,6 +28,8 @@ struct Sampling {
   std::optional<uint64_t> seed;
 };
 
+struct Image;
+
 /// As it is made, it has no end tokens: Engine::default_generation gives one with the model's.
 struct Generation {
   std::vector<int64_t> prompt;
@@ -46,6 +48,8 @@ struct Generation {
   std::optional<int64_t> logits_from;
   /// The reply begins with these, one a step, in place of sampling (teacher forcing).
   std::vector<int64_t> forced_tokens;
+  /// By their first tokens in the prompt. For foveal's own front: their type is not public.
+  std::map<int64_t, std::shared_ptr<const Image>> images;
 };
 
 /// Natural log-probabilities, as the model gives them before any bias or sampling.
@@ -100,6 +104,7 @@ struct EngineOptions {
   /// A folder that keeps the KV cache of prompts for later processes. ~Engine waits for its writes.
   std::string cache_dir;
   std::optional<int64_t> cache_dir_bytes;  // default: 16 GiB
+  std::string mmproj;                      // the path of a GGUF model's vision tower
 };
 
 struct ModelInfo {
@@ -124,6 +129,7 @@ struct EngineLoad {
   int64_t pages = 0;
   int64_t used_pages = 0;
   int64_t evictable_pages = 0;  // that only the prefix cache holds
+  int64_t encoded_images = 0;   // or tiles, by the vision tower so far
 };
 
 class Cluster;
@@ -165,6 +171,8 @@ class FOVEAL_API Engine {
   // For foveal's own commands. Their types are not public, and any release may change them.
   Engine(const std::filesystem::path& model, const EngineOptions& options, Cluster* cluster);
   const Footprint& footprint() const;
+  /// JSON that tells how to resize images. Any thread may call it.
+  std::string image_settings() const;
   /// Gives the ops that were timed since the last call, and says whether to time those to come.
   std::vector<OpRecord> profile(bool onward, bool time_tasks = false);
 

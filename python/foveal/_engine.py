@@ -62,6 +62,10 @@ class SharedEngine:
         """Raises what `submit` would, with no wait for a step."""
         self._engine.check(generation)
 
+    def image_settings(self) -> str:
+        """Opens the vision tower's files, with no wait for a step."""
+        return self._engine.image_settings()
+
     def profile(self, onward: bool, time_tasks: bool = False) -> list[_native.OpRecord]:
         return self._engine.profile(onward, time_tasks)
 
@@ -145,6 +149,8 @@ def engine_options(given: Mapping[str, Any]) -> _native.EngineOptions:
         values["draft"] = find_model(given["draft"]).absolute()
     if adapter := given.get("lora"):
         values["lora"] = find_adapter(adapter)
+    if mmproj := given.get("mmproj"):
+        values["mmproj"] = Path(mmproj).expanduser().resolve(strict=True)
     if folder := given.get("cache_dir"):
         values["cache_dir"] = Path(folder).expanduser()
     return _native.engine_options({name: _text(value) for name, value in values.items()})

@@ -51,6 +51,26 @@ def pick(source: str, files: Iterable[str], tag: str) -> list[str]:
     return models[matches[0]]
 
 
+def mmproj_folders(model: Path) -> list[Path]:
+    """A model in many parts has a folder named for its type, and its mmproj lies beside that."""
+    return [model.parent, *[model.parent.parent] * bool(_TYPE.search(model.parent.name))]
+
+
+def pick_mmproj(model: Path, files: Iterable[Path]) -> Path | None:
+    """The one whose name says most of the model's, and nothing else but its own type."""
+
+    def words(path: Path) -> set[str]:
+        return set(re.findall("[a-z0-9]+", _TYPE.sub("", path.stem).lower())) - {"mmproj", "model"}
+
+    def rank(path: Path) -> tuple[int, int, bool, Path]:
+        types, own = [type_in_name(model), "BF16", "F16", "F32"], type_in_name(path)
+        place = types.index(own) if own in types else len(types)
+        return -len(words(path)), place, path.parent != model.parent, path
+
+    towers = (path for path in files if "mmproj" in path.name.lower() and path.suffix == ".gguf")
+    return min((path for path in towers if words(path) <= words(model)), key=rank, default=None)
+
+
 def models_among(files: Iterable[str]) -> dict[str, list[str]]:
     """The parts of each, by its stem, without companions."""
     return {stem: parts for stem, parts in _models(files).items() if not _COMPANION.search(stem)}

@@ -12,7 +12,8 @@ from urllib.parse import unquote
 
 from foveal import _native
 from foveal._files import read_any_json, read_json
-from foveal._gguf_names import files_in, is_whole, pick
+from foveal._gguf_names import files_in, is_whole, mmproj_folders, pick, pick_mmproj
+from foveal._images.files import PROCESSOR_FILES, find_mmproj, has_tower
 
 WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
@@ -30,6 +31,7 @@ _URL = re.compile(
     r"(:(?P<tag>.+)|/(?P<view>tree|blob|resolve)/(?P<revision>[^/?#]+)(?P<path>/[^?#]*)?|/)?([?#].*)?"
 )
 _HEADER_SIZES = (1 << 18, 1 << 24, 1 << 27)  # with no vocabulary, with one, and past the limit
+_MAY_SEE = ("llama", "gemma3", "gemma4", "qwen3vl", "qwen35")  # the starts of GGUF's architectures
 _ADVICE = "check the spelling or, if it is private or gated, log in with `hf auth login`"
 
 Result = TypeVar("Result")
@@ -51,6 +53,24 @@ def find_model(model: Location, with_modules: bool = False) -> Path:
     path = _find(model, on_hub)
     if (path / ADAPTER_CONFIG).exists() and not (path / "config.json").exists():
         raise ValueError(f"{model} is an adapter: name its base model, and give this as `lora`")
+    return path
+
+
+def pull_model(model: Location) -> Path:
+    """Also makes sure of the files for images, which earlier downloads may lack."""
+    path = find_model(model)
+    from huggingface_hub import constants
+
+    if not path.is_relative_to(constants.HF_HUB_CACHE):
+        return path
+    repository, *rest = path.relative_to(constants.HF_HUB_CACHE).parts
+    name = repository.removeprefix("models--").replace("--", "/", 1)
+    match rest:
+        case ["snapshots", _]:
+            _fetch_processor(name, path / "config.json")
+        case ["snapshots", revision, *file] if not find_mmproj(path):
+            with contextlib.suppress(ConnectionError):
+                _download_gguf(name, "/".join(file), revision)
     return path
 
 
@@ -121,14 +141,18 @@ def _download_gguf(name: str, tag: str, revision: str | None) -> Path:
     listing = _ask(name, "the list of files", lambda: model_info(name, revision=revision))
     if listing is None:
         raise FileNotFoundError(f"{name} is not a model on the hub: {_ADVICE}")
-    parts = pick(name, (file.rfilename for file in listing.siblings or []), tag)
-    for part in parts:
-        _check_gguf(name, part, listing.sha)
+    files = [file.rfilename for file in listing.siblings or []]
+    parts = pick(name, files, tag)
+    architecture, *_ = [_check_gguf(name, part, listing.sha) for part in parts]
+    folders = mmproj_folders(Path(parts[0]))
+    mmproj = pick_mmproj(Path(parts[0]), (it for it in map(Path, files) if it.parent in folders))
+    if mmproj and architecture.startswith(_MAY_SEE):
+        _fetch_weights(name, mmproj.as_posix(), listing.sha)
     return min(_fetch_weights(name, part, listing.sha) for part in parts)
 
 
-def _check_gguf(name: str, file: str, revision: str | None) -> None:
-    """Refuses by its header a file that would not run."""
+def _check_gguf(name: str, file: str, revision: str | None) -> str:
+    """Refuses by its header a file that would not run. Gives its architecture, if it tells."""
     from huggingface_hub import get_session, hf_hub_url, utils
 
     from foveal._text import gguf_tokenizer
@@ -144,9 +168,11 @@ def _check_gguf(name: str, file: str, revision: str | None) -> None:
     for size in _HEADER_SIZES:
         data = _ask(name, file, functools.partial(start, size)) or b""
         if metadata := _native.gguf_header(data, source):
-            gguf_tokenizer.translate(json.loads(metadata), source)
-        if metadata or len(data) < size:
-            return
+            gguf_tokenizer.translate(keys := json.loads(metadata), source)
+            return str(keys.get("general.architecture"))
+        if len(data) < size:
+            break
+    return ""
 
 
 def _shards(index: Path) -> list[str]:
@@ -189,10 +215,17 @@ def _download(name: str, revision: str | None) -> Path:
     for file in OPTIONAL_FILES:
         _fetch(name, file, revision)
     _fetch_modules(name, revision)
+    _fetch_processor(name, config)
     index = _fetch(name, INDEX, revision)
     for file in _shards(index) if index else [WEIGHTS]:
         _fetch_weights(name, file, revision)
     return config.parent
+
+
+def _fetch_processor(name: str, config: Path) -> None:
+    if has_tower(config.parent):
+        for file in (*PROCESSOR_FILES, "chat_template.json"):
+            _fetch(name, file, config.parent.name)
 
 
 def _fetch_modules(name: str, revision: str) -> None:

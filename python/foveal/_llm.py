@@ -23,8 +23,9 @@ MOST_CHOICES = 4096
 class LLM:
     """A model from a hub name, a folder or a GGUF file. Threads may share it, and so its steps.
 
-    A prompt is a string (taken raw), a list of token ids, or a list of chat messages. `progress`
-    is called as the weights load, with their bytes so far and in all.
+    A prompt is a string (taken raw), a list of token ids, or a list of chat messages, whose
+    content may be parts: {"type": "text", "text": ...} and {"type": "image", "image": a path or a
+    PIL image}. `progress` is called as the weights load, with their bytes so far and in all.
     """
 
     def __init__(
@@ -54,6 +55,9 @@ class LLM:
             Location | None, "A folder that keeps prompts, so that later runs need not read them."
         ] = None,
         cache_dir_bytes: Annotated[int | None, "Its limit. Default: 16G."] = None,
+        mmproj: Annotated[
+            Location | None, "A GGUF model's vision tower. Default: the one beside it."
+        ] = None,
         progress: OnProgress | None = None,
     ) -> None:
         deterministic, lock = bool(deterministic), bool(lock)

@@ -21,19 +21,23 @@ from foveal._generation import (
 )
 from foveal._gguf_names import type_in_name
 from foveal._hub import find_model
+from foveal._images.files import PROCESSOR_FILES, find_mmproj, has_tower
+from foveal._images.parts import ImageParts, Unseen
 from foveal._request import Request
 from foveal._scalars import optional_integer
 from foveal._text.messages import Json, read_messages, read_tools
 
 # Attention alone needs none of these, and a reply with no grammar does not need llguidance.
 if TYPE_CHECKING:
+    from foveal._images.prompting import ImagePrompter
     from foveal._text.constraint import GrammarCompiler
+    from foveal._text.conversation import Chat, Conversation
     from foveal._text.dialects import Dialect
     from foveal._text.grammar import Grammar
     from foveal._text.parser import Syntax
     from foveal._text.tokenizer import Tokenizer
 
-    _Reading: TypeAlias = tuple[list[int], Syntax, Grammar | None]
+    _Reading: TypeAlias = tuple[list[int], Syntax, Grammar | None, dict[int, _native.Image]]
 
 Prompt: TypeAlias = str | Sequence[int] | NDArray[np.integer[Any]] | Sequence[Mapping[str, Any]]
 
@@ -57,6 +61,8 @@ class Model:
             and (other := load_tokenizer(draft))
         ):
             self.tokenizer.check_vocabulary_of_draft(other)
+        options = _native.EngineOptions(options)
+        options.mmproj = self._mmproj = options.mmproj or str(find_mmproj(self.path) or "")
         self.engine = SharedEngine(self.path, options, progress)
         self.info = self.engine.info
         if self.info.warning:
@@ -81,6 +87,42 @@ class Model:
         ends = self.end_tokens + self.dialect.end_tokens
         return GrammarCompiler(tokenizer, self.info.vocabulary, ends)
 
+    @functools.cached_property
+    def has_tower(self) -> bool:
+        return bool(self._mmproj) or has_tower(self.path)
+
+    @functools.cached_property
+    def prompter(self) -> "ImagePrompter":
+        from foveal._images.prompting import ImagePrompter
+
+        if not self.has_tower:
+            lack = "" if self.path.is_dir() else ", or its mmproj file is not beside it"
+            raise Unseen(f"the model reads only text{lack}")
+        if not self._mmproj and not any((self.path / file).exists() for file in PROCESSOR_FILES):
+            raise Unseen(
+                f"the model has no {PROCESSOR_FILES[0]};"
+                " if it is from the hub, `foveal pull` gets that"
+            )
+        try:
+            settings = self.engine.image_settings()
+        except (MemoryError, ValueError) as error:
+            raise Unseen(f"the model's vision tower cannot be used: {error}") from None
+        return ImagePrompter(self.require_tokenizer("images"), settings, self.info.vocabulary)
+
+    def check_sight(self) -> None:
+        """Raises Unseen, with the reason, unless it takes images."""
+        _ = self.prompter
+
+    def image_parts(self, reads_files: bool) -> ImageParts:
+        return ImageParts(self.check_sight, reads_files)
+
+    def conversation(self, chat: "Chat", context: int) -> "Conversation":
+        from foveal._text.conversation import Conversation
+
+        tokenizer = self.require_tokenizer("chat messages")
+        prompter = self.prompter if chat.images else None
+        return Conversation(tokenizer, self.dialect, chat, context, prompter)
+
     def start(self, prompt: Prompt, options: GenerationOptions) -> Request:
         (request,) = self.prepare(prompt, options)
         request.submit()
@@ -93,7 +135,7 @@ class Model:
         """Checked, but not submitted. As in the server, each has the seed after the one before."""
         from foveal._text.parser import Parser
 
-        token_ids, syntax, grammar = self._read(prompt, options, self.context)
+        token_ids, syntax, grammar, images = self._read(prompt, options, self.context)
         stop = stop_strings(options.get("stop"))
         if stop:
             self.require_tokenizer("stop strings")
@@ -113,6 +155,8 @@ class Model:
             )
             generation.scores = optional_integer("logprobs", options.get("logprobs"))
             generation.logit_bias = logit_biases(options.get("logit_bias"))
+            for first_token, image in images.items():
+                generation.add_image(first_token, image)
             self.engine.check(generation)
             constraint = None
             if matcher:
@@ -138,17 +182,18 @@ class Model:
     def _read_chat(
         self, prompt: Any, options: GenerationOptions, schema: Json | None, context: int
     ) -> "_Reading":
-        from foveal._text.conversation import Chat, Conversation
+        from foveal._text.conversation import Chat
 
+        images = self.image_parts(reads_files=True)
         chat = Chat(
-            read_messages(prompt),
+            read_messages(prompt, images),
             read_tools(options.get("tools") or []),
             answer=schema,
             variables=dict(options.get("template_arguments") or {}),
+            images=images.sources,
         )
-        tokenizer = self.require_tokenizer("chat messages")
-        conversation = Conversation(tokenizer, self.dialect, chat, context)
-        return conversation.prompt, conversation.syntax, conversation.grammar()
+        conversation = self.conversation(chat, context)
+        return conversation.prompt, conversation.syntax, conversation.grammar(), conversation.images
 
     def _read_text(
         self, prompt: Any, options: GenerationOptions, schema: Json | None, context: int
@@ -165,8 +210,8 @@ class Model:
             token_ids = self.require_tokenizer("text").encode(prompt, context) if prompt else []
         syntax = continuing(self.tokenizer, token_ids) if self.tokenizer else Syntax()
         if schema is None:
-            return token_ids, syntax, None
-        return token_ids, syntax, grammar_of(self.require_tokenizer("json_schema"), schema)
+            return token_ids, syntax, None, {}
+        return token_ids, syntax, grammar_of(self.require_tokenizer("json_schema"), schema), {}
 
     def require_tokenizer(self, feature: str) -> "Tokenizer":
         if self.tokenizer is None:

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <memory>
 #include <optional>
 #include <span>
@@ -28,10 +29,19 @@ struct Norm {
   explicit operator bool() const { return bool{gain}; }
 };
 
+/// That values are clamped to.
+struct Bounds {
+  float least = -INFINITY;
+  float most = INFINITY;
+
+  explicit operator bool() const { return least != -INFINITY || most != INFINITY; }
+};
+
 struct Projection {
   StoredMatrix matrix;
   Format format = Format::kFloat32;  // to keep it in: its own, or one to quantize a plain one to
   std::optional<Row> bias;
+  Bounds input_bounds, output_bounds;  // which are no part of a backend's GEMM
 };
 
 /// How the outputs of projections of the same input join. One alone is only activated.
@@ -133,8 +143,8 @@ struct HeadPart {
 };
 using HeadParts = std::array<HeadPart, 2>;
 
-/// out = kept * out + factor * norm(x) * activation(gate), for each head of each token. Tensors are
-/// [tokens, heads, size] or [tokens, size], and none overlaps out.
+/// out = kept * out + clamp(factor * norm(x) * activation(gate)), for each head of each token.
+/// Tensors are [tokens, heads, size] or [tokens, size], and none overlaps out.
 struct NormGateAdd {
   /// The last is the sigmoid of the signed square root.
   enum Activation { kUngated, kSigmoid, kSilu, kGelu, kLinear, kRootSigmoid };
@@ -146,6 +156,7 @@ struct NormGateAdd {
   Tensor gate;  // may have one feature for all
   float factor = 1;
   float kept = 0;  // with 0, out is not read
+  Bounds bounds;
 };
 
 /// out = bias + the sum over the taps of weights times inputs, for each channel alone.

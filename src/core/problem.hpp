@@ -26,8 +26,6 @@ struct Request {
   int64_t first_slot = 0;   // of the first key, from the start of that page
   int64_t chunk_size = 0;   // chunks begin at its multiples
   int64_t reach = 0;        // keys that it sees to the left of the plan's window
-  /// The key of the mask's first column, at the start of a mask tile. The CPU alone takes one.
-  int64_t first_masked_key = 0;
 
   /// The numbers of the chunks that hold `some` of the keys.
   Range chunks(Range some) const {

@@ -20,6 +20,11 @@ class ChunkBudget {
                                            static_cast<double>(least), double{Batch::kMaxTokens}));
   }
 
+  /// That a vision tower may take before such a step.
+  static double tower_seconds(int64_t decoding) {
+    return decoding > 0 ? kSecondsBesideDecoding / 2 : kSecondsAlone;
+  }
+
   /// The prompts are charged the whole step, so that it is the whole that comes to take the time.
   void observe(const Batch& batch, double seconds) {
     double prompts = 0;

@@ -33,11 +33,12 @@ struct Engine::State {
                  : std::make_unique<DiskCache>(kv_cache, model.executor, options.cache_dir,
                                                options.cache_dir_bytes.value_or(kUsualDiskBytes),
                                                fingerprint_of(model, options))),
+        images(path, options, model.model, disk.get()),
         scheduler(kv_cache, model.footprint, model.memory.context, model.model.width(),
                   engine::make_speculator(
                       options, model, kv_cache,
                       [this](const engine::Batch& batch) { return forward(batch, nullptr); }),
-                  disk.get()) {
+                  disk.get(), &images) {
     if (cluster) relay.emplace(*cluster);
     if (model.memory.shared_cache_bytes) shared_budget = *model.memory.shared_cache_bytes;
   }
@@ -98,6 +99,7 @@ struct Engine::State {
   LoadedModel model;
   KvCacheManager kv_cache;
   std::unique_ptr<DiskCache> disk;
+  ImageEncoder images;
   Scheduler scheduler;
   std::optional<Relay> relay;
   std::optional<Profile> profile;
@@ -116,6 +118,7 @@ Engine::~Engine() = default;
 
 const ModelInfo& Engine::info() const { return state_->model.info; }
 const Footprint& Engine::footprint() const { return state_->model.footprint; }
+std::string Engine::image_settings() const { return state_->images.settings(); }
 EngineLoad Engine::load() const { return state_->scheduler.load(); }
 
 Profile Engine::profile(bool onward, bool time_tasks) {
@@ -151,6 +154,7 @@ void Engine::check(const Generation& generation) const {
     check_token(token);
     require(bias < 1e30, "logit_bias is ", bias, " for token ", token, ", but must be below 1e30");
   }
+  state_->images.place(generation);
 }
 
 int64_t Engine::submit(Generation generation) {

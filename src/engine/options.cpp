@@ -26,6 +26,7 @@ void for_each_option(Options& options, const Visitor& visit) {
   visit("lora", options.lora, kOwn);  // its tensors are compared with the model's
   visit("cache_dir", options.cache_dir, kOwn);
   visit("cache_dir_bytes", options.cache_dir_bytes, kOwn);
+  visit("mmproj", options.mmproj, kOwn);
 }
 
 /// Reads a text as the type of the option that it is for.

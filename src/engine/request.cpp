@@ -4,7 +4,7 @@
 
 namespace foveal::engine {
 
-Request::Request(Generation generation, int64_t context, Allocation allocation)
+Request::Request(Generation generation, int64_t context, Allocation allocation, PromptImages images)
     : sampler(generation),
       tokens(std::move(generation.prompt)),
       prompt_length(length()),
@@ -15,7 +15,10 @@ Request::Request(Generation generation, int64_t context, Allocation allocation)
       scores_prompt(scores && generation.score_prompt),
       logits_from(generation.logits_from.value_or(kMaxPosition)),
       unreported(Range{logits_from, length()}.hull({0, scores_prompt ? length() - 1 : 0})),
-      kv(std::move(allocation)) {}
+      images(std::move(images)),
+      kv(std::move(allocation)) {
+  kv.salts = this->images.salts();
+}
 
 Request::Accepted Request::take_outputs(int64_t id, int64_t ran, std::span<float> logits,
                                         std::span<float> branches, int64_t vocabulary,
@@ -35,7 +38,7 @@ Request::Accepted Request::take_outputs(int64_t id, int64_t ran, std::span<float
   if (!has_completion()) computed += ran;
   progress.prefilled = std::min(kv.length + ran, prompt_length);
   progress.cached = std::max<int64_t>(progress.prefilled - computed, 0);
-  if (ran == 0) progress.finish = Finish::kOutOfMemory;
+  if (ran == 0 && !awaits_image) progress.finish = Finish::kOutOfMemory;
   if (length() == limit && !is_reporting()) progress.finish = Finish::kLength;
   if (rows.empty()) report.push_back(std::exchange(progress, {}));
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/drafters/draft.hpp"
+#include "engine/prompt_images.hpp"
 #include "engine/sampler.hpp"
 #include "kv_cache/disk_cache.hpp"
 
@@ -8,7 +9,7 @@ namespace foveal::engine {
 
 /// A generation in the scheduler's care.
 struct Request {
-  Request(Generation generation, int64_t context, Allocation allocation);
+  Request(Generation generation, int64_t context, Allocation allocation, PromptImages images = {});
 
   int64_t length() const { return std::ssize(tokens); }
   int64_t pending() const { return length() - kv.length; }
@@ -46,6 +47,8 @@ struct Request {
   int64_t logits_from;
   Range unreported;
   int64_t computed = 0;  // tokens of the prompt that went through the model
+  PromptImages images;
+  bool awaits_image = false;  // in this step, which is why it may have no tokens
   Allocation kv;
   DiskCache::Sequence on_disk;
   Draft draft;

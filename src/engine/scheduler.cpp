@@ -6,8 +6,9 @@
 namespace foveal::engine {
 
 int64_t Scheduler::submit(Generation&& generation, bool urgent) {
+  PromptImages images = images_ ? images_->place(generation) : PromptImages();
   const int64_t id = urgent ? next_urgent_id_-- : next_id_++;
-  requests_.try_emplace(id, std::move(generation), context_, kv_cache_.start());
+  requests_.try_emplace(id, std::move(generation), context_, kv_cache_.start(), std::move(images));
   return id;
 }
 
@@ -51,10 +52,10 @@ bool Scheduler::preempt_until(int64_t id, const Condition& enough) {
   return true;
 }
 
-int64_t Scheduler::reserve(int64_t id, Request& request, int64_t tokens) {
+int64_t Scheduler::reserve(int64_t id, Request& request, int64_t tokens, int64_t least) {
   if (kv_cache_.reserve(request.kv, tokens) == tokens) return tokens;
   kv_cache_.slide(request.kv, 0);
-  preempt_until(id, [&] { return kv_cache_.reserve(request.kv, tokens) > 0; });
+  preempt_until(id, [&] { return kv_cache_.reserve(request.kv, tokens) >= least; });
   return kv_cache_.reserve(request.kv, tokens);
 }
 
@@ -86,8 +87,11 @@ Scheduler::Budget Scheduler::plan_budget() {
     return budget;
   }
   budget.outputs = Batch::kMaxOutputs - admitted();
-  budget.prompts =
-      std::min(chunks_.tokens(first->kv.length, decoding), Batch::kMaxTokens - decoding);
+  budget.rows = Batch::kMaxTokens - decoding;
+  budget.prompts = std::min(chunks_.tokens(first->kv.length, decoding), budget.rows);
+  budget.tower_deadline = ImageEncoder::Clock::now() +
+                          std::chrono::round<ImageEncoder::Clock::duration>(
+                              std::chrono::duration<double>(ChunkBudget::tower_seconds(decoding)));
   if (shortest != nullptr) {
     budget.overtaker_tokens = std::min(shortest->pending(), budget.prompts / 2);
     budget.prompts -= budget.overtaker_tokens;
@@ -105,9 +109,29 @@ void Scheduler::plan_drafts() {
   for (Scheduled& part : scheduled_) part.tokens += requests_.at(part.id).draft.verified;
 }
 
+/// A chunk stops before an image that the tower has not finished, and takes a span whole or not at
+/// all.
+int64_t Scheduler::fit_images(Request& request, int64_t tokens, Budget& budget) {
+  const int64_t begin = request.kv.length;
+  for (const auto& image : request.images.within({begin, begin + tokens})) {
+    const int64_t before = std::max<int64_t>(image->tokens.begin - begin, 0);
+    const int64_t whole = request.images.span_at(begin + before).end - begin;
+    if (whole > budget.rows) return before;
+    if (!images_->encode(image, budget.tower_deadline)) {
+      request.awaits_image = true;
+      if (budget.awaited == nullptr) budget.awaited = image.get();
+      return before;
+    }
+    tokens = std::max(tokens, whole);
+  }
+  return tokens;
+}
+
 int64_t Scheduler::plan_prefill(int64_t id, Request& request, Budget& budget) {
   int64_t& allowed = budget.overtaker == id ? budget.overtaker_tokens : budget.prompts;
-  if (allowed == 0) return 0;
+  allowed = std::min(allowed, budget.rows);
+  // One that has the same image waits for the pages of the first.
+  if (allowed <= 0 || (budget.awaited && request.images.has(budget.awaited->salt))) return 0;
   // One that could not finish would only lose its pages again, and those after it wait their turn.
   if (!preempt_until(id, [&] { return kv_cache_.could_reach(request.kv, request.length()); })) {
     return allowed = 0;
@@ -117,8 +141,15 @@ int64_t Scheduler::plan_prefill(int64_t id, Request& request, Budget& budget) {
                    std::span(request.tokens).first(request.first_output() + 1));
   }
   const int64_t to_first_output = request.first_output() + 1 - request.kv.length;
-  const int64_t tokens = reserve(
-      id, request, std::min({allowed, request.pending(), to_first_output + budget.outputs}));
+  const int64_t begin = request.kv.length;
+  int64_t tokens = fit_images(
+      request, std::min({allowed, request.pending(), to_first_output + budget.outputs}), budget);
+  if (tokens == 0) return 0;
+  request.awaits_image = false;
+  const int64_t least = std::max<int64_t>(request.images.span_at(begin).end - begin, 1);
+  tokens = reserve(id, request, tokens, least);
+  tokens = std::max<int64_t>(request.images.span_at(begin + tokens).begin - begin, 0);
+  budget.rows -= tokens;
   budget.outputs -= std::max<int64_t>(tokens - to_first_output, 0);
   allowed -= tokens;
   return tokens;
@@ -136,12 +167,13 @@ const Batch& Scheduler::schedule() {
   for (int64_t seen = 0; auto& [id, request] : requests_) {
     if (seen++ == admitted()) break;
     suspect_ = id;
+    request.awaits_image = false;
     const bool full = request.length() == request.limit && !request.is_reporting();
     const int64_t tokens = full                    ? 0
                            : request.is_decoding() ? reserve(id, request, 1)
                                                    : plan_prefill(id, request, budget);
     // Should the oldest ever lack room, it fails, and does not stall the others.
-    if (tokens > 0 || full || seen == 1) scheduled_.push_back({id, tokens});
+    if (tokens > 0 || full || seen == 1 || request.awaits_image) scheduled_.push_back({id, tokens});
   }
   for (const Scheduled& part : scheduled_) {
     Request& request = requests_.at(part.id);
@@ -172,6 +204,7 @@ void Scheduler::build_batch() {
       ids_.push_back(request.token_at(index));
     batch_.add(ids_, cached, request.kv.pages,
                std::max<int64_t>(outputs, batch_.wants_hidden ? 1 : 0));
+    request.images.apply(batch_);
     batch_.recall([&](int64_t index) { return request.token_at(index); });
     batch_.previous.insert(batch_.previous.end(), request.hidden.begin(), request.hidden.end());
     part.last_output = batch_.outputs() - 1;
@@ -183,6 +216,7 @@ void Scheduler::build_batch() {
     for (size_t index = 0; const Draft::Token& leaf : request.draft.branches) {
       batch_.add({&leaf.id, 1}, request.length() + leaf.depth, request.kv.branches[index++].pages,
                  1, trunk);
+      request.images.apply(batch_);
     }
     ++trunk;
   }
@@ -242,6 +276,7 @@ std::vector<Progress> Scheduler::commit(std::span<float> logits, std::span<const
   for (Scheduled& part : scheduled_) {
     Request& request = requests_.at(part.id);
     if (disk_) save(part, request);
+    request.images.release(Range{0, part.accepted.tokens}.shift(request.kv.length));
     kv_cache_.commit(request.kv, part.accepted.tokens, part.accepted.branch);
     keep_hidden(part, request, hidden);
     Speculator::learn(request.draft, std::span(request.tokens).last(part.accepted.tokens));
@@ -257,7 +292,7 @@ std::vector<Progress> Scheduler::commit(std::span<float> logits, std::span<const
 }
 
 EngineLoad Scheduler::load() const {
-  EngineLoad load;
+  EngineLoad load{.encoded_images = images_ ? images_->encoded() : 0};
   for (const auto& [id, request] : requests_)
     ++(request.kv.length > 0 ? load.running : load.waiting);
   for (const PagePool& pool : kv_cache_.pools()) {

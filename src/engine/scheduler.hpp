@@ -4,6 +4,7 @@
 
 #include "engine/chunk_budget.hpp"
 #include "engine/drafters/speculator.hpp"
+#include "engine/image_encoder.hpp"
 
 namespace foveal::engine {
 
@@ -11,9 +12,10 @@ class Scheduler {
  public:
   /// `width` is that of a hidden state.
   Scheduler(KvCacheManager& kv_cache, const Footprint& footprint, int64_t context, int64_t width,
-            Speculator speculator, DiskCache* disk = nullptr)
+            Speculator speculator, DiskCache* disk = nullptr, ImageEncoder* images = nullptr)
       : kv_cache_(kv_cache),
         disk_(disk),
+        images_(images),
         chunks_(footprint),
         speculator_(std::move(speculator)),
         context_(context),
@@ -51,6 +53,9 @@ class Scheduler {
     int64_t outputs = 0;  // beyond one for each request
     std::optional<int64_t> overtaker;
     int64_t overtaker_tokens = 0;
+    int64_t rows = 0;  // left in the batch, which an image that is a span may take beyond its share
+    ImageEncoder::Clock::time_point tower_deadline;
+    const PromptImage* awaited = nullptr;  // the first that the tower did not finish
   };
 
   /// The oldest so many requests may run.
@@ -62,9 +67,10 @@ class Scheduler {
   void plan_drafts();
   void build_batch();
   int64_t plan_prefill(int64_t id, Request& request, Budget& budget);
+  int64_t fit_images(Request& request, int64_t tokens, Budget& budget);
   template <class Condition>
   bool preempt_until(int64_t id, const Condition& enough);
-  int64_t reserve(int64_t id, Request& request, int64_t tokens);
+  int64_t reserve(int64_t id, Request& request, int64_t tokens, int64_t least = 1);
   void share(Request& request);
   void release(Request& request);
   void discard(int64_t id);
@@ -74,6 +80,7 @@ class Scheduler {
 
   KvCacheManager& kv_cache_;
   DiskCache* disk_;
+  ImageEncoder* images_;
   ChunkBudget chunks_;
   Speculator speculator_;
   int64_t context_, width_;

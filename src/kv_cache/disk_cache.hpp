@@ -38,8 +38,14 @@ class DiskCache {
   /// Of a sequence whose logits were not finite, since a bad token can spoil those before it.
   void forget(const Sequence& sequence) noexcept;
 
+  /// Of the image with this salt, which must have so many values.
+  std::optional<std::vector<float>> find_embeddings(const std::string& salt, int64_t size);
+  void save_embeddings(const std::string& salt, const std::vector<float>& values);
+
  private:
-  void digest(Sequence& sequence, std::span<const int64_t> tokens) const;
+  void digest(Sequence& sequence, const Allocation& own, std::span<const int64_t> tokens) const;
+  /// And writes any entry.
+  void mark_used(const std::string& name, std::optional<DiskEntry> entry) noexcept;
 
   KvCacheManager& kv_cache_;
   Executor& executor_;

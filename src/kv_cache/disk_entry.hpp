@@ -12,9 +12,14 @@
 namespace foveal::engine {
 
 struct DiskEntry {
+  /// In place of a pool: the words are an image's embeddings, and the tokens the bytes of its salt.
+  static constexpr uint32_t kEmbeddings = UINT32_MAX;
+
   uint64_t fingerprint = 0;  // of the weights, the settings and the arithmetic
   uint32_t pool = 0;
   /// All, up to the page's end. With them it can be computed again under another fingerprint.
+  /// Then for each image that begins among them: -1 - its first token's index, and its salt's
+  /// bytes.
   std::vector<int32_t> tokens;
   std::vector<float> words;  // of the page, as the backend lays them out
 

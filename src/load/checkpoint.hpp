@@ -72,6 +72,9 @@ Checkpoint open_safetensors(const std::filesystem::path& folder);
 /// A model that also sees images keeps its text model under a prefix, which this takes off.
 std::string text_model_name(const std::string& name);
 
+/// Whether a tensor of such a model is of its vision tower, or of the projector that follows.
+bool is_of_vision(std::string_view name);
+
 /// Refuses the little text file that a clone leaves in place of a large one.
 os::Mapping map_weights(const std::filesystem::path& path);
 

@@ -138,6 +138,7 @@ void GgufTranslator::add_rope() {
   set("rope_scaling/rope_type", scheme == "none" ? "default" : scheme);
   copy({{"rope.freq_base", "rope_theta"},
         {"rope.freq_base_swa", "rope_local_base_freq"},
+        {"rope.dimension_sections", "rope_scaling/mrope_section"},
         {"rope.scale_linear", "rope_scaling/factor"},
         {"rope.scaling.factor", "rope_scaling/factor"},
         {"rope.scaling.original_context_length", "rope_scaling/original_max_position_embeddings"},

@@ -32,6 +32,15 @@ void Loader::rename(const Renames& parts) {
   }
 }
 
+void Loader::replace(const std::string& name, StoredTensor tensor, std::vector<std::byte> bytes) {
+  Entry& entry = tensors_[name];
+  const auto own = std::make_shared<std::tuple<StoredTensor, std::vector<std::byte>, Entry>>(
+      std::move(tensor), std::move(bytes), entry);  // whose bytes the new one may still have
+  auto& [stored, memory, earlier] = *own;
+  if (!memory.empty()) stored.bytes = memory;
+  entry = {&stored, false, own};
+}
+
 bool Loader::are_same(const std::string& name, const std::string& other) const {
   if (!has(name) || !has(other)) return false;
   const StoredTensor& first = *tensors_.at(name).tensor;
@@ -159,11 +168,21 @@ Projection Loader::projection(const StoredMatrix& matrix, std::optional<Row> bia
   return {matrix, format, bias};
 }
 
+Projection Loader::with_bounds(Projection projection, const std::string& module) {
+  if (!wants_vision_tower || !has(module + ".input_min")) return projection;
+  const auto bounds = [&](const std::string& side) {
+    return Bounds{floats(module + side + "_min", {1})[0], floats(module + side + "_max", {1})[0]};
+  };
+  projection.input_bounds = bounds(".input");
+  projection.output_bounds = bounds(".output");
+  return projection;
+}
+
 Projection Loader::linear(const std::string& name, int64_t outputs, int64_t inputs, bool biased,
                           Precision precision) {
   const StoredMatrix weight = matrix(name + ".weight", {outputs, inputs});
-  return projection(weight, biased ? std::optional(row(name + ".bias", {outputs})) : std::nullopt,
-                    precision);
+  const auto bias = biased ? std::optional(row(name + ".bias", {outputs})) : std::nullopt;
+  return with_bounds(projection(weight, bias, precision), name);
 }
 
 std::vector<Projection> Loader::linears(const std::string& prefix, const std::vector<Part>& parts,
@@ -180,7 +199,7 @@ std::vector<Projection> Loader::linears(const std::string& prefix, const std::ve
       bias = has(fused + ".bias") ? row(fused + ".bias", {total}).from(first)
                                   : row(prefix + name + ".bias", {outputs});
     }
-    projections.push_back(projection(weight, bias, precision));
+    projections.push_back(with_bounds(projection(weight, bias, precision), prefix + name));
     first += outputs;
   }
   return projections;

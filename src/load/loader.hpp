@@ -24,6 +24,8 @@ class Loader {
   const StoredTensor& find(const std::string& name);
   /// Replaces these parts of every name, in turn. One that begins with ^ must begin the name.
   void rename(const Renames& parts);
+  /// Puts another tensor in its place. If `bytes` are given, they become that tensor's.
+  void replace(const std::string& name, StoredTensor tensor, std::vector<std::byte> bytes = {});
   /// Whether both are there, and hold the same bytes.
   bool are_same(const std::string& name, const std::string& other) const;
   /// The model has no use for the tensors whose names begin so.
@@ -48,7 +50,7 @@ class Loader {
   /// Counts it among the model's parameters.
   Projection projection(const StoredMatrix& matrix, std::optional<Row> bias = {},
                         Precision precision = Precision::kUsual);
-  /// `name`.weight and, if `biased`, `name`.bias.
+  /// `name`.weight and, if `biased`, `name`.bias. A vision tower's may have bounds too.
   Projection linear(const std::string& name, int64_t outputs, int64_t inputs, bool biased = false,
                     Precision precision = Precision::kUsual);
 
@@ -69,6 +71,7 @@ class Loader {
 
   bool wants_draft_head = false;
   bool wants_hidden_states = false;  // and no logits
+  bool wants_vision_tower = false;   // which has neither an embedding nor a head
 
   template <class... Parts>
   [[noreturn]] void refuse(const Parts&... parts) const {
@@ -79,10 +82,12 @@ class Loader {
   struct Entry {
     const StoredTensor* tensor;
     bool used = false;
+    std::shared_ptr<const void> memory;  // of a tensor that is not the checkpoint's
   };
 
   static constexpr int64_t kMaxRank = 4096;
 
+  Projection with_bounds(Projection projection, const std::string& module);
   LowRank low_rank(const std::string& module, int64_t rows, int64_t columns);
 
   const Checkpoint& checkpoint_;

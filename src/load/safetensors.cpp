@@ -1,6 +1,7 @@
 // A file is the size of a JSON header (8 bytes, little-endian), that header, and then the data.
 #include "load/checkpoint.hpp"
 
+#include <algorithm>
 #include <cstring>
 #include <set>
 
@@ -37,10 +38,16 @@ std::set<std::filesystem::path> weight_files(const std::filesystem::path& folder
 }  // namespace
 
 std::string text_model_name(const std::string& name) {
-  constexpr std::string_view kInner = "model.language_model.";
   constexpr std::string_view kOuter = "language_model.";
-  if (name.starts_with(kInner)) return "model." + name.substr(kInner.size());
+  for (const std::string_view inner : {"model.language_model.", "model.text_model."}) {
+    if (name.starts_with(inner)) return "model." + name.substr(inner.size());
+  }
   return name.starts_with(kOuter) ? name.substr(kOuter.size()) : name;
+}
+
+bool is_of_vision(std::string_view name) {
+  constexpr std::array kParts{"vision", "visual", "multi_modal_projector", "connector."};
+  return std::ranges::any_of(kParts, [&](auto part) { return name.find(part) != name.npos; });
 }
 
 void read_safetensors(std::span<const std::byte> file, const std::string& source,

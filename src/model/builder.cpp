@@ -27,6 +27,7 @@ Builder::Builder(const Config& given, Loader& loader, std::string_view defaults,
       layers(size("num_hidden_layers")),
       norm_shift_(norm_shift),
       norms_(norms) {
+  if (loader.wants_vision_tower) return;
   model.context = read_context(config);
   if (loader.wants_hidden_states) {
     loader.rename({{"^embed_tokens.", "model.embed_tokens."},
@@ -102,8 +103,8 @@ NormSpec Builder::norm(const std::string& name, int64_t size, std::optional<doub
 
 float Builder::epsilon() const {
   if (norms_ == Norms::kRms) return static_cast<float>(config.positive("rms_norm_eps", 1e-6));
-  return static_cast<float>(
-      config.positive(norms_ == Norms::kAfter ? "layer_norm_eps" : "norm_eps"));
+  return static_cast<float>(config.positive(
+      norms_ == Norms::kBefore && config.has("norm_eps") ? "norm_eps" : "layer_norm_eps"));
 }
 
 NormSpec Builder::norm(int64_t layer, std::string_view module) {
@@ -190,8 +191,7 @@ std::string Builder::unused_tensors() const {
   }
   loader.skip("mtp.");
   if (loader.has(name(layers, "eh_proj.weight"))) loader.skip(name(layers, ""));
-  constexpr std::string_view kKnown[] = {// Only text is read.
-                                         "vision", "visual", "audio", "multi_modal_projector",
+  constexpr std::string_view kKnown[] = {"audio",
                                          // These follow from the config.
                                          "rotary_emb.inv_freq", ".weight_shape",
                                          // Activations and the cache are rounded in our own way.
@@ -199,7 +199,8 @@ std::string Builder::unused_tensors() const {
                                          ".k_scale", ".v_scale"};
   auto unused = loader.unused();
   std::erase_if(unused, [&](const auto& item) {
-    return std::ranges::any_of(kKnown,
+    return is_of_vision(item.first) ||  // which is read at the first image
+           std::ranges::any_of(kKnown,
                                [&](auto part) { return item.first.find(part) != part.npos; });
   });
   for (const auto& [name, tensor] : unused) {

@@ -91,12 +91,13 @@ double Rope::query_scale(int64_t position) const {
   return 1 + query_growth * std::log1p(static_cast<double>(contexts));
 }
 
-void Rope::append(int64_t position, std::vector<float>& table, double scale) const {
+void Rope::append(Position position, std::vector<float>& table, double scale) const {
   const int64_t pairs = size() / 2;
   const auto row = table.insert(table.end(), size(), 0);
   std::fill_n(row, still_pairs, scale);
   for (int64_t pair = still_pairs; pair < pairs; ++pair) {
-    const double angle = static_cast<double>(position) * frequencies[pair - still_pairs];
+    const Axis axis = axes.empty() ? kTime : axes[pair - still_pairs];
+    const double angle = static_cast<double>(position[axis]) * frequencies[pair - still_pairs];
     row[pair] = static_cast<float>(scale * magnitude * std::cos(angle));
     row[pairs + pair] = static_cast<float>(scale * magnitude * std::sin(angle));
   }
@@ -155,6 +156,18 @@ Rope read_rope(const Config& config, const std::optional<Config>& settings, doub
                      "proportional and yarn");
   }
   return rope;
+}
+
+void interleave_axes(const Config& config, std::vector<int64_t> usual_sections, Rope& rope) {
+  const std::optional<Config> settings = rope_settings(config);
+  const std::vector<int64_t> sections = settings && settings->has("mrope_section")
+                                            ? settings->integers("mrope_section")
+                                            : std::move(usual_sections);
+  if (sections.size() < 3) config.refuse("mrope_section must have three numbers");
+  for (int64_t pair = 0; pair < std::ssize(rope.frequencies); ++pair) {
+    rope.axes.push_back(pair / 3 < sections[pair % 3] ? static_cast<Rope::Axis>(pair % 3)
+                                                      : Rope::kTime);
+  }
 }
 
 Rope rope_of_layers(const Config& config, const std::string& kind, const std::string& theta,

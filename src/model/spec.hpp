@@ -49,6 +49,7 @@ struct AttentionSpec {
   int64_t window = kMaxPosition;  // keys that a token sees, with its own
   bool latent = false;
   bool bidirectional = false;  // it sees as many later keys as earlier ones
+  bool sees_spans = false;     // the tokens of an image all see each other
   // In draft heads.
   int64_t first_key = 0;
   bool sees_itself = true;
@@ -100,9 +101,20 @@ struct DraftHead {
   bool has_cache = false;
 };
 
+inline constexpr int64_t kMaxDeepStack = 16;
+
+/// How a language model takes the tokens of an image.
+struct ImageInputs {
+  bool are_spans = false;            // in some layers
+  bool have_grid_positions = false;  // for M-RoPE: the next token follows the longer side
+  int64_t deep_stack = 0;            // further embeddings, which are added after the first layers
+  std::optional<int64_t> token_id;   // by which they are looked up in any other table
+};
+
 struct ModelSpec {
   int64_t width() const { return embedding.inputs(); }
   int64_t vocabulary() const { return embedding.outputs(); }
+  int64_t image_width() const { return (1 + images.deep_stack) * width(); }
 
   int64_t context = 0;
   Linear embedding;
@@ -113,6 +125,7 @@ struct ModelSpec {
   NormSpec final_norm;
   std::optional<Linear> head;  // unless it is tied to the embedding
   double logit_cap = 0;        // 0 means none
+  ImageInputs images;
   std::optional<DraftHead> draft_head;
   std::array<const SelfAttention*, 2> cache_owners{};  // whose keys an assistant reads
 

@@ -30,11 +30,12 @@ struct Batch {
   static constexpr int64_t kMaxOutputs = 128;
   static constexpr int64_t kEarlierIds = 4;
 
-  /// It sees the tokens of its sequence up to itself, and any rows before `span_end`.
   struct Token {
     int64_t id;
-    int64_t position;      // for RoPE
-    int64_t span_end = 0;  // of a span that sees both ways, such as an image
+    int64_t position;  // for RoPE
+    /// The index after an image whose tokens see each other. By then all its keys must be stored.
+    int64_t span_end = 0;
+    int32_t row = 0, column = 0;  // in an image: M-RoPE adds them to the position
   };
   struct Sequence {
     Range rows;
@@ -103,7 +104,7 @@ struct Batch {
   std::vector<Sequence> sequences;  // best with the longest last
   std::vector<Token> tokens;
   std::vector<Range> embedded;    // rows that take these in place of their ids' embeddings
-  std::vector<float> embeddings;  // [rows, width]
+  std::vector<float> embeddings;  // [rows, ModelSpec::image_width()]
   bool wants_hidden = false;      // the outputs' hidden states, beside their logits
   int64_t vocabulary = 0;         // if not 0, logits may be left out from this token on
 

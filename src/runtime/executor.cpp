@@ -41,7 +41,7 @@ Executor::Executor(const ModelSpec& model, const Placement& placement, const Mem
   footprint_.tail_operations = footprint_.layer_operations - operations_before_tail;
   pool_arrays_ = placer.pool_arrays;
   ids_ = placer.allocate(DType::kInt64, {Batch::kMaxTokens});
-  embeddings_ = placer.allocate(DType::kFloat32, {Batch::kMaxTokens, model.width()});
+  embeddings_ = placer.allocate(DType::kFloat32, {Batch::kMaxTokens, model.image_width()});
   output_rows_ = placer.allocate(DType::kInt64, {Batch::kMaxOutputs});
   hidden_ = placer.allocate(DType::kFloat32, {Batch::kMaxOutputs, model.width()});
   logits_ = placer.allocate(DType::kFloat32, {Batch::kMaxOutputs, model.vocabulary()});
@@ -79,15 +79,18 @@ Executor::Outputs Executor::run(const Batch& batch, Profile* profile) {
   require(batch.size() <= Batch::kMaxTokens && batch.outputs() <= Batch::kMaxOutputs,
           "a batch has at most ", Batch::kMaxTokens, " tokens and ", Batch::kMaxOutputs,
           " outputs");
-  Forward forward{placement_, arena_, mask_, profile, dry_, &batch};
+  Forward forward{placement_, arena_, profile, dry_, &batch};
   ModelBackend& backend = placement_.backend;
   arena_.clear();
-  mask_.build(batch);
   if (!dry_) backend.begin_step();
   const ScopeExit ending([&] { dry_ ? void() : backend.end_step(); });
   groups_.prepare(forward);
   indices_.clear();
   for (const Batch::Token& token : batch.tokens) indices_.push_back(token.id);
+  for (const Range rows : batch.embedded) {
+    if (const auto id = model_.images.token_id)
+      std::fill_n(&indices_[rows.begin], rows.size(), *id);
+  }
   forward.ids = forward.upload(indices_, ids_);
   if (draft_head_ && batch.for_draft_head) {
     return read_outputs(forward, draft_head_->run(forward, slice(hidden_, 0, {0, batch.size()})),
@@ -97,10 +100,8 @@ Executor::Outputs Executor::run(const Batch& batch, Profile* profile) {
   const bool feeds_draft_head =
       model_.draft_head && model_.draft_head->has_cache && !batch.previous.empty();
 
-  // A mask's rows are those of the whole batch, so no token may leave while attention is to come.
   const int64_t count = std::ssize(layers_);
-  const bool all_stay =
-      batch.outputs() == batch.size() || (mask_ && tail_attends_) || feeds_draft_head;
+  const bool all_stay = batch.outputs() == batch.size() || feeds_draft_head;
   const Range tail{all_stay ? count : tail_, count};
   run_layers(forward, {0, tail.begin}, residual);
   if (draft_head_ && feeds_draft_head) draft_head_->store(forward, residual, final_norm_);
@@ -130,11 +131,8 @@ Tensor Executor::embed(Forward& forward) {
   const Tensor residual = arena_.keep(batch.size(), model_.streams * width);
   const Tensor first = model_.streams == 1 ? residual : forward.take(width);
   forward.embed(*embedding_, model_.embedding_scale, first);
-  const Tensor given = forward.upload(batch.embeddings, embeddings_);
-  for (Range taken; const Range rows : batch.embedded) {
-    taken = {taken.end, taken.end + rows.size()};
-    forward.norm_gate_add({slice(given, 0, taken)}, slice(first, 0, rows));
-  }
+  forward.image_embeddings = forward.upload(batch.embeddings, embeddings_);
+  forward.embed_images(0, first, false);
   if (model_.streams > 1) {
     forward.norm_gate_add({for_each_head(first, model_.streams)},
                           heads_of(residual, model_.streams, width));
@@ -160,8 +158,7 @@ Tensor Executor::select_outputs(const Forward& forward) {
     output_batch_.sequences.push_back({Range{0, outputs}.shift(output_batch_.size()),
                                        cached + rows.size() - outputs, outputs, pages});
     for (int64_t row = rows.end - outputs; row < rows.end; ++row) {
-      const Batch::Token& token = forward.batch->tokens[indices_.emplace_back(row)];
-      output_batch_.tokens.push_back({token.id, token.position});
+      output_batch_.tokens.push_back(forward.batch->tokens[indices_.emplace_back(row)]);
     }
   }
   return forward.upload(indices_, output_rows_);

@@ -56,7 +56,6 @@ class Executor {
   bool tail_attends_ = false;
 
   ActivationArena arena_;
-  BatchMask mask_;
   Batch output_batch_;
   Array ids_, embeddings_, output_rows_, hidden_, logits_;
   std::vector<int64_t> indices_;

@@ -65,6 +65,14 @@ void Forward::embed(const PlacedLinear& table, float scale, const Tensor& out) c
   all_reduce(out);
 }
 
+void Forward::embed_images(int64_t part, const Tensor& out, bool add) const {
+  const Tensor own = slice(image_embeddings, 1, Range{0, out.shape[1]}.shift(part * out.shape[1]));
+  for (Range taken; const Range embedded : batch->embedded) {
+    taken = {taken.end, taken.end + embedded.size()};
+    norm_gate_add({.x = slice(own, 0, taken), .kept = add ? 1.0F : 0.0F}, slice(out, 0, embedded));
+  }
+}
+
 void Forward::norm_gate_add(const NormGateAdd& how, const Tensor& out) const {
   run({"norm"}, [&](ModelBackend& backend) { backend.norm_gate_add(how, out); });
 }
@@ -83,8 +91,19 @@ void Forward::project(std::string_view name, const Tensor& x, const Norm& norm,
   if (linear.down) multiply(*this, "LoRA", x, norm, *linear.down, low, false);
 
   const Gate::Kind gate = linear.late_gate.kind;
-  const Tensor sums = gate == Gate::kNone ? out : scratch(linear.weights->outputs);
-  if (linear.input_order) {
+  const Tensor sums = gate == Gate::kNone ? out : scratch(2 * linear.outputs);
+  if (!linear.clipped.empty()) {
+    const Tensor inputs = scratch(linear.inputs);
+    const Tensor unclipped = scratch(sums.shape[1]);
+    for (Range own; const auto& [input_bounds, output_bounds, weights] : linear.clipped) {
+      own = {own.end, own.end + weights->outputs};
+      const Tensor outputs = slice(unclipped, 1, {0, own.size()});
+      norm_gate_add({.x = x, .norm = &norm, .bounds = input_bounds}, inputs);
+      multiply(*this, name, inputs, {}, *weights, outputs, false);
+      norm_gate_add({.x = outputs, .kept = add ? 1.0F : 0.0F, .bounds = output_bounds},
+                    slice(sums, 1, own));
+    }
+  } else if (linear.input_order) {
     const Tensor normed = norm ? scratch(linear.inputs) : x;
     const Tensor ordered = scratch(linear.inputs);
     if (norm) norm_gate_add({x, &norm}, normed);
@@ -140,7 +159,6 @@ void Forward::attend(const Plan& plan, const HeadParts& queries, const KvCache& 
   if (sinks) problem.sinks = Rows(sinks);
   if (lse.rank > 0) problem.lse = Rows(insert_axis(lse, 0), false);
   if (plan.lists) problem.key_indices = Rows(with_rank(slice(lists, 1, {0, plan.lists->size}), 4));
-  mask.apply(problem);
   run(profile ? attention_work(plan, cache, placement.backend.page_bytes(cache)) : OpRecord{},
       [&](ModelBackend& backend) { backend.attend(plan, problem, queries, cache); });
 }

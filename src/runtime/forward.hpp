@@ -1,7 +1,6 @@
 #pragma once
 
 #include "runtime/arena.hpp"
-#include "runtime/batch_mask.hpp"
 #include "runtime/placed_linear.hpp"
 #include "runtime/placement.hpp"
 #include "runtime/profile.hpp"
@@ -23,6 +22,8 @@ struct Forward {
   }
 
   void embed(const PlacedLinear& table, float scale, const Tensor& out) const;
+  /// Gives the batch's embedded rows a part of their embeddings, which is as wide as `out`.
+  void embed_images(int64_t part, const Tensor& out, bool add) const;
   void norm_gate_add(const NormGateAdd& how, const Tensor& out) const;
   // `name` is what the profile calls these GEMMs.
   Tensor project(std::string_view name, const Tensor& x, const Norm& norm,
@@ -51,12 +52,12 @@ struct Forward {
 
   const Placement& placement;
   ActivationArena& arena;
-  const BatchMask& mask;
   Profile* profile;
   bool dry;
   const Batch* batch;
   Tensor ids;
   Tensor positions, token_types;  // of whole texts
+  Tensor image_embeddings;        // that a vision tower writes, or that stand in for tokens
   Tensor layer_inputs;            // Gemma's embeddings for each layer: [tokens, layers, size]
   const Tensor* rows = nullptr;   // of those, once only the outputs are left in the batch
   bool only_stores = false;       // attention stops once it has filled its cache

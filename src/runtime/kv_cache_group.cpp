@@ -45,6 +45,13 @@ const KvCache& KvCacheGroup::cache_of(const void* owner, Placer& placer) {
   return found->second;
 }
 
+void KvCacheGroup::resize(int64_t pages, ModelBackend& backend) {
+  for (auto& [owner, cache] : caches_) {
+    if (cache.pages.shape[0] == pages) continue;
+    cache.pages = backend.allocate(DType::kUint8, {pages, cache.pages.shape[1]});
+  }
+}
+
 void KvCacheGroup::store(const Forward& forward, const HeadParts& keys, const Tensor& values,
                          const KvCache& cache) const {
   const auto store_rows = [&](Range rows) {
@@ -68,8 +75,7 @@ void KvCacheGroup::prepare(const Forward& forward, std::span<const Batch::Sequen
   constexpr Schedule kSchedule{.chunk_size = 8 * kPageSize};
   place_tokens(forward);
   start_plan(plan, key.heads, ring.keep > 0 ? 2 : 1);
-  plan.right = forward.mask ? Batch::kMaxTokens : 0;  // the mask then says what a token sees
-  if (key.bidirectional) plan.right = plan.left;
+  plan.right = key.bidirectional ? plan.left : 0;
   plan.positions.resize(forward.batch->size() * plan.passes.size());
   for (const Batch::Sequence& sequence : planned) add_requests(forward, sequence);
   plan.page_size = shape_.page_size;
@@ -104,13 +110,12 @@ void KvCacheGroup::upload_rotations(const Forward& forward, const Array& out) {
     for (const Batch::Sequence& sequence : forward.batch->sequences) {
       for (int64_t row = sequence.rows.begin; row < sequence.rows.end; ++row) {
         if (of_keys && !ends_key(sequence.cached + row - sequence.rows.begin)) continue;
-        const int64_t position =
-            forward.batch->tokens[row].position - (of_keys ? key.ratio - 1 : 0);
+        const Batch::Token& token = forward.batch->tokens[row];
+        const int64_t position = token.position - (of_keys ? key.ratio - 1 : 0);
         const int64_t place = place_in_ring(position);
-        key.rope.append(&out == &output_rotations ? -position
-                        : pass == 0               ? position
-                                                  : place,
-                        table_, scaled ? key.rope.query_scale(place) : 1);
+        const int64_t own = &out == &output_rotations ? -position : pass == 0 ? position : place;
+        key.rope.append({own, own + token.row, own + token.column}, table_,
+                        scaled ? key.rope.query_scale(place) : 1);
       }
     }
   }
@@ -134,27 +139,40 @@ void KvCacheGroup::place_tokens(const Forward& forward) {
   slots_ = forward.upload(indices_, all_slots_);
 }
 
+/// Each run of rows that is causal, or in one span, is a request.
 void KvCacheGroup::add_requests(const Forward& forward, const Batch::Sequence& sequence) {
+  const auto span_end = [&](int64_t row) {
+    return key.sees_spans ? forward.batch->tokens[row].span_end : 0;
+  };
+  for (Range rows{0, sequence.rows.begin}; rows.end < sequence.rows.end;) {
+    rows = {rows.end, rows.end + 1};
+    while (rows.end < sequence.rows.end && span_end(rows.end) == span_end(rows.begin)) ++rows.end;
+    add_request(forward, sequence, rows, span_end(rows.begin));
+  }
+}
+
+/// The queries of a span are planned as if they came so much later that they see all of it, and
+/// reach as much further back. So a window still holds, and no backend needs a mask.
+void KvCacheGroup::add_request(const Forward& forward, const Batch::Sequence& sequence, Range rows,
+                               int64_t span_end) {
   const Batch& batch = *forward.batch;
-  const Range rows = sequence.rows;
+  const Range own = rows.shift(sequence.cached - sequence.rows.begin);
+  const int64_t ahead = std::max<int64_t>(span_end - own.begin, 0);
   const auto add = [&](Pass& pass, int64_t first_token, Range keys, int64_t reach) {
     if (keys.empty()) keys = {};
     const Range pages{keys.begin / shape_.page_size, ceil_div(keys.end, shape_.page_size)};
-    pass.requests.push_back(
-        {.first_query = rows.begin,
-         .queries = rows.size(),
-         .first_token = first_token,
-         .keys = keys,
-         .first_page = std::ssize(plan.pages) - pages.begin,
-         .first_slot = keys.begin,
-         .reach = reach,
-         .first_masked_key = forward.mask ? BatchMask::first_key(sequence) : 0});
+    pass.requests.push_back({.first_query = rows.begin,
+                             .queries = rows.size(),
+                             .first_token = first_token,
+                             .keys = keys,
+                             .first_page = std::ssize(plan.pages) - pages.begin,
+                             .first_slot = keys.begin,
+                             .reach = reach + ahead});
     for (int64_t page = pages.begin; page < pages.end; ++page) {
       plan.pages.push_back(sequence.pages[pool][page_of(page * shape_.page_size)]);
     }
   };
-  const Range own = sequence.indices();
-  const int64_t end = (key.sees_itself ? own.end : own.begin) / key.ratio;
+  const int64_t end = std::max(key.sees_itself ? own.end : own.begin, span_end) / key.ratio;
   add(plan.passes.back(), rows.begin,
       {std::max({ring.keep, own.begin - plan.left, key.first_key}), end}, 0);
   if (ring.keep > 0) {
@@ -163,8 +181,8 @@ void KvCacheGroup::add_requests(const Forward& forward, const Batch::Sequence& s
   }
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     const int64_t index = own.begin + row - rows.begin;
-    plan.positions[row] = (index + 1) / key.ratio - 1;
-    if (ring.keep > 0) plan.positions[batch.size() + row] = place_in_ring(index);
+    plan.positions[row] = (index + 1) / key.ratio - 1 + ahead;
+    if (ring.keep > 0) plan.positions[batch.size() + row] = place_in_ring(index) + ahead;
   }
 }
 

@@ -15,6 +15,8 @@ class KvCacheGroup {
 
   /// The cache that this part of a model writes, which is allocated if it is new.
   const KvCache& cache_of(const void* owner, Placer& placer);
+  /// For a model that keeps no keys. With another size, what the cache held is lost.
+  void resize(int64_t pages, ModelBackend& backend);
   /// The whole batch's, with the group's rotations. Each row is a token that ends a key.
   void store(const Forward& forward, const HeadParts& keys, const Tensor& values,
              const KvCache& cache) const;
@@ -51,6 +53,8 @@ class KvCacheGroup {
   Array allocate_rotations(Placer& placer) const;
   void upload_rotations(const Forward& forward, const Array& out);
   void add_requests(const Forward& forward, const Batch::Sequence& sequence);
+  void add_request(const Forward& forward, const Batch::Sequence& sequence, Range rows,
+                   int64_t span_end);
 
   const bool rotates_ = key.rope != Rope::none();
   const KvCacheShape shape_;

@@ -32,7 +32,7 @@ int64_t MlaCacheGroup::operations_saved() const {
 }
 
 bool MlaCacheGroup::expands(const Forward& forward, Range indices) const {
-  if (forward.placement.deterministic || forward.mask || key.absorbed.in_rows) return false;
+  if (forward.placement.deterministic || key.absorbed.in_rows) return false;
   if (indices.size() < kLeastExpanded || indices.end > latents.ring.size - latents.ring.keep) {
     return false;
   }

@@ -12,12 +12,19 @@ struct PlacedLinear : WeightsSummary {
     std::shared_ptr<Weights> up;
   };
 
-  std::shared_ptr<Weights> weights;
+  /// A part whose inputs and outputs are clamped is a GEMM of its own.
+  struct Clipped {
+    Bounds input_bounds, output_bounds;
+    std::shared_ptr<Weights> weights;
+  };
+
+  std::shared_ptr<Weights> weights;  // unless it is clipped
+  std::vector<Clipped> clipped;
   Array input_order;  // int64, for GPTQ's act-order
 
   std::shared_ptr<Weights> down;  // of all adapters together
   std::vector<Adapter> adapters;
-  Gate late_gate;  // which must wait for the adapters, so the weights have none
+  Gate late_gate;  // which must wait for the adapters or the clamps, so the weights have none
 };
 
 }  // namespace foveal::engine

@@ -13,6 +13,8 @@ bool has_adapter(const Linear& linear) {
   return std::ranges::any_of(linear.parts, [](auto& part) { return bool{part.matrix.adapter}; });
 }
 
+bool is_clipped(const Projection& part) { return part.input_bounds || part.output_bounds; }
+
 /// What `out` held goes into the sum only once, from the first rank.
 Layer all_reduced(Layer shard, Rank rank) {
   return [shard = std::move(shard), rank](Forward& forward, const Tensor& x, const Tensor& out,
@@ -93,7 +95,18 @@ Placer::Placed Placer::embedding(Linear linear) {
   return placed;
 }
 
+Placer::Placed Placer::clipped(const Linear& linear, Use use) {
+  const auto placed = std::make_shared<PlacedLinear>();
+  static_cast<WeightsSummary&>(*placed) = placement.backend.summarize(linear.parts, linear.gate);
+  placed->late_gate = linear.gate;
+  for (const Projection& part : linear.parts) {
+    placed->clipped.push_back({part.input_bounds, part.output_bounds, pack(part, use)});
+  }
+  return placed;
+}
+
 Placer::Placed Placer::replicated(const Linear& linear, Use use) {
+  if (std::ranges::any_of(linear.parts, is_clipped)) return clipped(linear, use);
   const auto placed = std::make_shared<PlacedLinear>();
   if (has_adapter(linear)) place_adapters(linear, use, *placed);
   const bool gates_late = placed->late_gate.kind != Gate::kNone;

@@ -60,6 +60,7 @@ class Placer {
 
  private:
   std::shared_ptr<Weights> pack(Linear linear, Use use);
+  Placed clipped(const Linear& linear, Use use);
   void place_adapters(const Linear& linear, Use use, PlacedLinear& placed);
   StoredMatrix widen(const StoredMatrix& matrix, std::vector<float>& values) const;
 

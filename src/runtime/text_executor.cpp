@@ -60,8 +60,7 @@ void TextExecutor::pack(std::span<const EncoderText> texts) {
 
 std::span<const float> TextExecutor::run(std::span<const EncoderText> texts) {
   pack(texts);
-  const BatchMask no_mask;
-  Forward forward{placement_, arena_, no_mask, nullptr, dry_, &batch_};
+  Forward forward{placement_, arena_, nullptr, dry_, &batch_};
   ModelBackend& backend = placement_.backend;
   arena_.clear();
   if (!dry_) backend.begin_step();

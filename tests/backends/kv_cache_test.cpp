@@ -44,9 +44,7 @@ class PackedKvCache : public testing::TestWithParam<std::tuple<DType, KvCacheSha
   std::vector<float> run(const Batch& batch, bool attends = true) {
     const Range tokens = batch.sequences[0].indices();
     ActivationArena arena;
-    BatchMask mask;
-    mask.build(batch);
-    const Forward forward{placement, arena, mask, nullptr, false, &batch};
+    const Forward forward{placement, arena, nullptr, false, &batch};
     groups.prepare(forward);
     const auto parts = [&](const Tensor& x) {
       const Tensor own = slice(x, 0, tokens);
@@ -167,7 +165,7 @@ TEST_P(PackedKvCache, ASpanSeesBothWays) {
   const std::vector<float> causal = run(chain(tokens));
   Batch batch = chain(tokens);
   for (int64_t token = span.begin; token < span.end; ++token) {
-    batch.tokens[token - tokens.begin].span_end = span.end - tokens.begin;
+    batch.tokens[token - tokens.begin].span_end = span.end;
   }
   const std::vector<float> got = run(batch);
   expect_right(got, tokens, [&](int64_t token) {

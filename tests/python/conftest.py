@@ -1,3 +1,4 @@
+import functools
 import shutil
 
 import pytest
@@ -65,6 +66,22 @@ def tiny_model(tmp_path_factory):
     checkpoints.random_model().save_pretrained(folder)
     checkpoints.add_tokenizer(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def seeing(tmp_path_factory):
+    """Gives a model with a vision tower, by its name."""
+    from vision import Seeing
+
+    return functools.cache(lambda name: Seeing(name, tmp_path_factory.mktemp(name)))
+
+
+@pytest.fixture(scope="session")
+def smolvlm():
+    try:
+        return find_model("HuggingFaceTB/SmolVLM-256M-Instruct")
+    except OSError as error:
+        pytest.skip(f"needs real weights: {error}")
 
 
 @pytest.fixture

@@ -24,6 +24,8 @@ ARCHITECTURES = {
     "qwen2": "QWEN2",
     "qwen3": "QWEN3",
     "qwen3_moe": "QWEN3MOE",
+    "qwen3_vl_text": "QWEN3VL",
+    "qwen3_vl_moe_text": "QWEN3VLMOE",
     "qwen3_5_text": "QWEN35",
     "qwen3_5_moe_text": "QWEN35MOE",
     "gemma4_text": "GEMMA4",

@@ -1,5 +1,7 @@
 """Models and arrays on CUDA, at sizes that the stand-in runs in seconds."""
 
+import shutil
+
 import gguf
 import numpy as np
 import pytest
@@ -7,7 +9,7 @@ import torch
 
 import foveal
 import oracle
-from checkpoints import random_model, random_tokens
+from checkpoints import edit_json, random_model, random_tokens
 from families import FAMILIES, family_model
 from foveal import DeviceArray
 from foveal.compat import flashinfer
@@ -15,6 +17,7 @@ from foveal.compat.torch import scaled_dot_product_attention
 from gguf_files import BLOCK_TYPES, random_blocks, write_gguf
 from oracle import relative_error
 from stepping import decoded_logits
+from vision import ask, noise
 
 pytestmark = pytest.mark.cuda
 with_torch = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no GPU")
@@ -40,6 +43,20 @@ def test_each_family_matches_the_cpu(name, tmp_path):
     got, wanted = on_both(tmp_path)
     assert relative_error(got, wanted) < 2e-4
     assert relative_error(got[-1], wanted[-1]) < 2e-4
+
+
+@pytest.mark.parametrize("name", ["idefics3", "qwen3_vl", "gemma3", "gemma4", "gemma4_moe"])
+def test_images_match_the_cpu(name, seeing, tmp_path):
+    folder = shutil.copytree(seeing(name).folder, tmp_path / "model")
+    small = {"max_soft_tokens": 12, "do_image_splitting": False, "min_pixels": 64}
+    edit_json(folder / "processor_config.json", image_processor=small)
+    chat, rows = [ask(noise(40, 24), "?")], []
+    for device in ("cuda", "cpu"):
+        reply = foveal.LLM(folder, device=device, context=128).generate(
+            chat, max_tokens=2, logprobs=301
+        )
+        rows.append([[each.top[token] for token in range(301)] for each in reply.logprobs])
+    assert np.abs(np.subtract(*rows)).max() < 1e-3
 
 
 def test_a_ring_matches_the_cpu(tmp_path):

@@ -85,7 +85,7 @@ def test_fetches_only_what_it_needs_and_only_once(hub, folder):
 
 def test_a_tag_picks_the_parts_of_one_gguf_file(hub, folder):
     write_gguf(random_model(), folder / "tiny-F16.gguf", split_max_tensors=12)
-    for other in ("tiny-BF16.gguf", "tiny-F16_XL.gguf", "mmproj-F16.gguf"):
+    for other in ("tiny-BF16.gguf", "tiny-F16_XL.gguf", "mmproj-other-F16.gguf"):
         (folder / other).touch()
     assert "architecture: llama" in hub.run("our/model:f16", ["info"]).stdout
     parts = {f"tiny-F16-0000{part}-of-00002.gguf" for part in (1, 2)}
@@ -94,6 +94,25 @@ def test_a_tag_picks_the_parts_of_one_gguf_file(hub, folder):
     assert hub.run("our/model:F16", ["info"]).returncode == 0
     assert not hub.requests
     assert_refused(hub.run("our/model:Q4_K_M"), "'Q4_K_M'", "tiny-BF16, tiny-F16")
+
+
+def test_an_mmproj_comes_and_goes_with_its_model(hub, folder, tmp_path):
+    write_gguf(random_model(), folder / "tiny-F32.gguf")
+    path = Path(hub.run("our/model:F32", ["pull"]).stdout.strip())
+    for name in ("mmproj-F16.gguf", "mmproj-Q8_0.gguf"):
+        (folder / name).write_text(name)
+    hub.run("our/model:F32", ["pull"])
+    assert {each.name for each in path.parent.iterdir()} == {path.name, "mmproj-F16.gguf"}
+    hub.run("our/model:F32", ["rm"])
+    assert not (tmp_path / "cache" / "models--our--model").exists()
+
+
+def test_a_model_that_sees_comes_with_its_processor(hub, seeing):
+    hub.folder = seeing("gemma3").folder
+    processor = Path(hub.run("our/model", ["pull"]).stdout.strip(), "processor_config.json")
+    processor.unlink()  # as an earlier release left it
+    hub.run("our/model", ["pull"])
+    assert processor.exists()
 
 
 def test_pull_list_and_remove(hub, folder, tmp_path):

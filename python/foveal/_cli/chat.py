@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import shlex
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,10 +12,11 @@ import typer
 from foveal._cli import options
 from foveal._cli.display import describe, note, show
 from foveal._cli.loading import Loading
-from foveal._cli.replying import Replying
+from foveal._cli.replying import Replying, checked_image, user_message
 
 _HELP = """\
 /clear        starts over
+/image FILE   adds an image to the next message
 /help         shows this
 /bye, /exit   leave, as does Ctrl-D
 Ctrl-C        stops a reply, or drops what is typed
@@ -37,18 +39,27 @@ def chat(
     describe(model, llm)
     note("Ctrl-C stops a reply, /help lists the commands, and Ctrl-D leaves.")
     interactive = sys.stdin.isatty()
+    images: list[bytes] = []
 
     for text in map(str.strip, _typed() if interactive else sys.stdin):
         if text in ("/bye", "/exit"):
             return
         if text == "/clear":
-            messages = replying.opening()
+            messages, images = replying.opening(), []
+        elif text.partition(" ")[0] == "/image":
+            try:
+                llm.check_sight()
+                images.append(checked_image(_typed_path(text.removeprefix("/image").strip())))
+            except (OSError, ValueError) as error:
+                if not interactive:
+                    raise
+                note(str(error))
         elif text in ("/help", "/?"):
             note(_HELP)
         elif interactive and re.fullmatch("/[a-z]+", text):
             note(f"{text} is no command; /help lists them")
         elif text:
-            turn = {"role": "user", "content": _unquoted(text) if interactive else text}
+            turn, images = user_message(_unquoted(text) if interactive else text, images), []
             try:
                 reply = llm.start([*messages, turn], settings)
                 with contextlib.suppress(*[KeyboardInterrupt] if interactive else []):
@@ -104,6 +115,16 @@ def _history_file() -> Path | None:
         note(f"input is not kept after this chat: {error}")
         return None
     return path
+
+
+def _typed_path(text: str) -> Path:
+    """A terminal quotes or escapes the name of a file that is dropped on it."""
+    if not text:
+        raise ValueError("/image needs the name of a file")
+    words = []
+    with contextlib.suppress(ValueError):
+        words = shlex.split(text)
+    return Path(words[0] if len(words) == 1 and not Path(text).expanduser().exists() else text)
 
 
 def _unquoted(text: str) -> str:

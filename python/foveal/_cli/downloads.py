@@ -14,7 +14,7 @@ from foveal import _native
 from foveal._cli import options
 from foveal._cli.display import note, readable_bytes
 from foveal._gguf_names import is_whole, models_among, pick, type_in_name
-from foveal._hub import find_model, is_complete
+from foveal._hub import is_complete, pull_model
 
 if TYPE_CHECKING:
     from huggingface_hub import CachedFileInfo, CachedRepoInfo
@@ -44,7 +44,7 @@ def models(as_json: options.AsJson = False) -> None:
 
 def pull(model: Annotated[str, Argument(help="A hub name, NAME:Q4_K_M, or a hub URL.")]) -> None:
     """Download a model, unless it is here, and print its path."""
-    print(find_model(model))
+    print(pull_model(model))
 
 
 def rm(model: Annotated[str, Argument(help="As `foveal models` lists it.")]) -> None:
@@ -58,6 +58,8 @@ def rm(model: Annotated[str, Argument(help="As `foveal models` lists it.")]) -> 
         parts = pick(name, files, tag)
     elif not (parts := [path for path in files if not path.endswith(".gguf")]):
         parts = pick(name, files, "")  # if there is only one
+    if not models_among(files.keys() - parts):  # which were all that an mmproj file served
+        parts += [path for path in files.keys() - parts if "mmproj" in path.lower()]
     doomed = _Download(model, [file for part in parts for file in files[part]])
     kept = {file.blob_path for path in files.keys() - parts for file in files[path]}
     for file in doomed.files:

@@ -1,6 +1,7 @@
 """The flags that shape a reply."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, cast
@@ -9,6 +10,7 @@ from typer import Option
 
 from foveal._files import read_text
 from foveal._generation import GenerationOptions
+from foveal._images.parts import read_file
 
 _OWN = "Default: the model's."
 _Setting = Annotated[float | None, Option(help=_OWN)]
@@ -68,6 +70,23 @@ class Replying(Generating):
 
     def opening(self) -> list[dict[str, Any]]:
         return [] if self.system is None else [{"role": "system", "content": self.system}]
+
+
+def checked_image(path: Path) -> bytes:
+    """So that an error names the file, and comes before the model is loaded."""
+    from foveal._images.decoding import decode
+
+    data = read_file(path)
+    try:
+        decode(data)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+    return data
+
+
+def user_message(text: str, images: Sequence[bytes]) -> dict[str, Any]:
+    parts = [{"type": "image", "image": image} for image in images]
+    return {"role": "user", "content": [*parts, text] if parts else text}
 
 
 def _read_template(path: Path) -> str:

@@ -11,7 +11,7 @@ from typer import Argument, Option
 from foveal._cli import options, ranks
 from foveal._cli.display import describe, note, show
 from foveal._cli.loading import Loading
-from foveal._cli.replying import Replying
+from foveal._cli.replying import Replying, checked_image, user_message
 from foveal._files import read_text
 
 DEFAULT_PROMPT = "Explain in a few sentences why the sky is blue."
@@ -31,6 +31,9 @@ def run(
         list[Path] | None,
         Option("--file", "-f", help="UTF-8 text; - is standard input. Repeatable."),
     ] = None,
+    images: Annotated[
+        list[Path] | None, Option("--image", help="Goes before the text. Repeatable.")
+    ] = None,
     raw: Annotated[bool, Option("--raw", help="Continue the text, with no chat template.")] = False,
     *,
     replying: Replying,
@@ -44,19 +47,22 @@ def run(
     sources = files or [_STDIN] * (is_piped and prompt is None)
     text = _joined(sources, " ".join(words) if words else prompt)
     if not text and not (words or files) and prompt is None:
-        text = DEFAULT_PROMPT
-    if not (text if raw else text.strip()):
+        text = "Describe what you see." if images else DEFAULT_PROMPT
+    if not (text if raw else text.strip()) and not images:
         raise ValueError("the prompt is empty")
     if raw and (system is not None or replying.template_arguments or replying.chat_template):
         raise ValueError(
             "--raw uses no chat template, so takes no --system, --template-arg or --chat-template"
         )
+    if raw and images:
+        raise ValueError("--raw continues text, so takes no --image")
+    question = user_message(text, list(map(checked_image, images or [])))
     llm = loading.load(model, replying.template())
     untemplated = not raw and llm.tokenizer is not None and llm.tokenizer.template is None
-    if raw or (untemplated and system is None):
+    if raw or (untemplated and system is None and not images):
         reply = llm.start(text, settings)
     else:
-        reply = llm.start([*replying.opening(), {"role": "user", "content": text}], settings)
+        reply = llm.start([*replying.opening(), question], settings)
     describe(model, llm)
     if is_piped and _STDIN not in sources:
         note("piped input is left unread; -f - reads it")

@@ -14,6 +14,7 @@ from foveal._cli.display import describe, note
 from foveal._cli.loading import Loading
 from foveal._cli.replying import Generating
 from foveal._hub import find_model
+from foveal._images.files import has_tower
 from foveal._scalars import integer
 
 if TYPE_CHECKING:
@@ -110,7 +111,7 @@ def _catalog(
             raise ValueError(f"{path} has no tokenizer, which a server needs")
         if template is not None:
             tokenizer.use_template(template)
-        return Card.of(name, path, dry_run.info, dry_run.footprint, tokenizer)
+        return Card.of(name, path, dry_run.info, dry_run.footprint, tokenizer, has_tower(path))
 
     def load(card: Card) -> ServedModel:
         return ServedModel(loading.load(card.path, template), card.name, defaults, store)
@@ -121,7 +122,9 @@ def _catalog(
     llm = loading.load(names[0], template)
     first = ServedModel(llm, names[0], defaults, store)
     describe(names[0], llm)
-    card = Card.of(names[0], llm.path, llm.info, llm.engine.footprint, first.tokenizer)
+    card = Card.of(
+        names[0], llm.path, llm.info, llm.engine.footprint, first.tokenizer, llm.has_tower
+    )
     return Catalog([card, *others], first, load, worker, most_loaded)
 
 

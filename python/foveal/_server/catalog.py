@@ -39,6 +39,7 @@ class Card:
     reasons: bool
     infills: bool
     task: str = "completion"  # or embedding, or rerank
+    sees: bool = False
 
     @classmethod
     def of_encoder(cls, name: str, encoder: Encoder) -> Self:
@@ -56,6 +57,7 @@ class Card:
         info: _native.ModelInfo,
         footprint: _native.Footprint,
         tokenizer: Tokenizer,
+        sees: bool,
     ) -> Self:
         cache = footprint.cache_bytes(min(info.context, _USEFUL_CONTEXT))
         return cls(
@@ -70,6 +72,7 @@ class Card:
             tokenizer.template_source,
             Dialect(tokenizer).reasoning is not None,
             infill.markers_of(tokenizer) is not None,
+            sees=sees,
         )
 
 

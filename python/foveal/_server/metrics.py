@@ -31,6 +31,9 @@ class Metrics:
         self.refusals = counter("refusals", "Requests that got an error.", "status")
         self._sequences = Gauge("foveal_sequences", "In the engine.", ["state"], registry=own)
         self._pages = Gauge("foveal_pages", "Of the cache.", ["state"], registry=own)
+        self._images = Gauge(
+            "foveal_encoded_images", "Or tiles, by the models that are loaded.", registry=own
+        )
 
     def observe(self, loads: Sequence[Load], requested: int) -> None:
         """Of the replies that are `requested`, some may have reached no engine yet."""
@@ -41,6 +44,7 @@ class Metrics:
         )
         self._sequences.labels("running").set(running)
         self._sequences.labels("waiting").set(max(waiting, requested - running))
+        self._images.set(sum(it.encoded_images for it in loads))
         self._pages.labels("used").set(used)
         self._pages.labels("evictable").set(evictable)
         self._pages.labels("free").set(sum(it.pages for it in loads) - used - evictable)

@@ -1,13 +1,15 @@
 """The model, as requests use it."""
 
 import math
+from collections.abc import Mapping
 from functools import partial
+from types import MappingProxyType
 
 from llguidance import LLMatcher
 
 from foveal._generation import GenerationOptions, sampling_of
 from foveal._model import Model
-from foveal._native import ENDLESS, Generation
+from foveal._native import ENDLESS, Generation, Image
 from foveal._server.choice import Choice, Delta
 from foveal._server.requests import ChatBody, Sampled
 from foveal._server.store import Store
@@ -31,7 +33,7 @@ class ServedModel:
         self.store = store
         self.engine = llm.engine
         self._size = llm.info.vocabulary
-        self._dialect = llm.dialect
+        self._llm = llm
         self._end_tokens = llm.end_tokens + llm.dialect.end_tokens
         self._compiler = llm.compiler  # now, since building it holds up every thread
         self.sampling = sampling_of(llm.info.sampling, defaults)
@@ -41,16 +43,17 @@ class ServedModel:
 
     def conversation(self, request: ChatBody, counting: bool = False) -> Conversation:
         """Clients count in order to learn how far over the context they are."""
-        chat = request.chat(self._variables)
+        chat = request.chat(self._variables, self._llm.image_parts(reads_files=False))
         most = max(self.text_context, MOST_TOKENS_OF_TEXT) if counting else self.text_context
-        return Conversation(self.tokenizer, self._dialect, chat, most)
+        return self._llm.conversation(chat, most)
 
     def chat_choices(self, request: ChatBody) -> list[Choice]:
         conversation = self.conversation(request)
         self._check_length(conversation.prompt)
         matcher = self.compile(conversation.grammar())
         scores = request.top_logprobs if request.logprobs or request.top_logprobs else None
-        return self.choices(request, conversation.prompt, conversation.syntax, matcher, scores)
+        prompt, syntax = conversation.prompt, conversation.syntax
+        return self.choices(request, prompt, syntax, matcher, scores, images=conversation.images)
 
     def compile(self, grammar: Grammar | None) -> LLMatcher | None:
         return None if grammar is None else self._compiler.compile(grammar)
@@ -65,6 +68,7 @@ class ServedModel:
         *,
         first_index: int = 0,
         echo: bool = False,
+        images: Mapping[int, Image] = MappingProxyType({}),
     ) -> list[Choice]:
         self._check_length(prompt)
         if request.n * len(prompt) > MOST_PROMPT_TOKENS:
@@ -81,6 +85,8 @@ class ServedModel:
             generation = Generation(prompt, sampling, None if limit == -1 else limit, ends)
             generation.logit_bias = request.logit_bias
             generation.scores, generation.score_prompt = scores, echo and not replayed
+            for first_token, image in images.items():
+                generation.add_image(first_token, image)
             if not (matcher or request.min_tokens or replayed):
                 return generation, None
             constraint = Constraint(self._size, matcher, request.min_tokens, ends, replayed)

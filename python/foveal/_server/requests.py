@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from foveal._images.parts import ImageParts
 from foveal._server.log import remark_once
 from foveal._text.conversation import Chat
 from foveal._text.grammar import Answer
@@ -251,7 +252,7 @@ class ChatBody(Sampled):
     def _switch_reasoning(cls, given: Any) -> Any:
         return {"effort": None if given else "none"} if isinstance(given, bool) else given
 
-    def chat(self, default_variables: Json) -> Chat:
+    def chat(self, default_variables: Json, images: ImageParts) -> Chat:
         choice, allowed = self.tool_choice, None
         if isinstance(choice, NamedTool):
             mode, allowed = "required", [choice.function.name]
@@ -264,7 +265,7 @@ class ChatBody(Sampled):
             replace(each, content=_BILLING_LINE.sub("", each.content))
             if each.role == "system"
             else each
-            for each in read_messages([{"content": ""} | each for each in self.messages])
+            for each in read_messages([{"content": ""} | each for each in self.messages], images)
         ]
         return Chat(
             messages,
@@ -275,6 +276,7 @@ class ChatBody(Sampled):
             answer=self.answer(),
             prefills=self.continue_final_message,
             variables=default_variables | self._variables() | self.chat_template_kwargs,
+            images=images.sources,
         )
 
     def _variables(self) -> Json:

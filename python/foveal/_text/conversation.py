@@ -3,8 +3,9 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
+from foveal._images.parts import MARK, Source
 from foveal._text.dialects import Dialect, listed
 from foveal._text.grammar import Answer, Grammar
 from foveal._text.history import calls_as_text, fitted, reasoning_as_text
@@ -12,6 +13,10 @@ from foveal._text.messages import Call, Json, Message, Tools
 from foveal._text.parser import Syntax
 from foveal._text.schemas import translated_tools
 from foveal._text.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from foveal._images.prompting import ImagePrompter
+    from foveal._native import Image
 
 # It must not name the tags around a result: a small model then writes its calls in those.
 _TOOL_PROMPT = (
@@ -34,10 +39,20 @@ class Chat:
     """The last message is the beginning of the reply."""
     variables: Json = field(default_factory=dict)
     """For the template."""
+    images: Sequence[Source] = ()
+    """By the numbers of their marks."""
 
 
 class Conversation:
-    def __init__(self, tokenizer: Tokenizer, dialect: Dialect, chat: Chat, context: int) -> None:
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        dialect: Dialect,
+        chat: Chat,
+        context: int,
+        prompter: "ImagePrompter | None" = None,
+    ) -> None:
+        """A chat with images needs a `prompter`."""
         self._tokenizer = tokenizer
         self._dialect = dialect
         self._chat = chat
@@ -51,10 +66,22 @@ class Conversation:
             thought, self._answer_begun, thought_has_ended = self._read_prefill(last)
             thinks = {"enable_thinking": bool(thought), "thinking": bool(thought)}
             variables = variables | thinks if thought else thinks | variables
-        text = self._render(messages, variables)
-        text, begins_in = self._resume(text, thought, thought_has_ended)
+        shaped, variables = self._shape(messages, variables)
+        order = [int(number) for each in shaped for number in MARK.findall(each.content)]
+        if prompter:
+            as_parts = dialect.writes_images(prompter.placeholder)
+            shaped = [_with_images(each, prompter.markup, as_parts) for each in shaped]
+        text, begins_in = self._resume(
+            dialect.render(shaped, variables), thought, thought_has_ended
+        )
         self.text = tokenizer.restore(text)
-        self.prompt = tokenizer.encode_rendered(text, context)
+        self.images: dict[int, Image] = {}
+        """By their first tokens."""
+        if prompter:
+            sources = [chat.images[number] for number in order]
+            self.prompt, self.images = prompter.encode(text, sources, context)
+        else:
+            self.prompt = tokenizer.encode_rendered(text, context)
 
         continues_answer = self._answer_begun and not chat.must_call
         restricts = chat.must_call or chat.allowed_tools is not None
@@ -97,7 +124,7 @@ class Conversation:
         way = self._dialect.reasoning if message.role == "assistant" else None
         return message.content.rpartition(way.closing)[2] if way else message.content
 
-    def _render(self, given: Sequence[Message], variables: Json) -> str:
+    def _shape(self, given: Sequence[Message], variables: Json) -> tuple[Sequence[Message], Json]:
         """Users' text is defused first, so that the markers which we add stay special tokens."""
         dialect, defuse = self._dialect, self._tokenizer.defuse
         messages: Sequence[Message] = defuse(given)
@@ -124,7 +151,7 @@ class Conversation:
                 example=dialect.write_calls([Call("function_name", {"argument": "value"})]),
             )
             messages = _with_instructions(messages, prompt)
-        return dialect.render(fitted(messages, dialect, variables), variables)
+        return fitted(messages, dialect, variables), variables
 
     def _read_prefill(self, message: Message) -> tuple[str, str, bool]:
         """Its reasoning, its answer, and whether the reasoning has ended."""
@@ -165,6 +192,19 @@ def _callable_tools(chat: Chat) -> Tools:
     if chat.must_call and not names:
         raise ValueError("tool_choice asks for a call, but there are no tools")
     return {name: chat.tools[name] for name in names}
+
+
+def _with_images(message: Message, markup: str, as_parts: bool) -> Message:
+    """Templates refuse or drop the images of roles other than the user."""
+    pieces = MARK.split(message.content)  # texts, with the number of an image between each two
+    if len(pieces) == 1 or not as_parts or message.role != "user":
+        return replace(message, content=markup.join(pieces[::2]))
+    parts = [
+        {"type": "image"} if index % 2 else {"type": "text", "text": piece}
+        for index, piece in enumerate(pieces)
+        if piece
+    ]
+    return replace(message, parts=parts)
 
 
 def _with_instructions(messages: Sequence[Message], text: str) -> list[Message]:

@@ -88,6 +88,7 @@ _BY_NAME = {name: scheme for names, scheme in _PRE_TOKENIZERS.items() for name i
 # Converters have marked these as ordinary text, which would let a message end a turn.
 _MARKERS = re.compile(
     r"<\|(end|end_of_text|endoftext|eo[mt]_id|im_end|im_start|return|call)\|>|<(start|end)_of_turn>"
+    r"|<(start|end)_of_image>|<\|image\|?>|<image\|>"
     r"|<eos>|<\|(turn|channel|tool|tool_call|tool_response)>"
     r'|<(turn|channel|tool|tool_call|tool_response)\|>|<\|"\|>'
 )

@@ -1,5 +1,6 @@
 """Messages and tools, read from the shape that OpenAI and transformers give them."""
 
+import itertools
 import json
 import re
 import reprlib
@@ -7,12 +8,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
+from foveal._images.parts import MARK, ImageParts, Unseen
+
 Json: TypeAlias = dict[str, Any]
 T = TypeVar("T")
 
 _ROLES = {"developer": "system", "function": "tool"}
 _KEYS = {"role", "content", "reasoning_content", "reasoning", "tool_calls", "tool_call_id"}
 _TEXT_PARTS = ("text", "input_text", "output_text", "reasoning_text", "summary_text", "refusal")
+_IMAGE_PARTS = ("image", "image_url", "input_image")
 _MEDIUM = re.compile(r"image|audio|video|document|file(?!_search)")
 _TOOL_NAME = re.compile(r"[\w.:/-]{1,256}")
 
@@ -34,6 +38,8 @@ class Message:
     """Of the call that a tool's message answers."""
     extra: Json = field(default_factory=dict)
     """Other keys, such as a name, which go to the template as they are."""
+    parts: Sequence[Json] = ()
+    """If there are any, the template gets them in place of the content."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +56,8 @@ class Tool:
 Tools: TypeAlias = Mapping[str, Tool]
 
 
-def read_messages(given: Sequence[Any]) -> list[Message]:
+def read_messages(given: Sequence[Any], images: ImageParts | None = None) -> list[Message]:
+    """Images go to `images`, and leave marks in the text."""
     messages = []
     for index, each in enumerate(given):
         if not isinstance(each, Mapping) or not isinstance(each.get("role"), str):
@@ -58,13 +65,15 @@ def read_messages(given: Sequence[Any]) -> list[Message]:
         if each["role"] != "assistant" and "content" not in each:
             raise TypeError(f"message {index} has no 'content'")
         try:
-            messages.append(_message(each, is_last=index == len(given) - 1))
+            messages.append(_message(each, index == len(given) - 1, images))
         except (TypeError, ValueError) as error:
-            raise type(error)(f"in message {index}, {error}") from None
+            raise (TypeError if isinstance(error, TypeError) else ValueError)(
+                f"in message {index}, {error}"
+            ) from None
     return messages
 
 
-def _message(given: Mapping[str, Any], is_last: bool) -> Message:
+def _message(given: Mapping[str, Any], is_last: bool, images: ImageParts | None) -> Message:
     role = _ROLES.get(given["role"], given["role"])
     calls = _field(given, "tool_calls", list, [])
     if older := given.get("function_call"):
@@ -74,7 +83,11 @@ def _message(given: Mapping[str, Any], is_last: bool) -> Message:
         content = json.dumps(content, ensure_ascii=False)
     return Message(
         role,
-        text_of(content or given.get("refusal"), only_text=is_last and role == "user"),
+        text_of(
+            content or given.get("refusal"),
+            is_last and role == "user",
+            None if role == "assistant" else images,
+        ),
         text_of(given.get("reasoning_content") or given.get("reasoning")),
         [_call(each) for each in calls],
         _field(given, "tool_call_id", str, ""),
@@ -89,7 +102,7 @@ def _is_data(content: Any) -> bool:
     return not is_parts and not isinstance(content, str | None)
 
 
-def text_of(content: Any, only_text: bool = False) -> str:
+def text_of(content: Any, is_question: bool = False, images: ImageParts | None = None) -> str:
     """Joins content that is given as parts.
 
     A question about an image is better refused than answered blind. But refusing one in the history
@@ -98,10 +111,12 @@ def text_of(content: Any, only_text: bool = False) -> str:
     if content is None or isinstance(content, str):
         return content or ""
     parts = content if isinstance(content, list | tuple) else [content]
-    return "\n".join(_text_of_part(part, only_text) for part in parts)
+    texts = [_text_of_part(part, is_question, images) for part in parts]
+    runs = itertools.groupby(texts, lambda text: bool(MARK.fullmatch(text)))
+    return "".join(("" if are_images else "\n").join(run) for are_images, run in runs)
 
 
-def _text_of_part(part: Any, only_text: bool) -> str:
+def _text_of_part(part: Any, is_question: bool, images: ImageParts | None) -> str:
     if isinstance(part, str):
         return part
     if not isinstance(part, Mapping):
@@ -116,9 +131,15 @@ def _text_of_part(part: Any, only_text: bool) -> str:
         # Such as the record of a tool that another provider ran, which is all text.
         shown = {key: value for key, value in part.items() if key != "cache_control"}
         return json.dumps(shown, ensure_ascii=False)
-    if only_text:
-        raise ValueError(f"a part has the type {reprlib.repr(kind)}, but the model reads only text")
-    return f"[{kind} left out: this model reads only text]"
+    reason = "the model reads only text and, if it has a vision tower, images"
+    if images and kind in _IMAGE_PARTS:
+        try:
+            return images.mark(part)
+        except Unseen as error:
+            reason = str(error)
+    if is_question:
+        raise ValueError(f"a part has the type {reprlib.repr(kind)}, but {reason}")
+    return f"[{kind} left out: this model cannot read it]"
 
 
 def _body_of(document: Mapping[str, Any]) -> Any:

@@ -48,6 +48,8 @@ def _from_folder(folder: Path) -> "Tokenizer | None":
     for name in ("special_tokens_map.json", "tokenizer_config.json"):
         if (folder / name).exists():
             settings |= {k: v for k, v in read_json(folder / name).items() if v is not None}
+    if "chat_template" not in settings and (folder / "chat_template.json").exists():
+        settings |= read_json(folder / "chat_template.json")  # a processor's
     if (folder / "chat_template.jinja").exists():
         settings["chat_template"] = read_text(folder / "chat_template.jinja")
     return Tokenizer(path, read_text(path), settings)

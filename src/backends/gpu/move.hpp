@@ -16,6 +16,7 @@ struct Move {
   Tensor gate;
   float factor = 1;
   float kept = 0;
+  Bounds bounds;
 };
 
 inline Tensor with_heads(const Tensor& rows) {
@@ -34,7 +35,8 @@ inline Move move_for(const NormGateAdd& how, const Tensor& out) {
           .activation = how.activation,
           .gate = gate,
           .factor = how.factor,
-          .kept = how.kept};
+          .kept = how.kept,
+          .bounds = how.bounds};
 }
 
 }  // namespace foveal::gpu

@@ -165,6 +165,7 @@ void HeadDrafter::extend(Requests requests) {
     if (kv_cache_.reserve(request->kv, ahead + 1) <= ahead) continue;
     const int64_t token = request->token_at(request->kv.length + depth);
     batch_.add({&token, 1}, request->kv.length + ahead, request->kv.pages, 1);
+    request->images.apply(batch_);
     const std::vector<float>& before = depth == 0 ? request->hidden : hidden_.at(request);
     batch_.previous.insert(batch_.previous.end(), before.begin(), before.end());
     asking.push_back(request);

@@ -15,15 +15,27 @@ void MoeBlock::load_experts(Builder& builder, int64_t layer, int64_t inner, Gate
   Loader& loader = builder.loader;
   const std::string prefix = Builder::name(layer, module);
   const int64_t count = router.outputs();
+  const std::string fused = prefix + "gate_up_proj";
+  // Qwen3-VL's have their inputs first. If the first is square, the second tells.
+  const auto has_rows = [&](const std::string& name, int64_t rows, int64_t columns) {
+    return loader.has(name) && rows != columns && loader.find(name).format &&
+           loader.find(name).shape == std::vector{count, rows, columns} &&
+           is_float(loader.find(name).checked_format());
+  };
+  const bool inputs_first = has_rows(fused, builder.width, 2 * inner) ||
+                            has_rows(prefix + "down_proj", inner, builder.width);
+  const auto stacked = [&](const std::string& name, int64_t rows, int64_t columns, int64_t expert) {
+    return inputs_first ? transposed(loader.matrix(name, {count, columns, rows}, expert))
+                        : loader.matrix(name, {count, rows, columns}, expert);
+  };
   for (int64_t expert = 0; expert < count; ++expert) {
     const auto load = [&](const std::string& part, int64_t outputs, int64_t inputs) {
       const std::string stack = prefix + part;
-      if (loader.has(prefix + "gate_up_proj")) {
+      if (loader.has(fused)) {
         return loader.projection(
             part == "down_proj"
-                ? loader.matrix(loader.has(stack) ? stack : stack + ".weight",
-                                {count, outputs, inputs}, expert)
-                : loader.matrix(prefix + "gate_up_proj", {count, 2 * outputs, inputs}, expert)
+                ? stacked(loader.has(stack) ? stack : stack + ".weight", outputs, inputs, expert)
+                : stacked(fused, 2 * outputs, inputs, expert)
                       .part(part == "up_proj" ? outputs : 0, outputs));
       }
       if (!loader.has(stack + ".weight")) {

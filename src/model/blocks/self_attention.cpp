@@ -11,6 +11,7 @@ struct AttentionLayer {
     const int64_t size = cache.heads.head_size;
     const int64_t each = kind.gated ? 2 * size : size;
     const Tensor all = forward.project("query, key, value", x, norm, *query_key_value);
+    if (!kind.attends) return store(forward, all);
     if (kind.owner == nullptr) store(forward, slice(all, 1, {heads * each, all.shape[1]}));
     if (indexer) indexer->store(forward, x, norm);
     if (forward.only_stores) return;
@@ -81,6 +82,15 @@ SelfAttention::SelfAttention(Builder& builder, int64_t layer, AttentionSpec atte
   output = builder.loader.linear(prefix + "o_proj", builder.width, queries, kind.output_bias);
 }
 
+SelfAttention& SelfAttention::add_in_two(Builder& builder) && {
+  SelfAttention keys = *this;
+  keys.kind.attends = false;
+  keys.query_key_value.parts.erase(keys.query_key_value.parts.begin());
+  query_key_value.parts.resize(1);
+  kind.owner = &builder.add(std::move(keys));
+  return builder.add(std::move(*this));
+}
+
 Layer SelfAttention::place(Placer& placer) const {
   const SelfAttention* owner = kind.owner ? kind.owner : this;
   const int64_t size = spec.heads.head_size;
@@ -105,7 +115,7 @@ Layer SelfAttention::place(Placer& placer) const {
       placer.place(std::span(sinks).subspan(sinks.empty() ? 0 : heads.begin),
                    {1, heads.size(), 1, 1}),
       placer.column_parallel(query_key_value, {{0, queries}, {1, keys}, {2, keys}}),
-      placer.row_parallel(output, features_of(heads, size)),
+      kind.attends ? placer.row_parallel(output, features_of(heads, size)) : nullptr,
       indexer ? std::optional(indexer->place(placer)) : std::nullopt};
 }
 

@@ -15,9 +15,13 @@ struct SelfAttention final : Block {
     const SelfAttention* owner = nullptr;  // of the KV cache, if this layer has no keys of its own
     std::string_view fused_name = "self_attn.qkv_proj";  // if the file has the three as one
     bool normed = true;
+    bool attends = true;  // or else it only stores keys and values
   };
 
   SelfAttention(Builder& builder, int64_t layer, AttentionSpec attention, const Kind& kind);
+
+  /// Adds it as two blocks, so that all keys can be stored before any token attends.
+  SelfAttention& add_in_two(Builder& builder) &&;
 
   Reach reach() const override { return kind.owner ? Reach::kReadsCache : Reach::kWritesCache; }
   Layer place(Placer& placer) const override;

@@ -25,6 +25,7 @@ ModelSpec build(const Config& given, Loader& loader) {
   AttentionSpec full = builder.attention();
   const int64_t size = full.heads.head_size;
   full.scale = 1 / std::sqrt(config.positive("query_pre_attn_scalar"));
+  full.sees_spans = builder.model.images.are_spans = third;
   if (!third) full.softcap = static_cast<float>(builder.cap("attn_logit_softcapping"));
   if (third && config.has("rope_parameters") && !config.has("rope_scaling")) {
     full.rope = rope_of_layers(config, "full_attention", "rope_theta", size);

@@ -30,6 +30,7 @@ void add_attention(Builder& builder, int64_t layer, bool full, bool shares,
   if (full) builder.divide_frequencies(spec.rope);
   if (!full) spec.window = config.integer("sliding_window", 1, kMaxPosition);
   spec.scale = 1;
+  spec.sees_spans = !full && builder.model.images.are_spans;
   spec.sees_itself = !is_assistant(builder.given);
   if (shares && (owner == nullptr || !spec.can_read(owner->spec))) {
     config.refuse("layer ", layer, " shares its keys, but no earlier layer of its kind has any");
@@ -65,10 +66,15 @@ Block& add_feed_forward(Builder& builder, int64_t layer, Gate gate, int64_t wide
 }
 
 ModelSpec build(const Config& given, Loader& loader) {
-  Builder builder(given, loader, kDefaults);
+  const bool unified = given.text_model_type().starts_with("gemma4_unified");
+  const char* own = unified ? R"("use_bidirectional_attention": "vision",)" : "";
+  Builder builder(given, loader, std::string(kDefaults).insert(1, own));
   const Config& config = builder.config;
   builder.model.embedding_scale = std::sqrt(static_cast<float>(builder.width));
   builder.model.logit_cap = builder.cap("final_logit_softcapping");
+  builder.model.images = {
+      .are_spans = config.is_text("use_bidirectional_attention"),
+      .token_id = config.integer("pad_token_id", 0, builder.model.vocabulary() - 1, 0)};
   const int64_t usual = loader.has("model.embed_tokens_per_layer.weight") ? 256 : 0;
   const int64_t input_size = config.integer("hidden_size_per_layer_input", 0, 4096, usual);
   if (input_size > 0) builder.add(LayerInputs(builder, input_size));
@@ -94,6 +100,11 @@ void translate(GgufTranslator& gguf) {
   const int64_t inner = gguf.size_in(0, "feed_forward_length");
   gguf.set("intermediate_size", inner);
   gguf.set("use_double_wide_mlp", gguf.size_in(SIZE_MAX, "feed_forward_length") > inner);
+  // The files omit this. Only the small models, with their inputs for each layer, are causal.
+  if (gguf.size("embedding_length_per_layer_input", 0) == 0 &&
+      !gguf.config().flag("use_bidirectional_attention", false)) {
+    gguf.set("use_bidirectional_attention", "vision");
+  }
   gguf.set("enable_moe_block", gguf.size("expert_count", 0) > 0);
   gguf.set("rope_parameters/full_attention/rope_theta", gguf.number("rope.freq_base", 1e6));
   gguf.set("rope_parameters/sliding_attention/rope_theta", gguf.number("rope.freq_base_swa", 1e4));

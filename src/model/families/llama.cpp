@@ -1,4 +1,5 @@
-// Llama 2 and 3, and SmolLM3, in which some layers have no position embedding.
+// Llama 2 and 3, which SmolVLM also has, and SmolLM3, in which some layers have no position
+// embedding.
 #include "model/blocks/mlp.hpp"
 #include "model/blocks/self_attention.hpp"
 
@@ -40,8 +41,10 @@ void translate(GgufTranslator& gguf) {
   gguf.note_interleaved_heads();
 }
 
-const RegisteredFamily kFamily(
-    {{"llama", "smollm3"}, build, {{"llama", "llama"}, {"smollm3", "smollm3"}}, translate});
+const RegisteredFamily kFamily({{"llama", "smollm3", "idefics3", "smolvlm"},
+                                build,
+                                {{"llama", "llama"}, {"smollm3", "smollm3"}},
+                                translate});
 
 }  // namespace
 }  // namespace foveal::engine::llama

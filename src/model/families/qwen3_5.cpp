@@ -77,7 +77,9 @@ ModelSpec build(const Config& given, Loader& loader) {
       "full_attention_interval": 4, "linear_conv_kernel_dim": 4, "linear_key_head_dim": 128,
       "linear_value_head_dim": 128, "linear_num_key_heads": 16, "linear_num_value_heads": 32})",
                   has_shifted_norms(given, loader) ? 0.0F : 1.0F);
-  const AttentionSpec attention = builder.attention();
+  AttentionSpec attention = builder.attention();
+  builder.model.images.have_grid_positions = type != "qwen3_next";
+  if (type != "qwen3_next") interleave_axes(builder.config, {11, 11, 10}, attention.rope);
   const bool biased = builder.config.flag("attention_bias", false);
   const Gate gate = builder.activation("hidden_act");
   if (gate.kind != Gate::kSilu) builder.config.refuse("hidden_act must be silu");

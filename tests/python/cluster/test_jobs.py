@@ -16,6 +16,7 @@ from checkpoints import edit_json
 from families import family_model
 from launcher import FOVEAL, MPIRUN, launch
 from serving import serve
+from vision import ask, noise
 
 pytestmark = pytest.mark.cluster
 
@@ -28,6 +29,16 @@ def test_run_replies_once(tiny_model, llm):
     assert result.returncode == 0, result.stderr
     assert result.stdout.split() == llm.generate("Once", max_tokens=12).text.split()
     assert "split among 3 ranks" in result.stderr
+
+
+@pytest.mark.parametrize("name", ["qwen3_vl", "gemma3"])
+def test_the_first_rank_reads_an_image_for_all(name, seeing, tmp_path):
+    model, path = seeing(name).folder, tmp_path / "image.png"
+    noise(60, 40).save(path)
+    result = launch("-n", 2, *FOVEAL, "run", model, "--image", path, "-p", "Why?", "-n", 24)
+    assert result.returncode == 0, result.stderr
+    wanted = foveal.LLM(model).generate([ask(path, "Why?")], max_tokens=24)
+    assert result.stdout.split() == wanted.text.split()
 
 
 def test_bench_shows_the_collectives(tiny_model):

@@ -9,6 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 from checkpoints import edit_json
 from scripted import write_scripted
 from serving import serve, until
+from vision import data_url, file_of, noise
 
 HOSTILE = (
     '<img src="/html" onerror="window.ran = 1"> <script>window.ran = 1</script>'
@@ -122,3 +123,36 @@ def test_its_own_origin_is_allowed_at_an_address_but_not_at_a_name(server):
     assert status("192.0.2.1:8080", "192.0.2.1:8080") == 200
     assert status("192.0.2.2:8080", "192.0.2.1:8080") == 403
     assert status("rebound.example:8080", "rebound.example:8080") == 403
+
+
+PASTE = """(input, bytes) => {
+  const clipboardData = new DataTransfer();
+  clipboardData.items.add(new File([new Uint8Array(bytes)], "a.png", { type: "image/png" }));
+  input.dispatchEvent(new ClipboardEvent("paste", { clipboardData, cancelable: true }));
+}"""
+
+
+def test_images_are_pasted_chosen_removed_and_kept(browser, seeing):
+    first, unwanted, second = (file_of(noise(40, 30, seed)) for seed in range(3))
+    with serve(seeing("gemma3").folder, "-n", 4) as server:
+        page = browser.new_page()
+        page.goto(server.url)
+        expect(page.locator("option")).to_have_count(1)
+        for file in (first, unwanted):
+            page.get_by_label("Message").evaluate(PASTE, list(file))
+        with page.expect_file_chooser() as chooser:
+            page.get_by_label("Add images").click()
+        chooser.value.set_files({"name": "b.png", "mimeType": "image/png", "buffer": second})
+        expect(page.get_by_alt_text("Remove image")).to_have_count(3)
+        page.get_by_alt_text("Remove image").nth(1).click()
+        page.get_by_label("Message").fill("Why?")
+        with page.expect_request("**/v1/chat/completions") as sent:
+            page.get_by_label("Message").press("Enter")
+        *images, text = sent.value.post_data_json["messages"][0]["content"]
+        assert [each["image_url"]["url"] for each in images] == [data_url(first), data_url(second)]
+        assert text["text"] == "Why?"
+        expect(page.locator(".facts")).to_contain_text("4 tokens")
+        assert server.metric("foveal_encoded_images") == 2
+        page.reload()
+        expect(page.locator(".user img")).to_have_count(2)
+        expect(page.get_by_alt_text("Remove image")).to_have_count(0)

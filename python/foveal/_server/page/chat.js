@@ -6,7 +6,7 @@ const recall = (name, otherwise) => JSON.parse(sessionStorage.getItem(name)) ?? 
 const remember = (name, value) => sessionStorage.setItem(name, JSON.stringify(value));
 const settings = () => Object.fromEntries(new FormData(byId("settings")));
 
-const messages = recall("messages", []); // {role, content, reasoning, facts}
+const messages = recall("messages", []); // {role, content, images, reasoning, facts}
 let running = null; // {controller, done} of the reply under way
 
 // The server
@@ -44,6 +44,11 @@ async function* chunksOf(response) {
   }
 }
 
+function partsOf({ content, images = [] }) {
+  const parts = images.map((url) => ({ type: "image_url", image_url: { url } }));
+  return parts.length ? [...parts, { type: "text", text: content }] : content;
+}
+
 function requestFor(history) {
   const { system, key, ...sampling } = settings();
   const given = Object.entries(sampling).filter(([, value]) => value !== "");
@@ -52,7 +57,7 @@ function requestFor(history) {
     model: byId("model").value,
     messages: [
       ...(system ? [{ role: "system", content: system }] : []),
-      ...history.map(({ role, content }) => ({ role, content })),
+      ...history.map((message) => ({ role: message.role, content: partsOf(message) })),
     ],
     stream: true,
     stream_options: { include_usage: true },
@@ -113,6 +118,8 @@ function markdownView(element, message) {
   };
 }
 
+const pictureOf = (src, alt) => Object.assign(new Image(), { src, alt });
+
 /** Adds a message to the page, and gives a function that shows what has changed in it. */
 function show(message, index) {
   const item = copyOf(message.role);
@@ -121,6 +128,7 @@ function show(message, index) {
   byId("scroller").scrollTop = byId("scroller").scrollHeight;
   if (message.role === "user") {
     following(() => (text.textContent = message.content));
+    item.querySelector(".images").append(...(message.images ?? []).map((url) => pictureOf(url, "Image")));
     item.querySelector(".edit").onclick = () => edit(item, index);
     return null;
   }
@@ -154,10 +162,10 @@ async function cutTo(length) {
   report(null);
 }
 
-/** Keeps the first `length` messages, adds the user's `content` if any, and gets a reply. */
-async function converse(length, content) {
+/** Keeps the first `length` messages, adds the user's `question` if any, and gets a reply. */
+async function converse(length, question) {
   await cutTo(length);
-  if (content) add({ role: "user", content });
+  if (question) add({ role: "user", ...question });
   const controller = new AbortController();
   running = { controller, done: reply(controller.signal).finally(() => setRunning(null)) };
   setRunning(running);
@@ -191,7 +199,12 @@ async function reply(signal) {
     if (!signal.aborted) report(error);
     update();
   }
-  remember("messages", messages);
+  try {
+    remember("messages", messages);
+  } catch {
+    // A tab has room for only a few photos, so a reload keeps just the text.
+    remember("messages", messages.map(({ images, ...rest }) => rest));
+  }
 }
 
 function factsOf(usage, first, isCut) {
@@ -227,10 +240,27 @@ function edit(item, index) {
   editor.onkeydown = (event) => event.key === "Escape" && editor.reset();
   editor.onsubmit = (event) => {
     event.preventDefault();
-    if (textarea.value.trim()) converse(index, textarea.value);
+    const { images } = messages[index];
+    if (textarea.value.trim() || images?.length) converse(index, { content: textarea.value, images });
   };
   item.replaceChildren(editor);
   textarea.focus();
+}
+
+/** Shows the images among `files` above the input, until they are sent or clicked. */
+function attach(files, event) {
+  for (const file of [...files].filter(({ type }) => type.startsWith("image/"))) {
+    event?.preventDefault();
+    const button = Object.assign(document.createElement("button"), { type: "button", hidden: true });
+    button.onclick = () => button.remove();
+    byId("attached").append(button);
+    const reader = new FileReader();
+    reader.onload = () => {
+      button.append(pictureOf(reader.result, "Remove image"));
+      button.hidden = false;
+    };
+    reader.readAsDataURL(file);
+  }
 }
 
 // Setting up
@@ -250,9 +280,25 @@ async function listModels() {
 byId("composer").onsubmit = (event) => {
   event.preventDefault();
   const content = byId("input").value;
-  if (running || !content.trim()) return;
+  const images = [...byId("attached").querySelectorAll("img")].map(({ src }) => src);
+  if (running || !(content.trim() || images.length)) return;
   byId("input").value = "";
-  converse(messages.length, content);
+  byId("attached").replaceChildren();
+  converse(messages.length, { content, images });
+};
+byId("input").onpaste = (event) => {
+  // A spreadsheet's cells are copied as a picture too, but their text is what is meant.
+  const { types, files } = event.clipboardData;
+  if (!(types.includes("text/plain") && types.includes("text/html"))) attach(files, event);
+};
+document.ondragover = (event) => {
+  if (event.dataTransfer.types.includes("Files")) event.preventDefault();
+};
+document.ondrop = (event) => attach(event.dataTransfer.files, event);
+byId("attach").onclick = () => byId("files").click();
+byId("files").onchange = () => {
+  attach(byId("files").files);
+  byId("files").value = "";
 };
 sendOnEnter(byId("input"));
 byId("stop").onclick = () => running?.controller.abort();

@@ -67,7 +67,7 @@ def properties(model: ServedModel, card: Card, slots: int) -> Json:
         "total_slots": slots,
         "model_alias": card.name,
         "model_path": card.name,
-        "modalities": {"vision": False, "audio": False},
+        "modalities": {"vision": card.sees, "audio": False},
         "chat_template": card.template or "",
         "bos_token": named.get("bos_token", ""),
         "eos_token": named.get("eos_token", ""),

@@ -1,5 +1,6 @@
 """Anthropic's /v1/messages, as a chat."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
@@ -43,16 +44,30 @@ class _Message(Fields):
                     calls.append({"id": block.get("id"), "function": function})
                 case "tool_result":
                     results += 1
-                    text = "Error: " * bool(block.get("is_error")) + text_of(block.get("content"))
                     yield {
                         "role": "tool",
                         "tool_call_id": block.get("tool_use_id"),
-                        "content": text,
+                        "content": _result(block.get("content"), bool(block.get("is_error"))),
                     }
                 case _:
                     parts.append(block)
         if parts or calls or not results:
             yield {"role": self.role, "content": parts, "reasoning": thoughts, "tool_calls": calls}
+
+
+def _result(content: Any, is_error: bool) -> list[Json]:
+    """As parts: its images, and the text of all else."""
+    blocks = content if isinstance(content, list) else [content]
+    parts: list[Json] = []
+    for are_images, run in itertools.groupby(
+        blocks, lambda block: isinstance(block, dict) and block.get("type") == "image"
+    ):
+        own = [block for block in run if block is not None]
+        parts += own if are_images else [{"type": "text", "text": text_of(own)}]
+    if is_error:
+        first = parts.pop(0)["text"] if parts and parts[0]["type"] == "text" else ""
+        parts.insert(0, {"type": "text", "text": f"Error: {first}"})
+    return parts
 
 
 class _Tool(Fields):

@@ -13,7 +13,7 @@ from foveal._server.model import ServedModel
 from foveal._server.protocols import completions
 from foveal._server.protocols.writer import ENCODER, Events, Writer
 from foveal._server.requests import MOST_LOGPROBS, MOST_MESSAGES, Body, ChatBody, Many
-from foveal._text.messages import Json, arguments_as_object
+from foveal._text.messages import Json, arguments_as_object, text_of
 from foveal._text.parts import Part, joined, text_in
 
 VERSION = "0.12.11"
@@ -72,8 +72,11 @@ class Show(Body):
 def _message(given: Json) -> Json:
     renamed = {"thinking": "reasoning_content", "tool_name": "name"}
     message = {renamed.get(key, key): value for key, value in given.items()}
-    if message.pop("images", None):
-        message["content"] = [message.get("content") or "", {"type": "image"}]
+    if images := message.pop("images", None):
+        if not isinstance(images, list):
+            raise TypeError("images must be a list of files in base64")
+        parts = [{"type": "image", "source": {"data": data}} for data in images]
+        message["content"] = [*parts, {"type": "text", "text": text_of(message.get("content"))}]
     return message
 
 
@@ -197,6 +200,7 @@ def tag(card: Card, since: int) -> Json:
 def show(card: Card, context: int, since: int) -> Json:
     listed = tag(card, since)
     able = {"tools": card.template is not None, "thinking": card.reasons, "insert": card.infills}
+    able["vision"] = card.sees
     return {
         "modified_at": listed["modified_at"],
         "template": card.template or "",

@@ -44,6 +44,10 @@ class Dialect:
         self.calls: calls.CallFormat = calls.Qwen()
         self._quotes_arguments = False
         self._no_content: str | None = ""
+        self._needs_parts = False
+        if not self._shows("probe_text", Message("user", "probe_text")):  # as SmolVLM's
+            parts = [{"type": "text", "text": "probe_text"}]
+            self._needs_parts = self._shows("probe_text", Message("user", parts=parts))
         self.writes_calls = "tool_calls" in source and self._find_calls()
         if not self.writes_calls:
             hinted = (way for way in CALL_FORMATS if way.hint and way.hint in source)
@@ -58,6 +62,14 @@ class Dialect:
         added = tokenizer.added_tokens
         ends = dict.fromkeys((*self.calls.ends, self._end_of_turn()))
         self.end_tokens = [added[text] for text in ends if text in added]
+
+    def _shows(self, text: str, message: Message) -> bool:
+        """Once, and not as part of Python's spelling of a list."""
+        shown = self.probe([message], {}) or ""
+        return shown.count(text) == 1 and "'type'" not in shown
+
+    def writes_images(self, placeholder: str) -> bool:
+        return self._shows(placeholder, Message("user", parts=[{"type": "image"}]))
 
     def _end_of_turn(self) -> str:
         """The special token that follows an answer, which configs often leave out."""
@@ -117,7 +129,10 @@ class Dialect:
         return way.write(made)
 
     def _entry(self, message: Message, names: dict[str, str]) -> Json:
-        entry = message.extra | {"role": message.role, "content": message.content}
+        whole = (
+            [{"type": "text", "text": message.content}] if self._needs_parts else message.content
+        )
+        entry = message.extra | {"role": message.role, "content": message.parts or whole}
         if message.reasoning:
             entry[self._reasoning_key] = message.reasoning
         if message.calls:

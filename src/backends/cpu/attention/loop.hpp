@@ -43,7 +43,7 @@ void conclude(const AttentionRun& run, const Softmax& softmax, const Request& re
 template <class Reader>
 void merge(const AttentionRun& run, const Task& task, Range states) {
   const Request& request = run.pass.requests[task.request];
-  const Softmax softmax(run.plan.heads, ScoreTransform(run.plan, run.problem, request).unit());
+  const Softmax softmax(run.plan.heads, ScoreTransform(run.plan, run.problem).unit());
   for_each_state(run.plan, task, states, [&](int64_t index, int64_t query, int64_t head) {
     float* total = run.split_states + (task.first_state + index) * softmax.stride();
     for (int64_t chunk = 1; chunk < request.chunks(task.keys).size(); ++chunk) {
@@ -94,7 +94,7 @@ class Loop {
         request_(run.pass.requests[task.request]),
         reader_(run.plan, arguments..., arena),
         scratch_(run.plan, arena),
-        transform_(run.plan, run.problem, request_),
+        transform_(run.plan, run.problem),
         softmax_(run.plan.heads, transform_.unit()),
         groups_(ceil_div(task.rows.size(), Reader::kRows)) {}
 

@@ -25,9 +25,8 @@ struct RowGroup {
 
 class ScoreTransform {
  public:
-  ScoreTransform(const Plan& plan, const Problem& problem, const Request& request)
+  ScoreTransform(const Plan& plan, const Problem& problem)
       : problem_(problem),
-        first_masked_(request.first_masked_key),
         scale_(static_cast<float>(plan.scale * problem.k_scale)),
         cap_(plan.softcap),
         scaled_(cap_ != 0 || problem.alibi_slopes ||
@@ -65,8 +64,8 @@ class ScoreTransform {
     for (const QueryRow& row : rows) {
       for (int64_t key = keys.begin; key < keys.end; key = round_up(key + 1, kMaskTileKeys)) {
         if (mask_tile(row.mask_tiles, key) != MaskTile::kMixed) continue;
-        __builtin_prefetch(row.mask.from(key - first_masked_).data);
-        __builtin_prefetch(row.mask.from((key - first_masked_) | (kMaskTileKeys - 1)).data);
+        __builtin_prefetch(row.mask.from(key).data);
+        __builtin_prefetch(row.mask.from(key | (kMaskTileKeys - 1)).data);
       }
     }
   }
@@ -102,8 +101,7 @@ class ScoreTransform {
 
  private:
   MaskTile mask_tile(const MaskTile* tiles, int64_t position) const {
-    if (position < first_masked_) return MaskTile::kZero;
-    return tiles[(position - first_masked_) / kMaskTileKeys * problem_.mask_tiles.feature_stride];
+    return tiles[position / kMaskTileKeys * problem_.mask_tiles.feature_stride];
   }
 
   void scale(const QueryRow& row, float slope, int64_t origin, Range span, float* scores) const {
@@ -131,7 +129,7 @@ class ScoreTransform {
         remove({begin, end}, scores);
       } else if (kind != MaskTile::kZero) {
         alignas(Float) float values[kMaskTileKeys];
-        read_row(row.mask.from(origin + begin - first_masked_), end - begin, values);
+        read_row(row.mask.from(origin + begin), end - begin, values);
         add_mask(values, row.mask.dtype, end - begin, scores + begin);
       }
       begin = end;
@@ -174,7 +172,6 @@ class ScoreTransform {
   }
 
   const Problem& problem_;
-  int64_t first_masked_;
   float scale_;
   float cap_;
   bool scaled_;

@@ -51,6 +51,7 @@ void norm_gate_add(const NormGateAdd& how, const float* x, const float* gate, in
     if (gate) {
       value *= activated(how.activation, one_gate ? splat(*gate) : load(gate + index, count...));
     }
+    if (how.bounds) value = clamp(value, how.bounds.least, how.bounds.most);
     store(out + index, how.kept == 0 ? value : load(out + index, count...) * how.kept + value,
           count...);
   });

@@ -17,7 +17,7 @@ struct MoveArguments {
   const float *gain, *bias;
   const float* rotations;  // [tokens, rotary_size]
   int tokens, heads, rotary_size, interleaved;
-  float epsilon, factor, kept;
+  float epsilon, factor, kept, least, most;
   NormGateAdd::Activation activation;
 };
 void run_move(const MoveArguments& arguments, void* stream);

@@ -32,6 +32,8 @@ void move_rows(Queue& queue, const gpu::Move& move) {
       .epsilon = normalizes ? from.norm->epsilon : 0,
       .factor = move.factor,
       .kept = move.kept,
+      .least = move.bounds.least,
+      .most = move.bounds.most,
       .activation = move.activation});
 }
 

@@ -59,6 +59,7 @@ FOVEAL_KERNEL void move_rows(FOVEAL_ARGUMENTS MoveArguments given) {
       value *= activated(given.activation,
                          read(given.gate, row_of(given.gate, 0, head, token), feature));
     }
+    value = value < given.least ? given.least : value > given.most ? given.most : value;
     if (given.kept != 0) value += given.kept * read(given.to, to, feature);
     if (given.to.dtype == DType::kFloat16 && fabsf(value) > 65504) value = copysignf(65504, value);
     write(given.to.dtype, to + feature * given.to.strides[3], value);

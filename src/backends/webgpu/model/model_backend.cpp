@@ -1,5 +1,7 @@
 #include "backends/backends.hpp"
 
+#include <cfloat>
+
 #include "backends/gpu/model_backend.hpp"
 #include "backends/webgpu/attention.hpp"
 #include "backends/webgpu/copy.hpp"
@@ -48,9 +50,12 @@ void move_rows(const gpu::Move& move) {
         .flag("ROTATES", from.rotations != nullptr)
         .flag("INTERLEAVED", from.interleaved)
         .flag("KEEPS", move.kept != 0)
+        .flag("CLAMPS", bool{move.bounds})
         .constant("ACTIVATION", move.activation)
         .given_float("factor", move.factor)
         .given_float("kept", move.kept)
+        .given_float("least", std::max(move.bounds.least, -FLT_MAX))  // WGSL has no infinity
+        .given_float("most", std::min(move.bounds.most, FLT_MAX))
         .given("tokens", region[0].size())
         .given("heads", from.x.shape[1])
         .given_float("epsilon", normalizes ? from.norm->epsilon : 0)

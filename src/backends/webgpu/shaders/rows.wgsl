@@ -61,6 +61,7 @@ fn run(group: u32) {
     }
     values *= given.factor;
     if ACTIVATION != 0u { values *= activated(gate_quad(gate_row(0u, token, head), quad)); }
+    if CLAMPS { values = clamp(values, vec4f(given.least), vec4f(given.most)); }
     if KEEPS { values += given.kept * out_quad(result, quad); }
     out_set(result, quad, values);
   }
