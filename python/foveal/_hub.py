@@ -65,11 +65,11 @@ def pull_model(model: Location) -> Path:
         return path
     repository, *rest = path.relative_to(constants.HF_HUB_CACHE).parts
     name = repository.removeprefix("models--").replace("--", "/", 1)
-    match rest:
-        case ["snapshots", _]:
-            _fetch_processor(name, path / "config.json")
-        case ["snapshots", revision, *file] if not find_mmproj(path):
-            with contextlib.suppress(ConnectionError):
+    with contextlib.suppress(ConnectionError):  # the model itself is here
+        match rest:
+            case ["snapshots", _]:
+                _fetch_processor(name, path / "config.json")
+            case ["snapshots", revision, *file] if not find_mmproj(path):
                 _download_gguf(name, "/".join(file), revision)
     return path
 

@@ -37,7 +37,7 @@ class Hub(http.server.BaseHTTPRequestHandler):
         return body
 
     def do_GET(self):
-        if self.path != "/api/models/our/model":
+        if self.path.partition("/revision/")[0] != "/api/models/our/model":
             self.wfile.write(self.do_HEAD())
             return
         self.server.requests.append((self.command, "listing"))
@@ -123,7 +123,8 @@ def test_pull_list_and_remove(hub, folder, tmp_path):
     write_gguf(random_model(), folder / "tiny-F16.gguf", split_max_tensors=12)
     write_gguf(random_model(), folder / "tiny-F32.gguf")
     names = ["our/model", "our/model:F16", "our/model:F32"]
-    assert all(Path(hub.run(name, ["pull"]).stdout.strip()).exists() for name in names)
+    paths = [Path(hub.run(name, ["pull"]).stdout.strip()) for name in names]
+    assert all(path.is_absolute() and path.exists() for path in paths)
     assert listed() == names
     assert_refused(hub.run(folder, ["rm"]), "not among the downloads")
     assert hub.run("our/model:f16", ["rm"]).returncode == 0
