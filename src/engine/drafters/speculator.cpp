@@ -95,7 +95,7 @@ bool Speculator::is_worth_starting(Requests drafting) {
   if (pays_at(neural_->acceptance.mean(), neural_->seconds(requests_))) return true;
 
   // A drafter that has been failing or slow is tried again, for a small share of the time.
-  constexpr double kShare = 0.015;
+  constexpr double kShare = 0.0075;
   constexpr double kGoodAcceptance = 0.85;
   const double trial = catching_up + neural_->seconds(std::ssize(drafting));
   if (trial > kShare * idle_seconds_ || !pays_at(kGoodAcceptance, 0)) return false;
