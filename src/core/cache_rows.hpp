@@ -36,8 +36,6 @@ class CacheRows {
 
   /// With all but its queries.
   Problem complete(Problem problem) const {
-    require(!problem.mask,
-            "bidirectional spans need the CPU, and a model with no sparse attention");
     problem.k = in_pages(keys());
     problem.v = in_pages(values());
     if (heads_.rope_size > 0) problem.k_rope = in_pages(rope());
