@@ -56,6 +56,7 @@ models-on-webgpu-%:
 test-cuda: .venv/installed .venv/group-test
 	tools/require $(CXX_TEST_PACKAGES)
 	$(call build_and_test,cuda)
+	tools/count_cuda.py
 	pytest -q -p stand_in -m cuda $(ARGS)
 	pytest -q -m "cuda or any_device" --device=cuda $(ARGS)
 

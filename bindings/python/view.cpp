@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <new>
 
+#include "attention/devices.hpp"
 #include "core/error.hpp"
 #include "core/tensor.hpp"
 #include "python/unlocked.hpp"
@@ -58,7 +59,11 @@ std::optional<View> view(nb::handle source, std::string_view name, bool writable
 
   made.tensor = {array.data(), *found, std::span(array.shape_ptr(), array.ndim())};
   std::copy_n(array.stride_ptr(), array.ndim(), made.tensor.strides.begin());
-  if (device == nb::device::cuda::value) made.tensor.device = Device::kCuda;
+  if (device != nb::device::cuda::value) return made;
+  made.tensor.device = Device::kCuda;
+  const int current = current_cuda_device();
+  require(array.device_id() == current, name, " is on cuda:", array.device_id(),
+          ", but the current device is cuda:", current, "; make that one current for the call");
   return made;
 }
 

@@ -105,6 +105,10 @@ struct EngineOptions {
   std::string cache_dir;
   std::optional<int64_t> cache_dir_bytes;  // default: 16 GiB
   std::string mmproj;                      // the path of a GGUF model's vision tower
+  // On a GPU. By default it takes what fits, and the CPU gets first experts and then layers.
+  std::optional<int64_t> gpu_layers;   // at most the last so many; -1 means all
+  std::optional<int64_t> cpu_experts;  // those of the first so many layers; -1 means all
+  std::optional<int64_t> gpu_bytes;    // the most of its memory to count on
 };
 
 struct ModelInfo {
@@ -120,6 +124,9 @@ struct ModelInfo {
   std::vector<int64_t> end_tokens;
   std::vector<int64_t> suppressed_tokens;  // never sampled, unless logit_bias names them
   std::string warning;                     // of unused tensors, or an option with no effect
+  int64_t layers = 0;
+  int64_t gpu_layers = 0;
+  int64_t cpu_experts = 0;  // of a model on a GPU, the first layers whose experts are not
 };
 
 /// Generations, and the pages of the KV cache.

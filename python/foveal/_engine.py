@@ -149,6 +149,8 @@ def engine_options(given: Mapping[str, Any]) -> _native.EngineOptions:
         values["draft"] = find_model(given["draft"]).absolute()
     if adapter := given.get("lora"):
         values["lora"] = find_adapter(adapter)
+    if given.get("cpu_experts") is True:
+        values["cpu_experts"] = -1
     if mmproj := given.get("mmproj"):
         values["mmproj"] = Path(mmproj).expanduser().resolve(strict=True)
     if folder := given.get("cache_dir"):

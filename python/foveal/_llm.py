@@ -58,6 +58,13 @@ class LLM:
         mmproj: Annotated[
             Location | None, "A GGUF model's vision tower. Default: the one beside it."
         ] = None,
+        gpu_layers: Annotated[
+            int | None, "The last so many run on the GPU; -1 for all. Default: what fits."
+        ] = None,
+        cpu_experts: Annotated[
+            int | None, "Keep the experts of the first so many layers on the CPU; -1 for all."
+        ] = None,
+        gpu_bytes: Annotated[int | None, "Of the GPU's memory. Default: all that is free."] = None,
         progress: OnProgress | None = None,
     ) -> None:
         deterministic, lock = bool(deterministic), bool(lock)

@@ -3,6 +3,7 @@
 #include "attention/checks.hpp"
 #include "backends/backends.hpp"
 #include "backends/cpu/attention_backend.hpp"
+#include "backends/cuda/runtime.hpp"
 #include "foveal/device.hpp"
 
 namespace foveal {
@@ -38,6 +39,14 @@ AttentionBackend& backend_for(Device device) {
 void upload_plan([[maybe_unused]] const Plan& plan, [[maybe_unused]] const Execution& execution) {
 #ifdef FOVEAL_WITH_CUDA
   cuda::upload(plan, execution);
+#else
+  refuse_device(Device::kCuda);
+#endif
+}
+
+int current_cuda_device() {
+#ifdef FOVEAL_WITH_CUDA
+  return cuda::current_device();
 #else
   refuse_device(Device::kCuda);
 #endif

@@ -2,13 +2,13 @@
 #include "backends/backends.hpp"
 #include "attention/devices.hpp"
 #include "engine/loading.hpp"
+#include "engine/options.hpp"
 
 namespace foveal::engine {
 
 std::unique_ptr<ModelBackend> make_backend(const EngineOptions& options, Cluster* cluster) {
-  // No kind of GPU has been measured to beat the CPU yet, so none is chosen unasked.
+  if (!uses_gpu(options)) return cpu::make_model_backend();
   const Device device = options.device.value_or(Device::kCpu);
-  if (device == Device::kCpu) return cpu::make_model_backend();
   require(cluster == nullptr, "only CPUs can share a model, but the device is a GPU");
   require(!options.lock, "lock is for weights in the CPU's memory, but the device is a GPU");
   require(options.quantize != Quantization::kInt8,

@@ -12,6 +12,10 @@ namespace foveal::engine {
 using cpu::kLogitBlock;
 using cpu::RankCut;
 
+float rate_at(double temperature) {
+  return std::numbers::log2e_v<float> * static_cast<float>(std::clamp(1 / temperature, 1e-5, 1e30));
+}
+
 Distribution::Distribution(std::span<const float> logits, std::vector<float>& maxima) {
   const int64_t size = std::ssize(logits);
   maxima.resize(ceil_div(size, kLogitBlock));
@@ -56,7 +60,7 @@ RankCut Distribution::keep_likeliest(int64_t count) const {
 
 int32_t Distribution::draw(const Sampling& sampling, uint64_t key) const {
   cpu::LogitRow row = row_;
-  row.rate *= static_cast<float>(std::clamp(1 / sampling.temperature, 1e-5, 1e30));
+  row.rate = rate_at(sampling.temperature);
   const RankCut top_k = sampling.top_k > 0 ? keep_likeliest(sampling.top_k) : RankCut{};
   const auto least = static_cast<float>(row.top + std::log2(sampling.min_p) / row.rate);
   const int32_t first = likeliest();

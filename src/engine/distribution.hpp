@@ -7,6 +7,9 @@
 
 namespace foveal::engine {
 
+/// By which a logit becomes the base-2 logarithm of its token's weight.
+float rate_at(double temperature);
+
 /// The softmax of one row of logits. Nothing is sorted or copied: top-k, top-p and min-p each come
 /// down to a cut in the ranking of tokens, and each question is a few vectorized passes.
 class Distribution {

@@ -20,17 +20,18 @@ std::unique_ptr<LoadedModel> load_draft_model(const EngineOptions& options,
           options.draft, " has another vocabulary: ", size, " tokens, where the model has ",
           target.info.vocabulary);
 
-  EngineOptions own{
-      .quantize = options.quantize == Quantization::kQ4_K ? options.quantize : Quantization::kQ8_0,
-      .lock = options.lock,
-      .device = options.device,
-      .draft = "none"};
+  EngineOptions own = target.beside(
+      {.quantize = options.quantize == Quantization::kQ4_K ? options.quantize : Quantization::kQ8_0,
+       .lock = options.lock,
+       .device = options.device,
+       .draft = "none"});
   if (options.ring && *options.ring <= read_context(checkpoint.config.of_text_model())) {
     own.ring = options.ring;
     own.keep = options.keep;
   }
-  const Footprint footprint = DryRun(checkpoint, own).footprint;
-  const int64_t spare = std::min(target.backend->capacity().free_bytes / 8, kMostCacheBytes);
+  const DryRun dry(checkpoint, own);
+  const Footprint& footprint = dry.footprint;
+  const int64_t spare = std::min(dry.placement.backend.capacity().free_bytes / 8, kMostCacheBytes);
   own.cache_bytes = std::max(footprint.cache_bytes(own.ring.value_or(4 * kPageSize)),
                              std::min(spare, options.cache_bytes.value_or(INT64_MAX) / 2));
   return std::make_unique<LoadedModel>(std::move(checkpoint), own);

@@ -33,12 +33,17 @@ struct Engine::State {
                  : std::make_unique<DiskCache>(kv_cache, model.executor, options.cache_dir,
                                                options.cache_dir_bytes.value_or(kUsualDiskBytes),
                                                fingerprint_of(model, options))),
-        images(path, options, model.model, disk.get()),
+        images(path, model.beside(options), model.model, disk.get()),
         scheduler(kv_cache, model.footprint, model.memory.context, model.model.width(),
                   engine::make_speculator(
                       options, model, kv_cache,
                       [this](const engine::Batch& batch) { return forward(batch, nullptr); }),
                   disk.get(), &images) {
+    // The host must sample some batches, and its rounding is not the device's.
+    if (dynamic_cast<TokenDrawer*>(&model.placement.backend) && !options.deterministic &&
+        model.info.vocabulary <= Draws::kMostTokens) {
+      scheduler.draw_on_device();
+    }
     if (cluster) relay.emplace(*cluster);
     if (model.memory.shared_cache_bytes) shared_budget = *model.memory.shared_cache_bytes;
   }

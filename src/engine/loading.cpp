@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "backends/backends.hpp"
 #include "engine/fingerprint.hpp"
 #include "engine/memory.hpp"
 #include "engine/options.hpp"
@@ -55,11 +56,40 @@ std::optional<Checkpoint> open_assistant(const EngineOptions& options) {
   return Checkpoint::open(options.draft);
 }
 
+ModelSpec read_models(const Checkpoint& checkpoint, const std::optional<Checkpoint>& assistant,
+                      const EngineOptions& options, Cluster* cluster) {
+  check_options(options);
+  const bool alone = cluster == nullptr || cluster->rank().count == 1;
+  require(options.cache_dir.empty() || alone, "cache_dir does not work on several ranks");
+  ModelSpec model = read_model(checkpoint, options);
+  if (assistant) {
+    require(alone, "an assistant cannot draft for a model on several ranks");
+    Loader loader = loader_of(*assistant, options.quantize);
+    add_assistant(model, assistant->config, loader);
+  }
+  return model;
+}
+
 DType usual_kv_dtype(const ModelSpec& model) {
   if (model.head.value_or(model.embedding).parts[0].format == Format::kFloat32) {
     return DType::kFloat32;
   }
   return model.weight_format == Format::kFloat16 ? DType::kFloat16 : DType::kBfloat16;
+}
+
+Placement placement_on(ModelBackend& backend, const ModelSpec& model, const EngineOptions& options,
+                       Cluster* cluster, const Offload& offload = {}) {
+  const int64_t context = options.ring.value_or(options.context.value_or(model.context));
+  require(context <= model.context, options.ring ? "ring is " : "context is ", context,
+          ", but the model has only ", model.context, " positions");
+  return {.backend = backend,
+          .cluster = cluster,
+          .kv_dtype = options.kv_dtype.value_or(usual_kv_dtype(model)),
+          .ring = options.ring ? Ring{*options.ring, options.keep} : Ring{},
+          .context = context,
+          .deterministic = options.deterministic,
+          .residence = options.lock ? Residence::kLocked : Residence::kCopied,
+          .offload = offload};
 }
 
 std::vector<int64_t> read_end_tokens(const Checkpoint& checkpoint) {
@@ -90,7 +120,13 @@ MemoryPlan memory_for(const Checkpoint& checkpoint, const EngineOptions& options
                       const DryRun& dry) {
   Cluster* cluster = dry.placement.cluster;
   if (cluster) check_agreement(*cluster, checkpoint, options, dry.footprint);
-  Capacity capacity = dry.backend->capacity();
+  Capacity capacity = dry.cpu->capacity();
+  if (dry.division.gpu_layers > 0) {
+    const Capacity device = capacity_within(*dry.gpu, options);
+    return dry.division.offload.host
+               ? plan_memory(dry.footprint, options, dry.info.context, device, capacity)
+               : plan_memory(dry.footprint, options, dry.info.context, device);
+  }
   if (cluster) capacity.free_bytes /= cluster->ranks_here();
   MemoryPlan plan = plan_memory(dry.footprint, options, dry.info.context, capacity);
   if (cluster) settle_memory(*cluster, plan);
@@ -118,26 +154,21 @@ Checkpoint open_model(const std::filesystem::path& path, const std::filesystem::
 }
 
 DryRun::DryRun(const Checkpoint& checkpoint, const EngineOptions& options, Cluster* cluster)
-    : backend(make_backend(options, cluster)),
+    : gpu(uses_gpu(options) ? make_backend(options, cluster) : nullptr),
+      cpu(cpu::make_model_backend()),
       assistant(open_assistant(options)),
-      model(read_model(checkpoint, options)),
-      placement{.backend = *backend,
-                .cluster = cluster,
-                .kv_dtype = options.kv_dtype.value_or(usual_kv_dtype(model)),
-                .ring = options.ring ? Ring{*options.ring, options.keep} : Ring{},
-                .context = options.ring.value_or(options.context.value_or(model.context)),
-                .deterministic = options.deterministic,
-                .residence = options.lock ? Residence::kLocked : Residence::kCopied} {
-  check_options(options);
-  require(options.cache_dir.empty() || placement.rank().count == 1,
-          "cache_dir does not work on several ranks");
-  if (assistant) {
-    require(placement.rank().count == 1, "an assistant cannot draft for a model on several ranks");
-    Loader loader = loader_of(*assistant, options.quantize);
-    add_assistant(model, assistant->config, loader);
+      model(read_models(checkpoint, assistant, options, cluster)),
+      division(divide_model(model, options,
+                            placement_on(gpu ? *gpu : *cpu, model, options, cluster),
+                            gpu ? cpu.get() : nullptr)),
+      placement(placement_on(division.gpu_layers > 0 ? *gpu : *cpu, model, options, cluster,
+                             division.offload)) {
+  if (gpu && division.gpu_layers == 0) {
+    warn(model, options.gpu_layers
+                    ? "the last layers share what they store, and are more than gpu_layers; so the "
+                      "model runs on the CPU"
+                    : "not even the last layers fit on the GPU, so the model runs on the CPU");
   }
-  require(placement.context <= model.context, options.ring ? "ring is " : "context is ",
-          placement.context, ", but the model has only ", model.context, " positions");
   footprint = Executor::dry_run(model, placement);
   const int64_t longest = options.ring ? kEndless : model.context;
   info = {.architecture = checkpoint.config.text("model_type"),
@@ -146,13 +177,22 @@ DryRun::DryRun(const Checkpoint& checkpoint, const EngineOptions& options, Clust
           .context = std::min(options.context.value_or(longest), kEndless),
           .weight_format = std::string(traits_of(model.weight_format).name),
           .kv_dtype = placement.kv_dtype,
-          .device = backend->name(),
+          .device = placement.backend.name(),
           .sampling = read_sampling(checkpoint.generation),
           .end_tokens = read_end_tokens(checkpoint),
           .suppressed_tokens = checkpoint.generation.integers("suppress_tokens"),
-          .warning = model.warning};
+          .warning = model.warning,
+          .layers = division.layers,
+          .gpu_layers = division.gpu_layers,
+          .cpu_experts = division.cpu_experts};
   std::erase_if(info.suppressed_tokens,
                 [&](int64_t token) { return token < 0 || token >= info.vocabulary; });
+}
+
+EngineOptions DryRun::beside(EngineOptions options) const {
+  const bool whole = division.gpu_layers > 0 && division.offload.host == nullptr;
+  options.gpu_layers = whole ? std::nullopt : std::optional<int64_t>(0);
+  return options;
 }
 
 LoadedModel::LoadedModel(Checkpoint checkpoint, const EngineOptions& options, Cluster* cluster)

@@ -1,7 +1,7 @@
 // From a model's files to an executor.
 #pragma once
 
-#include "foveal/engine.hpp"
+#include "engine/offloading.hpp"
 #include "load/loader.hpp"
 #include "runtime/executor.hpp"
 
@@ -16,9 +16,13 @@ struct DryRun {
   /// The checkpoint is in transformers' terms. With a cluster, this is one rank's part.
   DryRun(const Checkpoint& checkpoint, const EngineOptions& options, Cluster* cluster = nullptr);
 
-  std::unique_ptr<ModelBackend> backend;
+  /// For a draft model or a vision tower, which gets the GPU only if the whole model did.
+  EngineOptions beside(EngineOptions options) const;
+
+  std::unique_ptr<ModelBackend> gpu, cpu;
   std::optional<Checkpoint> assistant;  // until it is loaded
   ModelSpec model;
+  Division division;
   Placement placement;
   Footprint footprint;
   ModelInfo info;  // with the longest context that the model can take

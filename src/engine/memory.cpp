@@ -7,7 +7,7 @@ namespace foveal::engine {
 namespace {
 
 int64_t most_pages(const Footprint::Pool& pool, const Capacity& capacity) {
-  return capacity.layer_cache_bytes / pool.layer_page_bytes;
+  return capacity.layer_cache_bytes / std::max<int64_t>(pool.layer_page_bytes, 1);
 }
 
 bool layers_hold(const Footprint& footprint, int64_t length, const Capacity& capacity) {
@@ -74,13 +74,33 @@ MemoryPlan plan_memory(const Footprint& footprint, const EngineOptions& options,
   plan.context = options.context.value_or(longest_context(footprint, longest, bytes, capacity));
 
   // What one whole sequence leaves goes to all pools alike.
-  const int64_t more = (bytes - footprint.cache_bytes(plan.context)) / footprint.cache_bytes(1);
+  const int64_t more = (bytes - footprint.cache_bytes(plan.context)) /
+                       std::max<int64_t>(footprint.cache_bytes(1), 1);
   for (const Footprint::Pool& pool : footprint.pools) {
     const int64_t least = pool.pages(plan.context);
     const int64_t step = 2 * Batch::kMaxTokens / kPageSize;
     plan.pages.push_back(
         std::min({least + more, Batch::kMaxOutputs * (least + step), most_pages(pool, capacity)}));
   }
+  return plan;
+}
+
+MemoryPlan plan_memory(const Footprint& footprint, const EngineOptions& options, int64_t longest,
+                       const Capacity& device, const Capacity& host) {
+  EngineOptions usual = options;
+  usual.cache_bytes.reset();
+  const MemoryPlan on_host = plan_memory(footprint.on_host(), usual, longest, host);
+  MemoryPlan plan = plan_memory(footprint.on_device(), usual, longest, device);
+  plan.host_activation_bytes = on_host.activation_bytes;
+  plan.experts_mapped = on_host.experts_mapped;
+  plan.context = std::min(plan.context, on_host.context);
+  std::ranges::transform(plan.pages, on_host.pages, plan.pages.begin(), std::ranges::min);
+  if (!options.cache_bytes) return plan;
+
+  const Capacity ample{.free_bytes = INT64_MAX, .layer_cache_bytes = device.layer_cache_bytes};
+  const MemoryPlan asked = plan_memory(footprint, options, longest, ample);
+  plan.context = asked.context;
+  plan.pages = asked.pages;
   return plan;
 }
 

@@ -27,6 +27,9 @@ void for_each_option(Options& options, const Visitor& visit) {
   visit("cache_dir", options.cache_dir, kOwn);
   visit("cache_dir_bytes", options.cache_dir_bytes, kOwn);
   visit("mmproj", options.mmproj, kOwn);
+  visit("gpu_layers", options.gpu_layers, kOwn);
+  visit("cpu_experts", options.cpu_experts, kOwn);
+  visit("gpu_bytes", options.gpu_bytes, kOwn);
 }
 
 /// Reads a text as the type of the option that it is for.
@@ -101,6 +104,11 @@ DraftKind draft_kind(const EngineOptions& options) {
   return static_cast<DraftKind>(std::ranges::find(kWords, options.draft) - kWords);
 }
 
+/// No kind of GPU has been measured to beat the CPU yet, so none is chosen unasked.
+bool uses_gpu(const EngineOptions& options) {
+  return options.device.value_or(Device::kCpu) != Device::kCpu && options.gpu_layers != 0;
+}
+
 void check_options(const EngineOptions& options) {
   const DType dtype = options.kv_dtype.value_or(DType::kFloat32);
   require(dtype == DType::kFloat32 || dtype == DType::kFloat16 || dtype == DType::kBfloat16 ||
@@ -112,6 +120,15 @@ void check_options(const EngineOptions& options) {
           ", but must be 1 or more");
   require(options.cache_dir_bytes.value_or(1) > 0, "cache_dir_bytes is ",
           options.cache_dir_bytes.value_or(1), ", but must be 1 or more");
+  require(options.gpu_bytes.value_or(1) > 0, "gpu_bytes is ", options.gpu_bytes.value_or(1),
+          ", but must be 1 or more");
+  for (const auto& [name, layers] :
+       {std::pair{"gpu_layers", options.gpu_layers}, {"cpu_experts", options.cpu_experts}}) {
+    require(layers.value_or(0) >= -1, name, " is ", layers.value_or(0),
+            ", but must be a number of layers, or -1 for all");
+  }
+  require(options.gpu_layers.value_or(0) == 0 || uses_gpu(options),
+          "gpu_layers needs a GPU, but the device is the CPU; choose cuda or webgpu");
   std::error_code ignored;
   require(
       draft_kind(options) != DraftKind::kModel || std::filesystem::exists(options.draft, ignored),

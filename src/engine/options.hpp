@@ -12,6 +12,7 @@ void set_option(EngineOptions& options, std::string_view name, std::string_view 
 enum class DraftKind { kAuto, kNgram, kMtp, kNone, kModel };
 DraftKind draft_kind(const EngineOptions& options);
 
+bool uses_gpu(const EngineOptions& options);
 void check_options(const EngineOptions& options);
 
 /// The names and texts of those that all ranks must have alike.

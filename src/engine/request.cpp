@@ -81,8 +81,9 @@ void Request::take_token(std::span<float> logits, Progress& progress) {
     progress.logits.assign(logits.begin(), logits.end());
   std::vector<float> unbiased;
   if (scores && sampler.changes_logits()) unbiased.assign(logits.begin(), logits.end());
-  progress.token = is_forced() ? sampler.force(forced_tokens[length() - prompt_length], logits)
-                               : sampler.next(logits);
+  progress.token = is_drawn      ? sampler.take(static_cast<int64_t>(logits[0]))
+                   : is_forced() ? sampler.force(forced_tokens[length() - prompt_length], logits)
+                                 : sampler.next(logits);
   if (!progress.token) {
     progress.finish = Finish::kNotFinite;
     return;

@@ -19,6 +19,10 @@ struct Request {
   bool is_forced() const { return length() - prompt_length < std::ssize(forced_tokens); }
   /// Whether the prompt has rows of logits still to be given out, or to be scored.
   bool is_reporting() const { return !unreported.empty(); }
+  /// Whether it needs more of a step than the tokens that a device can draw.
+  bool needs_logits() const {
+    return scores || logits_from != kMaxPosition || is_forced() || !sampler.can_plan();
+  }
   /// The first token whose logits it still needs.
   int64_t first_output() const { return is_reporting() ? unreported.begin : length() - 1; }
 
@@ -49,6 +53,7 @@ struct Request {
   int64_t computed = 0;  // tokens of the prompt that went through the model
   PromptImages images;
   bool awaits_image = false;  // in this step, which is why it may have no tokens
+  bool is_drawn = false;      // likewise: each row of its outputs is only a token
   Allocation kv;
   DiskCache::Sequence on_disk;
   Draft draft;

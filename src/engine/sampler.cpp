@@ -1,5 +1,6 @@
 #include "engine/sampler.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <random>
 
@@ -72,7 +73,45 @@ std::vector<Sampler::Choice> Sampler::guess(std::span<float> logits, int64_t ahe
 }
 
 std::optional<int64_t> Sampler::force(int64_t token, std::span<const float> logits) {
-  if (!std::isfinite(logits[token])) return std::nullopt;
+  return std::isfinite(logits[token]) ? take(token) : std::nullopt;
+}
+
+/// WebGPU promises no infinity.
+bool Sampler::can_plan() const {
+  return !is_constrained() &&
+         std::ranges::all_of(logit_bias_, [](auto& each) { return each.second >= -1e30; });
+}
+
+void Sampler::plan(std::span<const int64_t> ahead, Draws& draws) const {
+  std::map<int64_t, LogitEdit> edits;
+  for (const auto& [token, bias] : logit_bias_) edits[token].bias = static_cast<float>(bias);
+  const auto penalize = [&](int64_t token, int64_t uses) {
+    LogitEdit& edit = edits[token];
+    edit.repetition = static_cast<float>(sampling_.repetition_penalty);
+    edit.penalty = static_cast<float>(penalty_for(uses + std::ranges::count(ahead, token)));
+  };
+  for (const int64_t token : penalizes() ? ahead : ahead.first(0)) penalize(token, 0);
+  for (const auto& [token, uses] : uses_) penalize(token, uses);
+
+  const uint64_t key = split_mix(seed_, chosen_ + ahead.size());
+  Draw& draw = draws.rows.emplace_back(
+      Draw{.key = {static_cast<uint32_t>(key), static_cast<uint32_t>(key >> 32)},
+           .top_p = static_cast<float>(sampling_.top_p)});
+  if (is_random()) {
+    constexpr double kMostDepth = 64;  // in powers of two, which no noise makes up for
+    draw.rate = rate_at(sampling_.temperature);
+    draw.depth = static_cast<float>(std::min(-std::log2(sampling_.min_p), kMostDepth) / draw.rate);
+  }
+  if (sampling_.top_k > 0)
+    draw.top_k = static_cast<int32_t>(std::min<int64_t>(sampling_.top_k, INT32_MAX));
+  draw.first_edit = static_cast<int32_t>(draws.edits.size());
+  for (const auto& [token, edit] : edits)
+    draws.edits.emplace_back(edit).token = static_cast<int32_t>(token);
+  draw.end_edit = static_cast<int32_t>(draws.edits.size());
+}
+
+std::optional<int64_t> Sampler::take(int64_t token) {
+  if (token < 0) return std::nullopt;
   if (penalizes()) ++uses_[token];
   ++chosen_;
   return last_ = token;
@@ -88,6 +127,11 @@ bool Sampler::penalizes() const {
          sampling_.frequency_penalty != 0;
 }
 
+double Sampler::penalty_for(int64_t uses) const {
+  if (uses == 0) return 0;
+  return sampling_.presence_penalty + sampling_.frequency_penalty * static_cast<double>(uses);
+}
+
 void Sampler::forbid(std::span<float> logits) const {
   std::vector<uint8_t> bits = allowed_tokens_(last_);
   bits.resize(logits.size() / 8 + 2);
@@ -101,11 +145,9 @@ void Sampler::bias_and_penalize(std::span<float> logits) const {
   const double repetition = sampling_.repetition_penalty;
   for (const auto& [token, uses] : uses_) {
     if (token >= std::ssize(logits)) continue;
-    double logit = logits[token] < 0 ? logits[token] * repetition : logits[token] / repetition;
-    if (uses > 0) {
-      logit -= sampling_.presence_penalty + sampling_.frequency_penalty * static_cast<double>(uses);
-    }
-    logits[token] = static_cast<float>(logit);
+    const double logit =
+        logits[token] < 0 ? logits[token] * repetition : logits[token] / repetition;
+    logits[token] = static_cast<float>(logit - penalty_for(uses));
   }
 }
 

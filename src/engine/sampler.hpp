@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "core/draws.hpp"
 #include "foveal/engine.hpp"
 
 namespace foveal::engine {
@@ -29,6 +30,12 @@ class Sampler {
   std::optional<int64_t> next(std::span<float> logits);
   /// Goes on as if it had chosen this token, unless its logit is not finite.
   std::optional<int64_t> force(int64_t token, std::span<const float> logits);
+  /// Whether plan() can tell how it chooses.
+  bool can_plan() const;
+  /// Adds how it would choose, once it had chosen the tokens `ahead`.
+  void plan(std::span<const int64_t> ahead, Draws& draws) const;
+  /// Goes on with the token that such a draw gave.
+  std::optional<int64_t> take(int64_t token);
   /// What it would choose from a drafter's logits, `ahead` tokens after the next, and then failing
   /// that. The random numbers are those that it will use there. The logits may be too few.
   std::vector<Choice> guess(std::span<float> logits, int64_t ahead);
@@ -37,6 +44,7 @@ class Sampler {
 
  private:
   bool penalizes() const;
+  double penalty_for(int64_t uses) const;
   void forbid(std::span<float> logits) const;
   void bias_and_penalize(std::span<float> logits) const;
   int64_t choose(const Distribution& distribution, int64_t ahead) const;

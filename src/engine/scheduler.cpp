@@ -185,6 +185,7 @@ const Batch& Scheduler::schedule() {
   std::ranges::sort(scheduled_, {},
                     [](const Scheduled& part) { return std::pair(part.tokens, part.id); });
   build_batch();
+  if (draws_on_device_) plan_draws();
   return batch_;
 }
 
@@ -222,11 +223,43 @@ void Scheduler::build_batch() {
   }
 }
 
+/// The token of a row counts only if the draft was right up to there, so each is drawn as if it
+/// was.
+void Scheduler::plan_draws() {
+  const auto needs_logits = [&](const Scheduled& part) {
+    return requests_.at(part.id).needs_logits();
+  };
+  if (std::ranges::any_of(scheduled_, needs_logits)) return;
+  const auto follow_trunk = [&](const Request& request, int64_t depth) {
+    ids_.clear();
+    for (int64_t index = 0; index < depth; ++index) ids_.push_back(request.draft.trunk[index].id);
+  };
+  for (const Scheduled& part : scheduled_) {
+    const Request& request = requests_.at(part.id);
+    for (int64_t row = part.outputs.begin; part.tokens > 0 && row <= part.last_output; ++row) {
+      follow_trunk(request, row - part.outputs.begin);
+      request.sampler.plan(ids_, batch_.draws);
+    }
+  }
+  for (const Scheduled& part : scheduled_) {
+    if (part.tokens == 0) continue;
+    const Request& request = requests_.at(part.id);
+    for (const Draft::Token& leaf : request.draft.branches) {
+      follow_trunk(request, leaf.depth);
+      ids_.push_back(leaf.id);
+      request.sampler.plan(ids_, batch_.draws);
+    }
+  }
+}
+
 /// Requests sample in parallel, but for those whose constraint expects the caller's thread.
 void Scheduler::sample(std::span<float> logits, int64_t vocabulary) {
+  const bool drawn = !batch_.draws.rows.empty();
+  if (drawn) vocabulary = 1;
   const auto take_outputs = [&](Scheduled& part, bool constrained) {
     Request& request = requests_.at(part.id);
     if (request.sampler.is_constrained() != constrained) return;
+    request.is_drawn = drawn;
     const auto own =
         logits.subspan(part.outputs.begin * vocabulary, part.outputs.size() * vocabulary);
     try {

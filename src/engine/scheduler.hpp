@@ -24,6 +24,8 @@ class Scheduler {
   /// An urgent request counts as the oldest, and has each step to itself until it ends.
   int64_t submit(Generation&& generation, bool urgent = false);
   void cancel(int64_t id);
+  /// Batches then have draws, unless a request needs their logits.
+  void draw_on_device() { draws_on_device_ = true; }
 
   /// The next batch. Nothing counts as done until commit(), so a batch may be abandoned.
   const Batch& schedule();
@@ -66,6 +68,7 @@ class Scheduler {
   Budget plan_budget();
   void plan_drafts();
   void build_batch();
+  void plan_draws();
   int64_t plan_prefill(int64_t id, Request& request, Budget& budget);
   int64_t fit_images(Request& request, int64_t tokens, Budget& budget);
   template <class Condition>
@@ -84,6 +87,7 @@ class Scheduler {
   ChunkBudget chunks_;
   Speculator speculator_;
   int64_t context_, width_;
+  bool draws_on_device_ = false;
   int64_t next_id_ = 0;
   int64_t next_urgent_id_ = -1;
   std::map<int64_t, Request> requests_;  // oldest first

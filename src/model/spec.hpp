@@ -76,9 +76,17 @@ struct Block {
   /// Whether a token's way through it depends on other tokens, or matters to them.
   enum class Reach { kOwnToken, kReadsCache, kWritesCache };
 
+  /// Where a model may be cut between two devices.
+  struct Ties {
+    bool begins_layer = false;
+    bool reads_previous = false;         // the lists of keys that the layer before has left
+    const Block* cache_owner = nullptr;  // if that is another block
+  };
+
   virtual ~Block() = default;
 
   virtual Reach reach() const { return Reach::kOwnToken; }
+  virtual Ties ties() const { return {.begins_layer = reach() != Reach::kOwnToken}; }
   /// Whether each rank's layer gives only a term of f.
   virtual bool is_sharded() const { return true; }
   /// Gives f with its norm. The layer may refer to the block.

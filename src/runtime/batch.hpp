@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "core/draws.hpp"
 #include "core/model_backend.hpp"
 
 namespace foveal::engine {
@@ -85,6 +86,8 @@ struct Batch {
     embedded.clear();
     embeddings.clear();
     previous.clear();
+    draws.rows.clear();
+    draws.edits.clear();
   }
 
   int64_t size() const { return std::ssize(tokens); }
@@ -107,6 +110,7 @@ struct Batch {
   std::vector<float> embeddings;  // [rows, ModelSpec::image_width()]
   bool wants_hidden = false;      // the outputs' hidden states, beside their logits
   int64_t vocabulary = 0;         // if not 0, logits may be left out from this token on
+  Draws draws;  // if there, for each output, which then gives its token in place of its logits
 
   /// For a model with a draft head: [sequences but for branches, width], the hidden state before
   /// each.

@@ -11,7 +11,7 @@ class Executor {
  public:
   /// They last until the next batch. Of several ranks, only the first gets all the logits.
   struct Outputs {
-    std::span<float> logits;  // [outputs, vocabulary], or the batch's part of that
+    std::span<float> logits;  // [outputs, vocabulary], or the batch's part of that, or its tokens
     std::span<float> hidden;  // [outputs, width], after the final norm
   };
 
@@ -34,17 +34,34 @@ class Executor {
   Executor(const ModelSpec& model, const Placement& placement, const MemoryPlan* memory,
            const OnPlaced& on_placed);
 
+  /// What each device has for itself.
+  struct Side {
+    explicit Side(const Placement& placement) : placement(placement) {}
+
+    Placement placement;
+    CacheGroups groups;
+    ActivationArena arena;
+    Array ids, embeddings;
+  };
+
+  void place_weights(Placer& placer, Placer* host);
+  void allocate(Side& side, Placer& placer, int64_t activation_bytes) const;
+  ModelBackend& backend_of(const Array& array) const;
+
+  void prepare(Forward& forward, Side& side);
   Tensor embed(Forward& forward);
+  Tensor run_offloaded(Forward& host);
   void run_layers(Forward& forward, Range layers, const Tensor& residual);
   Tensor select_outputs(const Forward& forward);
   Outputs finish(Forward& forward, const Tensor& streams);
   Outputs read_outputs(const Forward& forward, const Tensor& normed, const PlacedLinear& head);
 
   const ModelSpec& model_;
-  const Placement placement_;
+  Side main_;
+  std::optional<Side> host_;  // if some of the model is offloaded
+  const Placement& placement_ = main_.placement;
   const bool dry_;
   Footprint footprint_;
-  CacheGroups groups_;
   std::vector<std::vector<Array>> pool_arrays_;
   std::shared_ptr<PlacedLinear> embedding_, head_;
   std::vector<Layer> layers_;
@@ -55,9 +72,8 @@ class Executor {
   int64_t tail_ = 0;
   bool tail_attends_ = false;
 
-  ActivationArena arena_;
   Batch output_batch_;
-  Array ids_, embeddings_, output_rows_, hidden_, logits_;
+  Array output_rows_, hidden_, logits_, tokens_;
   std::vector<int64_t> indices_;
   std::vector<float> hidden_on_host_;
 };

@@ -21,6 +21,7 @@ struct Footprint {
     int64_t layer_page_bytes = 0;       // of the layer that takes most
     int64_t key_operations = 0;         // for each key that a token sees
     int64_t prompt_key_operations = 0;  // likewise in a prompt, for which latents are expanded
+    int64_t host_page_bytes = 0;        // of page_bytes, in layers that are offloaded
 
     int64_t keys(int64_t length) const { return std::min(length, window + keep); }
     /// The fewest with which a sequence can reach this length. A window may begin inside a page.
@@ -50,6 +51,23 @@ struct Footprint {
 
   int64_t working_bytes() const { return activation_bytes + input_output_bytes; }
 
+  /// The memory of a GPU alone, and that of what is offloaded from it.
+  Footprint on_device() const {
+    Footprint own = *this;
+    own.weight_bytes -= host.weight_bytes;
+    own.expert_bytes -= host.expert_bytes;
+    for (Pool& pool : own.pools) pool.page_bytes -= pool.host_page_bytes;
+    return own;
+  }
+  Footprint on_host() const {
+    Footprint own{.weight_bytes = host.weight_bytes,
+                  .expert_bytes = host.expert_bytes,
+                  .activation_bytes = host.activation_bytes,
+                  .pools = pools};
+    for (Pool& pool : own.pools) pool.page_bytes = pool.host_page_bytes;
+    return own;
+  }
+
   int64_t weight_bytes = 0;                      // in memory, with the experts
   int64_t expert_bytes = 0;                      // of all routed experts
   double chosen_share = 0;                       // of those, by one token
@@ -60,6 +78,9 @@ struct Footprint {
   int64_t activation_bytes = 0;  // of a full batch
   int64_t input_output_bytes = 0;
   std::vector<Pool> pools;
+  struct {
+    int64_t weight_bytes = 0, expert_bytes = 0, activation_bytes = 0;
+  } host;  // of what is offloaded
 
  private:
   template <class Term>

@@ -1,11 +1,36 @@
 #pragma once
 
+#include <utility>
+
 #include "runtime/arena.hpp"
 #include "runtime/placed_linear.hpp"
 #include "runtime/placement.hpp"
 #include "runtime/profile.hpp"
 
 namespace foveal::engine {
+
+/// Holds a backend for the ops of a step. With no backend, as in a dry run, it does nothing.
+class Step {
+ public:
+  explicit Step(ModelBackend* backend) : backend_(backend) { resume(); }
+  ~Step() { pause(); }
+  Step(const Step&) = delete;
+  Step& operator=(const Step&) = delete;
+
+  /// Only once the queued ops have been waited for.
+  void pause() noexcept {
+    if (std::exchange(held_, false)) backend_->end_step();
+  }
+  void resume() {
+    if (backend_ == nullptr) return;
+    backend_->begin_step();
+    held_ = true;
+  }
+
+ private:
+  ModelBackend* backend_;
+  bool held_ = false;
+};
 
 /// One forward pass: the backend's ops, with memory for their results and a record of their time.
 /// A dry run takes the same memory, and skips the ops.
@@ -44,6 +69,7 @@ struct Forward {
   /// Copies its trunk's page to each branch, in an array with so many rows to a page.
   void fork_pages(size_t pool, const Tensor& array, int64_t rows = 1) const;
 
+  Step begin_step() const { return Step(dry ? nullptr : &placement.backend); }
   /// Any other op, as op(backend).
   template <class Op>
   void run(const OpRecord& work, const Op& op) const {
@@ -61,6 +87,9 @@ struct Forward {
   Tensor layer_inputs;            // Gemma's embeddings for each layer: [tokens, layers, size]
   const Tensor* rows = nullptr;   // of those, once only the outputs are left in the batch
   bool only_stores = false;       // attention stops once it has filled its cache
+  // If some of the model is offloaded.
+  const Forward* host = nullptr;
+  Step* step = nullptr;
 };
 
 /// [tokens, heads, size], from feature `first` of [tokens, features] on.

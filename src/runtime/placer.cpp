@@ -161,7 +161,8 @@ void Placer::place_adapters(const Linear& linear, Use use, PlacedLinear& placed)
 
 std::shared_ptr<Weights> Placer::pack(Linear linear, Use use) {
   InterruptScope::throw_if_requested();
-  const bool mapped = use == Use::kExpert && memory && memory->experts_mapped;
+  const bool mapped =
+      use == Use::kExpert && memory && memory->experts_mapped && !placement.offload.host;
   const std::vector<Projection> stored = linear.parts;
   std::vector<float> widened;
   for (Projection& part : linear.parts) {
@@ -176,6 +177,8 @@ std::shared_ptr<Weights> Placer::pack(Linear linear, Use use) {
   const WeightsSummary summary = placement.backend.summarize(linear.parts, linear.gate);
   footprint.weight_bytes += summary.bytes;
   if (use == Use::kExpert) footprint.expert_bytes += summary.bytes;
+  if (is_host_) footprint.host.weight_bytes += summary.bytes;
+  if (is_host_ && use == Use::kExpert) footprint.host.expert_bytes += summary.bytes;
   if (use == Use::kEachToken) {
     footprint.dense_bytes += summary.bytes;
     footprint.layer_operations += 2 * summary.parameters;
@@ -226,8 +229,13 @@ size_t Placer::pool(const Footprint::Pool& wanted) {
 Array Placer::allocate_pages(size_t pool, DType dtype, std::initializer_list<int64_t> shape) {
   const Array& array = pool_arrays[pool].emplace_back(allocate(dtype, shape));
   const int64_t bytes = count_elements(array) / pages(pool) * size_of(dtype);
-  footprint.pools[pool].page_bytes += bytes;
-  footprint.pools[pool].layer_page_bytes = std::max(footprint.pools[pool].layer_page_bytes, bytes);
+  Footprint::Pool& own = footprint.pools[pool];
+  own.page_bytes += bytes;
+  if (is_host_) {
+    own.host_page_bytes += bytes;
+  } else {
+    own.layer_page_bytes = std::max(own.layer_page_bytes, bytes);
+  }
   return array;
 }
 

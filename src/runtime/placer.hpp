@@ -12,6 +12,12 @@ struct CacheGroups;
 /// Moves this rank's shard of a model to its backend, and counts what that takes. With no memory
 /// plan it is a dry run, which only counts.
 class Placer {
+  struct Totals {
+    Footprint footprint;
+    std::vector<std::vector<Array>> pool_arrays;
+  };
+  std::shared_ptr<Totals> totals_ = std::make_shared<Totals>();
+
  public:
   using Placed = std::shared_ptr<PlacedLinear>;
   enum class Use { kEachToken, kSometimes, kExpert };
@@ -24,6 +30,14 @@ class Placer {
   Placer(const Placement& placement, const MemoryPlan* memory, CacheGroups& groups,
          OnPlaced on_placed)
       : placement(placement), memory(memory), groups(groups), on_placed_(std::move(on_placed)) {}
+  /// For what `device` offloads. The two keep one count, and have the same pools.
+  Placer(const Placer& device, const Placement& placement, CacheGroups& groups)
+      : totals_(device.totals_),
+        placement(placement),
+        memory(device.memory),
+        groups(groups),
+        on_placed_(device.on_placed_),
+        is_host_(true) {}
 
   /// Wrapped in the all-reduce that tensor parallelism needs, and then in its output norm.
   Layer place(const Block& block);
@@ -55,8 +69,9 @@ class Placer {
   const Rank rank = placement.rank();
   const MemoryPlan* const memory;
   CacheGroups& groups;
-  Footprint footprint;
-  std::vector<std::vector<Array>> pool_arrays;
+  Footprint& footprint = totals_->footprint;
+  std::vector<std::vector<Array>>& pool_arrays = totals_->pool_arrays;
+  Placer* for_experts = nullptr;  // if those of the next blocks are offloaded
 
  private:
   std::shared_ptr<Weights> pack(Linear linear, Use use);
@@ -65,6 +80,7 @@ class Placer {
   StoredMatrix widen(const StoredMatrix& matrix, std::vector<float>& values) const;
 
   OnPlaced on_placed_;
+  bool is_host_ = false;
 };
 
 }  // namespace foveal::engine

@@ -2,8 +2,6 @@
 
 #include <numeric>
 
-#include "core/scope_exit.hpp"
-
 namespace foveal::engine {
 
 TextExecutor::TextExecutor(const ModelSpec& model, const Placement& placement,
@@ -61,10 +59,8 @@ void TextExecutor::pack(std::span<const EncoderText> texts) {
 std::span<const float> TextExecutor::run(std::span<const EncoderText> texts) {
   pack(texts);
   Forward forward{placement_, arena_, nullptr, dry_, &batch_};
-  ModelBackend& backend = placement_.backend;
   arena_.clear();
-  if (!dry_) backend.begin_step();
-  const ScopeExit ending([&] { dry_ ? void() : backend.end_step(); });
+  const Step step = forward.begin_step();
   groups_.prepare(forward);
   forward.ids = forward.upload(ids_, all_ids_);
   forward.positions = forward.upload(positions_, all_positions_);
@@ -78,7 +74,7 @@ std::span<const float> TextExecutor::run(std::span<const EncoderText> texts) {
   }
   const Tensor hidden = slice(hidden_, 0, {0, batch_.size()});
   forward.norm_gate_add({residual, &final_norm_}, hidden);
-  return dry_ ? std::span<float>() : backend.read(hidden);
+  return dry_ ? std::span<float>() : placement_.backend.read(hidden);
 }
 
 }  // namespace foveal::engine

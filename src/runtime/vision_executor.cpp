@@ -3,7 +3,6 @@
 #include <numeric>
 
 #include "core/interrupt.hpp"
-#include "core/scope_exit.hpp"
 
 namespace foveal::engine {
 namespace {
@@ -163,8 +162,7 @@ void VisionExecutor::run(const std::vector<Layer>& stage, Range patches, const C
   Forward forward{placement_, arena_, nullptr, dry, &batch_};
   forward.image_embeddings = slice(chunk.embeddings, 0, {0, patches.size() / merged_});
   const Tensor residual = slice(chunk.residual, 0, {0, patches.size()});
-  if (!dry) backend.begin_step();
-  const ScopeExit ending([&] { dry ? void() : backend.end_step(); });
+  const Step step(dry ? nullptr : &backend);
   const bool is_first = &stage == stages_.data();
   if (!is_first) groups_.prepare(forward);
   const Tensor x = is_first ? upload_inputs(forward, patches, residual) : residual;

@@ -168,6 +168,20 @@ TEST_F(WebGpuModel, EachStepIsOneSubmission) {
   }
 }
 
+TEST_F(WebGpuModel, ALongStepIsSubmittedInParts) {
+  std::vector<int64_t> tokens(100);
+  std::ranges::generate(tokens, [&] { return random() % kVocabulary; });
+  const std::vector<float> wanted = Engine(folder).logits(tokens);
+  Engine engine(folder, {.device = Device::kWebGpu});
+  const double usual = std::exchange(Gpu::get().most_multiplies, 20000);
+  const ScopeExit restoring([&] { Gpu::get().most_multiplies = usual; });
+  const int64_t before = webgpu::Queue::get().submissions();
+  for (size_t index = 0; const float got : engine.logits(tokens))
+    ASSERT_NEAR(got, wanted[index++], 1e-3);
+  // Each submission ends with the dispatch that passes the limit.
+  EXPECT_GE(webgpu::Queue::get().submissions() - before, 100 * 7 * kWidth * kWidth / 40000);
+}
+
 TEST_F(WebGpuModel, TheContextIsWhatABindingHolds) {
   const int64_t before = std::exchange(Gpu::get().binding_bytes, 3 * 64 * 40 * 4);
   const ScopeExit restoring([&] { Gpu::get().binding_bytes = before; });

@@ -1,5 +1,6 @@
 #include "engine/tiny_model.hpp"
 #include "stand_in/streams.hpp"
+#include "stand_in/threads.hpp"
 
 namespace foveal {
 namespace {
@@ -21,6 +22,25 @@ TEST_F(CudaModel, DecodesByReplayingAGraph) {
   const int64_t before = cuda::count_replays();
   EXPECT_EQ(reply_on(Device::kCuda), reply_on(Device::kCpu));
   EXPECT_GE(cuda::count_replays() - before, 190);
+}
+
+TEST_F(CudaModel, DecodesALayerInAtMostEightLaunches) {
+  const auto launches_of_step = [&](size_t layers, Quantization quantize) {
+    write(256, layers);
+    Engine engine(folder,
+                  {.quantize = quantize, .context = 64, .device = Device::kCuda, .draft = "none"});
+    engine.submit({.prompt = {1}, .max_tokens = 3});
+    engine.step();
+    const int64_t before = cuda::count_launches();
+    engine.step();
+    return cuda::count_launches() - before;
+  };
+  for (const Quantization quantize :
+       {Quantization::kNone, Quantization::kQ8_0, Quantization::kQ4_K}) {
+    const int64_t more = launches_of_step(4, quantize) - launches_of_step(1, quantize);
+    std::cout << "Launches of a layer: " << static_cast<double>(more) / 3 << '\n';
+    EXPECT_LE(more, 3 * 8);
+  }
 }
 
 }  // namespace

@@ -28,8 +28,8 @@ TOKENS = random_tokens(700)
 )
 @pytest.mark.any_device
 def test_same_bits_whatever_the_chunks_threads_and_batch(name, options, tmp_path, device):
-    if device in ("cuda", "webgpu") and {"int8", "int4"} & {*options.values()}:
-        pytest.skip("only the CPU has int8 weights and quantized caches")
+    if device in ("cuda", "webgpu") and options in ({"quantize": "int8"}, {"kv_dtype": "int4"}):
+        pytest.skip("only the CPU has int8 weights and int4 caches")
     family_model(name).bfloat16().save_pretrained(tmp_path)
     llm = foveal.LLM(tmp_path, deterministic=True, **options)
     wanted = llm.logits(TOKENS)

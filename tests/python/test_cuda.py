@@ -85,12 +85,69 @@ def test_each_block_format_in_each_kernel(kind, tmp_path):
         return np.full_like(values, name == "output_norm.weight"), None
 
     llm = foveal.LLM(write_gguf(model, tmp_path / "model.gguf", encode), device="cuda", context=64)
-    got = np.concatenate([llm.logits(TOKENS[:6]), llm.logits(TOKENS[6:9])])
+    got = np.concatenate([llm.logits(each) for each in (TOKENS[:6], TOKENS[6:9], TOKENS[9:10])])
     weights = gguf.dequantize(stored, kind).astype(np.float64)
-    x = weights[TOKENS[:9]]
+    x = weights[TOKENS[:10]]
     wanted = x / np.sqrt((x**2).mean(-1, keepdims=True) + model.config.rms_norm_eps) @ weights.T
     assert relative_error(got[:6], wanted[:6]) < 1e-3  # in float16
-    assert relative_error(got[6:], wanted[6:]) < 1e-5
+    assert relative_error(got[6:9], wanted[6:9]) < 1e-5
+    assert relative_error(got[9], wanted[9]) < 1e-5
+
+
+@pytest.mark.parametrize("quantize", [None, "q8_0", "q4_k"])
+def test_rows_longer_than_a_stretch_of_shared_memory(quantize, tmp_path):
+    """The tiled kernels, which a deterministic model takes for any rows, are the reference."""
+    random_model(
+        spread=0.03,
+        hidden_size=256,
+        num_attention_heads=4,
+        intermediate_size=4352,
+        num_hidden_layers=1,
+    ).half().save_pretrained(tmp_path)
+    direct, tiled = (
+        foveal.LLM(tmp_path, device="cuda", context=64, quantize=quantize, deterministic=each)
+        for each in (False, True)
+    )
+    wanted = tiled.logits(TOKENS[:4])
+    assert (
+        relative_error(
+            wanted, foveal.LLM(tmp_path, device="cpu", quantize=quantize).logits(TOKENS[:4])
+        )
+        < 3e-2
+    )
+    for count in (1, 4):
+        assert relative_error(direct.logits(TOKENS[:count]), wanted[:count]) < 4e-3
+
+
+@pytest.mark.parametrize("size", [64, 128, 256])
+@pytest.mark.parametrize("page_size", [16, 64, 128])
+def test_prefill_across_pages_and_a_window(size, page_size):
+    dtype, length = torch.bfloat16 if size == 128 else torch.float16, 500
+    q = torch.randn(40, 2, size, dtype=dtype)
+    cache = torch.randn(512 // page_size, 2, page_size, 1, size, dtype=dtype)
+    order = torch.randperm(len(cache))
+    table = foveal.PageTable([0, len(cache)], order, [(length - 1) % page_size + 1], page_size)
+    k, v = cache[order].permute(1, 3, 0, 2, 4).flatten(2, 3)[:, :, :length]
+    there = DeviceArray(cache, "cuda")
+    options = {"causal": True, "window": (400, 0), "return_lse": True}
+    plan = foveal.AttentionPlan(
+        [0, 40], table, query_heads=2, kv_heads=1, head_size=size, causal=True, window=(400, 0)
+    )
+    out = plan.run(DeviceArray(q, "cuda"), there[:, 0], there[:, 1]).copy_to(torch.empty_like(q))
+    wanted = oracle.attention(q.transpose(0, 1), k, v, causal=True, window=(400, 0))[0]
+    oracle.assert_close(out.transpose(0, 1), wanted)
+    q, k, v = (each[None].contiguous() for each in (q.transpose(0, 1), k, v))
+    for factor in (1, 9000):  # with the second, the scaled scores are past 2^24
+        out, lse = foveal.attention(q * factor, k * factor, v, device="cuda", **options)
+        wanted = oracle.attention(q * factor, k * factor, v, causal=True, window=(400, 0))
+        oracle.assert_close(out, wanted[0])
+        oracle.assert_same_lse(lse, wanted[1], dtype)
+
+
+def test_an_array_on_another_gpu_is_refused():
+    array = DeviceArray.zeros([1, 1, 2, 4], device="cuda")
+    with pytest.raises(ValueError, match="q is on cuda:1, but the current device is cuda:0"):
+        foveal.attention(array._view.dlpack(1), array, array)
 
 
 def test_quantized_experts_give_the_same_bits_in_any_step_if_deterministic(tmp_path):
@@ -135,8 +192,8 @@ def test_a_run_follows_the_plan_in_its_buffer():
 def test_mistakes_are_named(tiny_model):
     with pytest.raises(ValueError, match="CUDA_VISIBLE_DEVICES"):
         foveal.LLM(tiny_model, device="cuda:1")
-    with pytest.raises(ValueError, match="kv_dtype is int8, but on a GPU"):
-        foveal.LLM(tiny_model, device="cuda", kv_dtype="int8")
+    with pytest.raises(ValueError, match="kv_dtype is int4, but on a GPU"):
+        foveal.LLM(tiny_model, device="cuda", kv_dtype="int4")
     with pytest.raises(MemoryError):
         DeviceArray.zeros([1 << 20, 1 << 20], device="cuda")
 

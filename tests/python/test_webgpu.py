@@ -95,8 +95,8 @@ def test_mistakes_are_named(tiny_model):
         array[False] = host[0]
     with pytest.raises(MemoryError, match="larger than"):
         DeviceArray.zeros([1 << 20, 1 << 20])
-    with pytest.raises(ValueError, match="kv_dtype is int8, but on a GPU"):
-        foveal.LLM(tiny_model, device="webgpu", kv_dtype="int8")
+    with pytest.raises(ValueError, match="kv_dtype is int4, but on a GPU"):
+        foveal.LLM(tiny_model, device="webgpu", kv_dtype="int4")
 
 
 def test_the_commands_name_the_device(tiny_model):

@@ -11,7 +11,19 @@ from typing import Annotated, Any
 import typer
 
 import foveal
-from foveal._cli import bench, chat, downloads, embed, info, passkey, perplexity, ranks, run, serve
+from foveal._cli import (
+    bench,
+    chat,
+    check,
+    downloads,
+    embed,
+    info,
+    passkey,
+    perplexity,
+    ranks,
+    run,
+    serve,
+)
 from foveal._cli.loading import Loading
 from foveal._cli.replying import Generating, Replying
 
@@ -92,7 +104,7 @@ for command in (
     app.command()(expand_groups(ranks.shared(command)))
 for alone in (embed.embed, info.info):
     app.command()(expand_groups(alone))
-for plain in (downloads.models, downloads.pull, downloads.rm):
+for plain in (check.check, downloads.models, downloads.pull, downloads.rm):
     app.command()(plain)
 
 

@@ -6,7 +6,7 @@ import time
 import foveal
 from foveal._engine import SharedEngine
 from foveal._model import Model
-from foveal._native import ENDLESS
+from foveal._native import ENDLESS, ModelInfo
 from foveal._progress import console, progress
 from foveal._reply import Piece
 from foveal._request import Request
@@ -23,8 +23,16 @@ def describe(name: str, model: Model) -> None:
     cpu = f"{foveal.instruction_set()} on {foveal.threads()} threads"
     device = cpu if info.device == "cpu" else info.device
     note(f"{name}: {info.architecture}, {model.quantization}, {context}, {device}")
+    if info.gpu_layers and (info.gpu_layers < info.layers or info.cpu_experts):
+        note(placement_of(info))
     if info.experts_mapped:
         note("the experts do not fit in memory, so they are read from the file, which is slower")
+
+
+def placement_of(info: ModelInfo) -> str:
+    layers = f"{info.gpu_layers} of {info.layers} layers on the GPU"
+    experts = f"; the experts of the first {info.cpu_experts} on the CPU"
+    return layers + experts * bool(info.cpu_experts)
 
 
 def readable_bytes(size: int) -> str:

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from typer import Argument
 
 import foveal
+from foveal import _native
 from foveal._cli import options
 from foveal._cli.display import readable_bytes
 from foveal._cli.loading import Loading
@@ -24,7 +25,7 @@ def info(
     *,
     loading: Loading,
 ) -> None:
-    """Name the instruction set, threads and devices in use, and what a model would need."""
+    """Name the instruction set, threads and devices, what a model would need, and where."""
     foveal.set_threads(loading.threads)
     with _without_stderr():  # drivers complain there of what they lack
         found = devices()
@@ -70,6 +71,17 @@ def _model_facts(model: str, loading: Loading) -> dict[str, Any]:
         "memory_bytes": footprint.weight_bytes + footprint.working_bytes + cache,
         "active_bytes_per_token": round(step_bytes(footprint, 0)),
         "active_bytes_per_token_at_context": round(step_bytes(footprint, info.context)),
+    } | (_placement(dry_run) if loading.options["device"] in ("cuda", "webgpu") else {})
+
+
+def _placement(dry_run: _native.DryRun) -> dict[str, int]:
+    info, own = dry_run.info, dry_run.footprint.on_device()
+    return {
+        "layers": info.layers,
+        "gpu_layers": info.gpu_layers,
+        "cpu_experts": info.cpu_experts,
+        "gpu_weight_bytes": own.weight_bytes if info.gpu_layers else 0,
+        "gpu_cache_bytes": own.cache_bytes(info.context) if info.gpu_layers else 0,
     }
 
 

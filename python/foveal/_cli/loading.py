@@ -17,7 +17,12 @@ from foveal._llm import ENGINE_OPTIONS
 from foveal._model import Model
 from foveal._progress import progress
 
-_SPELLINGS = {"context": ("-c", "--ctx-size"), "lock": ("--mlock",)}  # llama.cpp's
+_SPELLINGS = {  # llama.cpp's
+    "context": ("-c", "--ctx-size"),
+    "lock": ("--mlock",),
+    "gpu_layers": ("-ngl", "--n-gpu-layers"),
+    "cpu_experts": ("--n-cpu-moe",),
+}
 
 
 def _flag(option: Parameter) -> Parameter:

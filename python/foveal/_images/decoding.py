@@ -2,7 +2,7 @@
 
 import io
 
-from PIL import Image, ImageCms, ImageOps
+from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from foveal._images.parts import Source
 
@@ -21,7 +21,7 @@ def decode(source: Source) -> Image.Image:
             return _in_rgb(ImageOps.exif_transpose(image))
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         pass
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise ValueError(f"an image is damaged, or is none of {', '.join(FORMATS)}") from None
     except MemoryError:
         raise

@@ -67,7 +67,8 @@ inline DeltaArguments delta_arguments(const DeltaProblem& problem, const gpu::De
           problem.scale,
           problem.normalizes,
           problem.tiled,
-          problem.only_adds};
+          problem.only_adds,
+          round.chunked};
 }
 
 /// Lists that go to the device together.

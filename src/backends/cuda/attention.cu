@@ -11,7 +11,9 @@ class Loop {
   static constexpr int kRows = kSplit == Split::kRows ? 16 * kWarps : 16;
   static constexpr int kKeyBlocks = kTile / 8 / (kSplit == Split::kKeys ? kWarps : 1);
   static constexpr int kValueBlocks = kTile / 8 / (kSplit == Split::kValues ? kWarps : 1);
-  using Stream = SliceStream<Element>;
+  // As many as leave room for two blocks in the 100 KB of the smallest SM.
+  static constexpr int kStages = sizeof(Element) == 4 ? 2 : kSplit == Split::kKeys ? 4 : 3;
+  using Stream = SliceStream<Element, kStages>;
   using TileWeights = Weights<Element, kKeyBlocks>;
   using Scores = float[kKeyBlocks][4];
 
@@ -19,10 +21,12 @@ class Loop {
   __host__ __device__ static int query_stride(const AttentionArguments& given) {
     return kTile * (slices_of(given.k.size) + slices_of(given.k_rope.size)) + kPadding<Element>;
   }
-  static int64_t shared_bytes(const AttentionArguments& given) {
-    return Stream::kBytes + TileWeights::kSharedBytes +
-           kRows * query_stride(given) * sizeof(Element);
+  static constexpr int shared_bytes(int query_stride) {
+    return Stream::kBytes + TileWeights::kSharedBytes + kRows * query_stride * int{sizeof(Element)};
   }
+  /// With keys as wide as its widest values or, for a latent, with DeepSeek's.
+  static constexpr int kUsualSharedBytes =
+      shared_bytes(kTile * (kStrips + (kSplit == Split::kValues ? 1 : 0)) + kPadding<Element>);
 
   FOVEAL_DEVICE Loop(const AttentionArguments& given, const gpu::Item& item)
       : given_(given), item_(item) {}
@@ -173,10 +177,7 @@ class Loop {
       float total = total_[half] + shuffle_xor(total_[half], 1);
       total += shuffle_xor(total, 2);
       if (own_place(half) >= static_cast<int>(item_.rows)) continue;
-      const QueryRow row(given_, item_, own_place(half));
-      const int64_t index = given_.queries[item_.first_token + row.token].first_state +
-                            item_.first_state + share(Split::kKeys) / 16;
-      float* state = given_.states + (index * given_.query_heads + row.head) * given_.state_size;
+      float* state = state_of(given_, item_, own_place(half), share(Split::kKeys) / 16);
 #pragma unroll
       for (int block = 0; block < kStrips * kValueBlocks; ++block) {
         const int feature = block / kValueBlocks * kTile + share(Split::kValues) +
@@ -198,7 +199,8 @@ class Loop {
   float sums_[kStrips][kValueBlocks][4] = {};
 };
 
-template <class Kind>
+/// The last argument is for tools/count_cuda.py, which finds it in the name.
+template <class Kind, int kSharedBytes>
 FOVEAL_KERNEL void attend(FOVEAL_ARGUMENTS AttentionArguments given) {
   const gpu::Item item = given.items[block_index()];
   if (item.rows > 0) Kind(given, item).run();
@@ -211,7 +213,8 @@ void run(const AttentionArguments& given, void* stream) {
     if (given.v.size > kStrips * kTile) return run<Element, kSplit, kMore...>(given, stream);
   }
   using Kind = Loop<Element, kSplit, kStrips>;
-  launch(attend<Kind>, {given.item_count, stream, Kind::shared_bytes(given)}, given);
+  launch(attend<Kind, Kind::kUsualSharedBytes>,
+         {given.item_count, stream, Kind::shared_bytes(Kind::query_stride(given))}, given);
 }
 
 template <class Element>
@@ -224,6 +227,7 @@ void run(const AttentionArguments& given, void* stream) {
 }  // namespace
 
 void run_attention(const AttentionArguments& arguments, void* stream) {
+  if (is_plain_prefill(arguments)) return run_prefill(arguments, stream);
   if (arguments.element == DType::kFloat16) return run<__half>(arguments, stream);
   if (arguments.element == DType::kBfloat16) return run<__nv_bfloat16>(arguments, stream);
   run<float>(arguments, stream);

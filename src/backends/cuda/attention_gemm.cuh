@@ -67,7 +67,7 @@ class Weights {
   }
 
   /// sums [16, 8 kBlocks] += these times values [8 kKeyBlocks, 8 kBlocks]
-  template <int kBlocks>
+  template <int kStride = kSliceStride<Element>, int kBlocks>
   FOVEAL_DEVICE void add_values(const Element* values, float (&sums)[kBlocks][4]) const {
     const int lane = thread_index() % 32;
 #pragma unroll
@@ -76,7 +76,7 @@ class Weights {
       for (int block = 0; block < kBlocks; block += 2) {
         uint32_t right[4];
         const int key = 16 * step + lane % 16;
-        load_matrices<true>(right, values + key * kSliceStride<Element> + 8 * (block + lane / 16));
+        load_matrices<true>(right, values + key * kStride + 8 * (block + lane / 16));
         multiply_add<Element>(sums[block], words_[step], right[0], right[1]);
         multiply_add<Element>(sums[block + 1], words_[step], right[2], right[3]);
       }

@@ -119,7 +119,7 @@ class Backend final : public DeviceBackend {
   }
 
   void apply_delta_rule(const DeltaProblem& problem, const Execution& execution) override {
-    for (const gpu::DeltaRound& round : gpu::rounds_of(problem.jobs)) {
+    for (const gpu::DeltaRound& round : gpu::rounds_of(problem.jobs, false)) {
       Table table;
       table.add(round.jobs);
       const std::shared_ptr<void> jobs = table.send(execution.stream);

@@ -5,12 +5,14 @@
 namespace foveal::cuda {
 namespace {
 
+constexpr int kChunk = kDeltaChunk;
 constexpr int kTeam = 4;  // lanes that share a column of the state, by taking turns at its quads
 
 FOVEAL_DEVICE int padded(int size) { return (size + 15) / 16 * 16; }
 
 FOVEAL_DEVICE float* record_of(const DeltaArguments& given, int64_t task, int token) {
-  return given.records + (task * given.longest + token) * (2 * padded(given.k.size) + 4);
+  return given.records + (task * given.longest + token) *
+                             (2 * padded(given.k.size) + 4 + (given.chunked ? 2 * kChunk : 0));
 }
 
 FOVEAL_DEVICE void prepare_vector(const View& view, std::byte* row, bool normalizes, float scale,
@@ -136,11 +138,156 @@ FOVEAL_KERNEL void recur(FOVEAL_ARGUMENTS DeltaArguments given) {
   });
 }
 
+/// A thread for each token and each earlier one, to whose record it adds two factors.
+FOVEAL_KERNEL void relate_pairs(FOVEAL_ARGUMENTS DeltaArguments given) {
+  const int64_t task = global_thread() / (kChunk * kChunk);
+  const auto earlier = static_cast<int>(global_thread() % kChunk);
+  const auto later = static_cast<int>(global_thread() / kChunk % kChunk);
+  if (earlier > later || later >= given.jobs[task / given.heads].tokens) return;
+  const int size = padded(given.k.size);
+  float* record = record_of(given, task, earlier);
+  const float* other = record_of(given, task, later);
+  float recalled = 0;
+  float seen = 0;
+  for (int first = 0; first < size; first += 4) {
+    const float4 key = *reinterpret_cast<const float4*>(record + first);
+    recalled += dot(key, *reinterpret_cast<const float4*>(other + first));
+    seen += dot(key, *reinterpret_cast<const float4*>(other + size + first));
+  }
+  float kept = 1;
+  for (int token = earlier + 1; token <= later; ++token)
+    kept *= record_of(given, task, token)[2 * size];
+  record[2 * size + 4 + later] = given.only_adds ? 0 : other[2 * size + 1] * kept * recalled;
+  record[2 * size + 4 + kChunk + later] = kept * seen;
+}
+
+/// A block has some columns of a task's state, and a thread half of those for one token.
+class Chunk {
+ public:
+  static constexpr int kOwn = 8;
+  static constexpr int kColumns = kOwn * kThreads / kChunk;
+  struct Shared {
+    float state[kMaxDeltaSize][kColumns];
+    float updates[kChunk][kColumns];
+    float decays[kChunk];
+  };
+
+  FOVEAL_DEVICE explicit Chunk(const DeltaArguments& given) : given_(given) {}
+
+  FOVEAL_DEVICE void run() {
+    for (int index = thread_index(); index < size_ * kColumns; index += kThreads) {
+      const int row = index / kColumns;
+      const bool present = job_.from_state >= 0 && has(row, index % kColumns);
+      shared_.state[row][index % kColumns] =
+          present ? stored(job_.from_state, row, index % kColumns) : 0;
+    }
+    if (thread_index() < job_.tokens)
+      shared_.decays[thread_index()] = record(thread_index())[2 * size_];
+    sync_block();
+    solve();
+    if (job_.to_state >= 0) leave_state();
+  }
+
+ private:
+  FOVEAL_DEVICE const float* record(int token) const { return record_of(given_, task_, token); }
+  FOVEAL_DEVICE bool has(int row, int column) const {
+    return row < given_.k.size && first_column_ + column < given_.v.size;
+  }
+  FOVEAL_DEVICE float& stored(int index, int row, int column) const {
+    return as<float>(row_of(given_.states, index, head_, row) +
+                     (first_column_ + column) * given_.states.strides[3]);
+  }
+  FOVEAL_DEVICE void add(float (&sums)[kOwn], float factor, const float* columns) const {
+#pragma unroll
+    for (int own = 0; own < kOwn; ++own) sums[own] += factor * columns[first_own_ + own];
+  }
+
+  FOVEAL_DEVICE void solve() const {
+    const int token = smaller(thread_index() % kChunk, job_.tokens - 1);
+    const bool present = token == thread_index() % kChunk;
+    const float* key = record(token);
+    float update[kOwn] = {};
+    float result[kOwn] = {};
+#pragma unroll 4
+    for (int row = 0; row < size_; ++row) {
+      add(update, key[row], shared_.state[row]);
+      add(result, key[size_ + row], shared_.state[row]);
+    }
+    float kept = 1;
+    for (int each = 0; each <= token; ++each) kept *= shared_.decays[each];
+    std::byte* values = row_of(given_.v, job_.batch, head_, job_.first_token + token);
+#pragma unroll
+    for (int own = 0; own < kOwn; ++own) {
+      const float value =
+          read(given_.v, values, smaller(first_column_ + first_own_ + own, given_.v.size - 1));
+      update[own] = key[2 * size_ + 1] * (given_.only_adds ? value : value - kept * update[own]);
+      result[own] *= kept;
+    }
+
+    for (int earlier = 0; earlier < job_.tokens; ++earlier) {
+      const float* factors = record(smaller(earlier, token)) + 2 * size_ + 4 + token;
+      const float recalled = factors[0];
+      const float seen = factors[kChunk];
+#pragma unroll
+      for (int own = 0; own < kOwn; ++own) {
+        if (present && token == earlier) shared_.updates[token][first_own_ + own] = update[own];
+      }
+      sync_block();
+      if (token < earlier) continue;
+      add(update, -recalled, shared_.updates[earlier]);
+      add(result, seen, shared_.updates[earlier]);
+    }
+    std::byte* out = row_of(given_.out, job_.batch, head_, job_.first_token + token);
+#pragma unroll
+    for (int own = 0; own < kOwn; ++own) {
+      if (!present || !has(0, first_own_ + own)) break;
+      write(given_.out.dtype, out + (first_column_ + first_own_ + own) * given_.out.strides[3],
+            result[own]);
+    }
+  }
+
+  FOVEAL_DEVICE void leave_state() const {
+    for (int row = thread_index() % kChunk; row < given_.k.size; row += kChunk) {
+      float sums[kOwn] = {};
+      float kept = 1;
+#pragma unroll 4
+      for (int token = job_.tokens - 1; token >= 0; --token) {
+        add(sums, kept * record(token)[row], shared_.updates[token]);
+        kept *= shared_.decays[token];
+      }
+      add(sums, kept, shared_.state[row]);
+#pragma unroll
+      for (int own = 0; own < kOwn; ++own) {
+        if (has(row, first_own_ + own)) stored(job_.to_state, row, first_own_ + own) = sums[own];
+      }
+    }
+  }
+
+  const DeltaArguments& given_;
+  Shared& shared_ = as<Shared>(shared_memory());
+  const int blocks_ = (given_.v.size + kColumns - 1) / kColumns;
+  const int64_t task_ = block_index() / blocks_;
+  const DeltaJob job_ = given_.jobs[task_ / given_.heads];
+  const int64_t head_ = task_ % given_.heads;
+  const int size_ = padded(given_.k.size);
+  const int first_column_ = static_cast<int>(block_index() % blocks_) * kColumns;
+  const int first_own_ = thread_index() / kChunk * kOwn;  // from that
+};
+
+FOVEAL_KERNEL void solve_chunk(FOVEAL_ARGUMENTS DeltaArguments given) { Chunk(given).run(); }
+
 }  // namespace
 
 void run_delta(const DeltaArguments& arguments, void* stream) {
   const int64_t tasks = int64_t{arguments.job_count} * arguments.heads;
   launch(prepare, warps_for(tasks * arguments.longest, stream), arguments);
+  if (arguments.chunked) {
+    launch(relate_pairs, threads_for(tasks * kChunk * kChunk, stream), arguments);
+    return launch(
+        solve_chunk,
+        {tasks * ceil_div(arguments.v.size, Chunk::kColumns), stream, sizeof(Chunk::Shared)},
+        arguments);
+  }
   launch(arguments.k.size <= 128 ? recur<8> : recur<16>,
          {tasks * ceil_div(arguments.v.size, kThreads / kTeam), stream}, arguments);
 }

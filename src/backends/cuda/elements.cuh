@@ -23,6 +23,12 @@ FOVEAL_DEVICE float from_bits(uint32_t bits) {
   return value;
 }
 
+FOVEAL_DEVICE uint32_t bits_of(float value) {
+  uint32_t bits;
+  memcpy(&bits, &value, sizeof(bits));
+  return bits;
+}
+
 /// The low byte. Its bits move to their places in a float32, and a product mends the exponent.
 FOVEAL_DEVICE float from_float8(uint32_t byte, bool e4m3) {
   const uint32_t size = byte & 0x7f;
@@ -97,7 +103,14 @@ FOVEAL_DEVICE std::byte* row_of(const View& view, int64_t batch, int64_t head, i
   return view.data + batch * view.strides[0] + head * view.strides[1] + token * view.strides[2];
 }
 
+/// Of an int8 row of the KV cache. See core/cache_rows.hpp.
+FOVEAL_DEVICE float* scale_of(const View& view, std::byte* row, int feature) {
+  return &as<float>(row + (view.size + 15) / 16 * 16) + feature / 32;
+}
+
 FOVEAL_DEVICE float read(const View& view, std::byte* row, int feature) {
+  if (view.dtype == DType::kInt8)
+    return static_cast<float>(as<int8_t>(row + feature)) * *scale_of(view, row, feature);
   return read(view.dtype, row + feature * view.strides[3]);
 }
 
@@ -124,6 +137,10 @@ struct Pairing {
   int pair, partner;
   float sign;
 };
+
+FOVEAL_DEVICE float dot(float4 a, float4 b) {
+  return a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w;
+}
 
 FOVEAL_DEVICE float exponential(float x) { return power_of_two(x * 1.44269504F); }
 

@@ -19,6 +19,18 @@ FOVEAL_DEVICE float warp_sum(float value) {
   return value;
 }
 
+FOVEAL_DEVICE float warp_max(float value) {
+#pragma unroll
+  for (int distance = 16; distance > 0; distance /= 2)
+    value = fmaxf(value, shuffle_xor(value, distance));
+  return value;
+}
+
+template <class T>
+FOVEAL_DEVICE T smaller(T a, T b) {
+  return b < a ? b : a;
+}
+
 /// Uses the first kWarps floats of shared memory, which are free again after the next barrier.
 FOVEAL_DEVICE float block_sum(float value) {
   auto* sums = reinterpret_cast<float*>(shared_memory());

@@ -49,9 +49,14 @@ struct AttentionArguments {
   float scale, cap;
   DType element;  // in which the products are made
   Split split;
-  int64_t interleaved;
+  int interleaved;
+  int tiles_in_pages;  // no tile of keys lies in two
 };
 void run_attention(const AttentionArguments& arguments, void* stream);
+
+/// The usual case of many rows, which has a kernel of its own.
+bool is_plain_prefill(const AttentionArguments& arguments);
+void run_prefill(const AttentionArguments& arguments, void* stream);
 
 struct FinishArguments {
   const gpu::Query* queries;  // [pass][token]
@@ -115,8 +120,7 @@ struct DeltaArguments {
   const float* gates;
   int job_count, longest, heads, key_heads;
   float scale;
-  int8_t normalizes, tiled;
-  int16_t only_adds;
+  int8_t normalizes, tiled, only_adds, chunked;
 };
 void run_delta(const DeltaArguments& arguments, void* stream);
 

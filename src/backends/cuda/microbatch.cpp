@@ -83,8 +83,14 @@ Microbatch::Microbatch(const Plan& plan, const gpu::Microbatch& tokens,
   queries_ = table_.add(items.queries);
   turns_ = table_.add(turns);
   positions_ = table_.add(gpu::rotary_positions(plan, tokens));
+  const auto tiles_in_pages = [&](const gpu::Item& item) {
+    const auto page_of = [&](uint32_t key) { return (key + item.slot_shift) / plan.page_size; };
+    return item.rows == 0 || page_of(item.begin) == page_of(item.end - 1) ||
+           (plan.page_size | item.slot_shift) % kTile == 0;
+  };
   for (const auto& [kind, list] : items.dispatches) {
-    dispatches_.push_back({kind, table_.add(list), std::ssize(list)});
+    dispatches_.push_back(
+        {kind, table_.add(list), std::ssize(list), std::ranges::all_of(list, tiles_in_pages)});
   }
   // Last, so that more of them move nothing.
   pages_ = table_.add(std::vector<uint32_t>(plan.pages.begin(), plan.pages.end()));
@@ -138,6 +144,7 @@ Launches Microbatch::launches(const Problem& problem, DType element, const void*
     AttentionArguments& each = all.attention.emplace_back(common);
     each.items = dispatch.items.in(table);
     each.item_count = dispatch.count;
+    each.tiles_in_pages = !dispatch.kind.direct && dispatch.tiles_in_pages;
     each.pass = static_cast<int64_t>(dispatch.kind.pass);
     each.queries = queries_.in(table) + each.pass * tokens_.tokens();
     each.split = dispatch.kind.direct ? direct_split(plan) : Split::kRows;

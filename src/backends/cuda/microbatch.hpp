@@ -31,6 +31,7 @@ class FOVEAL_INTERNAL Microbatch {
     gpu::Dispatch kind;
     Table::Place<gpu::Item> items;
     int64_t count;
+    bool tiles_in_pages;
   };
 
   Microbatch(const Plan& plan, const gpu::Microbatch& tokens, const gpu::MicrobatchItems& items,

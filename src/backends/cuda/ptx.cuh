@@ -13,12 +13,15 @@
 #include "backends/cuda/runtime.hpp"
 
 #define FOVEAL_DEVICE __device__ __forceinline__
-#define FOVEAL_KERNEL __global__ __launch_bounds__(kThreads, 1)
+/// With few enough registers that an SM holds so many blocks.
+#define FOVEAL_KERNEL_FOR(blocks) __global__ __launch_bounds__(kThreads, blocks)
+#define FOVEAL_KERNEL FOVEAL_KERNEL_FOR(1)
 #define FOVEAL_ARGUMENTS const __grid_constant__
 
 namespace foveal::cuda {
 
-FOVEAL_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
+/// Knowing its range spares the compiler the sign of each quotient.
+FOVEAL_DEVICE int thread_index() { return static_cast<int>(threadIdx.x % kThreads); }
 FOVEAL_DEVICE int64_t block_index() { return blockIdx.x; }
 FOVEAL_DEVICE void sync_block() { __syncthreads(); }
 FOVEAL_DEVICE void sync_warp() { __syncwarp(); }
@@ -43,10 +46,11 @@ FOVEAL_DEVICE void copy_async(void* shared, const void* global, bool present) {
                : "memory");
 }
 
-/// Likewise, 8.
-FOVEAL_DEVICE void copy_half_async(void* shared, const void* global, bool present) {
-  asm volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;" ::"r"(shared_address(shared)),
-               "l"(__cvta_generic_to_global(global)), "r"(present ? 8 : 0)
+/// Likewise, 4 or 8.
+template <int kBytes>
+FOVEAL_DEVICE void copy_few_async(void* shared, const void* global, bool present) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(shared_address(shared)),
+               "l"(__cvta_generic_to_global(global)), "n"(kBytes), "r"(present ? kBytes : 0)
                : "memory");
 }
 
@@ -90,6 +94,23 @@ FOVEAL_DEVICE void multiply_add(float (&c)[4], const uint32_t (&a)[4], uint32_t 
     FOVEAL_MMA("bf16");
   }
 #undef FOVEAL_MMA
+}
+
+/// Adds the dot product of four signed bytes each.
+FOVEAL_DEVICE int dot_bytes(uint32_t a, uint32_t b, int sum) {
+  return __dp4a(static_cast<int>(a), static_cast<int>(b), sum);
+}
+
+/// Each hexadecimal digit of `picks` names one of the eight bytes, those of `low` first.
+FOVEAL_DEVICE uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t picks) {
+  return __byte_perm(low, high, picks);
+}
+
+/// (x - base) * scale + offset, for pairs of float16.
+FOVEAL_DEVICE uint32_t scale_halves(uint32_t x, uint32_t base, uint32_t scale, uint32_t offset) {
+  asm("sub.f16x2 %0, %0, %1;" : "+r"(x) : "r"(base));
+  asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(x) : "r"(scale), "r"(offset));
+  return x;
 }
 
 FOVEAL_DEVICE float power_of_two(float x) {

@@ -25,6 +25,20 @@ int attribute(cudaDeviceAttr which) {
   return value;
 }
 
+/// While a stream is being captured, as by PyTorch, CUDA forbids calls that are no part of one,
+/// such as making a pool. Ours need not be replayed, so the thread may have them for this one's
+/// lifetime.
+class OutsideCapture {
+ public:
+  OutsideCapture() { check(cudaThreadExchangeStreamCaptureMode(&mode_), "relax a capture"); }
+  ~OutsideCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
+  OutsideCapture(const OutsideCapture&) = delete;
+  OutsideCapture& operator=(const OutsideCapture&) = delete;
+
+ private:
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+};
+
 /// The default pool gives its memory back at each synchronization. This one keeps some.
 cudaMemPool_t pool() {
   static std::mutex mutex;
@@ -33,6 +47,7 @@ cudaMemPool_t pool() {
   const int device = current_device();
   cudaMemPool_t& known = pools[device];
   if (known != nullptr) return known;
+  const OutsideCapture relaxed;
   const cudaMemPoolProps properties{.allocType = cudaMemAllocationTypePinned,
                                     .location = {cudaMemLocationTypeDevice, device}};
   check(cudaMemPoolCreate(&known, &properties), "make a pool of memory");
@@ -155,6 +170,7 @@ void launch_kernel(const void* kernel, const Grid& grid, const void* arguments) 
   if (grid.blocks == 0) return;
   require(grid.blocks <= INT32_MAX, "this call needs ", grid.blocks, " blocks, but CUDA has ",
           INT32_MAX);
+  const OutsideCapture relaxed;  // since a kernel is loaded at its first use
   if (grid.shared_bytes > 48 << 10) {
     const int most = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
     require(grid.shared_bytes <= most, "heads of this size need ", grid.shared_bytes,

@@ -117,10 +117,18 @@ FOVEAL_DEVICE void load_queries(const AttentionArguments& given, const gpu::Item
   }
 }
 
-template <class Element>
+/// Where a row of an item leaves its sums, which its top score and its total weight follow.
+FOVEAL_DEVICE float* state_of(const AttentionArguments& given, const gpu::Item& item, int place,
+                              int own_state) {
+  const QueryRow row(given, item, place);
+  const int64_t index =
+      given.queries[item.first_token + row.token].first_state + item.first_state + own_state;
+  return given.states + (index * given.query_heads + row.head) * given.state_size;
+}
+
+template <class Element, int kStages>
 class SliceStream {
  public:
-  static constexpr int kStages = sizeof(Element) == 2 ? 4 : 2;
   static constexpr int kSliceElements = kTile * kSliceStride<Element>;
   static constexpr int kBytes = kStages * kSliceElements * sizeof(Element);
 
@@ -134,7 +142,7 @@ class SliceStream {
   /// The next slice, which lasts until the next call. All threads call together.
   FOVEAL_DEVICE const Element* next() {
     wait_for_copies<kStages - 2>();
-    if (const uint32_t kind = narrow_ >> 2 * stage_ & 3) widen(kind == kE4M3);
+    if (const uint32_t kind = narrow_ >> 2 * stage_ & 3) widen(kind);
     sync_block();  // this slice is whole, and no warp still reads the one before
     const int stage = stage_;
     stage_ = (stage + 1) % kStages;
@@ -146,22 +154,27 @@ class SliceStream {
   static constexpr int kOwnKeys = kTile * 8 / kThreads;
   static constexpr uint32_t kE4M3 = 1;
   static constexpr uint32_t kE5M2 = 2;
+  static constexpr uint32_t kInt8 = 3;
 
   FOVEAL_DEVICE Element* own_eight(int stage, int own) const {
     const int place = thread_index() / 8 + own * kThreads / 8;
     return ring_ + stage * kSliceElements + place * kSliceStride<Element> + thread_index() % 8 * 8;
   }
 
-  /// Float8 arrives as it is, and the thread that asked for it widens it in place.
-  FOVEAL_DEVICE void widen(bool e4m3) const {
+  /// Bytes arrive as they are, with any scale after them. The thread that asked widens them in
+  /// place.
+  FOVEAL_DEVICE void widen(uint32_t kind) const {
 #pragma unroll 1
     for (int own = 0; own < kOwnKeys; ++own) {
       Element* eight = own_eight(stage_, own);
       const uint64_t bytes = *reinterpret_cast<const uint64_t*>(eight);
+      const float scale = reinterpret_cast<const float*>(eight)[2];
       float values[8];
 #pragma unroll
       for (int index = 0; index < 8; ++index) {
-        values[index] = from_float8(static_cast<uint32_t>(bytes >> 8 * index), e4m3);
+        const auto byte = static_cast<uint32_t>(bytes >> 8 * index);
+        values[index] = kind == kInt8 ? static_cast<float>(static_cast<int8_t>(byte)) * scale
+                                      : from_float8(byte, kind == kE4M3);
       }
       store_eight(values, eight);
     }
@@ -210,6 +223,7 @@ class SliceStream {
     const uint32_t kind = !view.aligned || rotary            ? 0
                           : view.dtype == DType::kFloat8E4M3 ? kE4M3
                           : view.dtype == DType::kFloat8E5M2 ? kE5M2
+                          : view.dtype == DType::kInt8       ? kInt8
                                                              : 0;
     narrow_ = (narrow_ & ~(3U << 2 * stage)) | kind << 2 * stage;
     if (kind != 0 || copies_as_it_is<Element>(view, rotary)) {
@@ -219,7 +233,10 @@ class SliceStream {
       for (int own = 0; own < kOwnKeys; ++own) {
         std::byte* row = row_of(view, pages_[own], item_.kv_head, slots_[own]);
         if (kind != 0) {
-          copy_half_async(own_eight(stage, own), row + (present ? feature : 0), present);
+          auto* words = reinterpret_cast<uint32_t*>(own_eight(stage, own));
+          copy_few_async<8>(words, row + (present ? feature : 0), present);
+          if (kind == kInt8)
+            copy_few_async<4>(words + 2, scale_of(view, row, present ? feature : 0), present);
         } else {
           copy_eight(view, row, feature, own_eight(stage, own));
         }
@@ -245,7 +262,7 @@ class SliceStream {
   int stage_ = 0;  // of the next slice to give
   uint32_t tile_;  // of the next to fetch
   int slice_;
-  uint32_t narrow_ = 0;  // two bits for each stage: the kind of float8 that it gets, if any
+  uint32_t narrow_ = 0;  // two bits for each stage: the kind of bytes that it gets, if any
   uint32_t pages_[kOwnKeys], slots_[kOwnKeys];
 };
 

@@ -4,10 +4,11 @@
 #include "backends/gpu/move.hpp"
 #include "backends/gpu/weight_layout.hpp"
 #include "core/cache_rows.hpp"
+#include "core/draws.hpp"
 
 namespace foveal::gpu {
 
-class Backend : public ModelBackend {
+class Backend : public ModelBackend, public TokenDrawer {
  public:
   WeightsSummary summarize(std::span<const Projection> parts, Gate gate) const override {
     return gpu::summarize(parts, gate);
@@ -26,8 +27,8 @@ class Backend : public ModelBackend {
   }
 
   int64_t page_bytes(const KvCacheShape& shape) const override {
-    require(!is_quantized(shape.dtype), "kv_dtype is ", shape.dtype,
-            ", but on a GPU must be float32, float16 or bfloat16");
+    require(shape.dtype != DType::kInt4,
+            "kv_dtype is int4, but on a GPU must be float32, float16, bfloat16 or int8");
     return page_bytes_in_rows(shape);
   }
   /// A GPU divides requests by itself, so the planner need cut nothing.
@@ -37,12 +38,17 @@ class Backend : public ModelBackend {
   void store(const HeadParts& keys, const Tensor& values, const Tensor& slots,
              const KvCache& cache) override {
     const CacheRows views(cache);
-    move({.from = keys[0], .to = views.keys(), .scatter = &slots});
-    move({.from = keys[1], .to = views.rope(), .scatter = &slots});
-    if (!cache.latent) move({.from = {values}, .to = views.values(), .scatter = &slots});
+    move({.from = keys[0], .to = views.keys(), .scatter = &slots, .independent = true});
+    move({.from = keys[1], .to = views.rope(), .scatter = &slots, .independent = true});
+    if (!cache.latent)
+      move({.from = {values}, .to = views.values(), .scatter = &slots, .independent = true});
   }
   void load_keys(const KvCache& cache, const Tensor& slots, const Tensor& out) override {
-    move({.from = {CacheRows(cache).whole_keys()}, .to = with_heads(out), .gather = &slots});
+    const CacheRows views(cache);
+    for (Range own; const Tensor& part : {views.keys(), views.rope()}) {
+      own = {own.end, own.end + part.shape[2]};
+      move({.from = {part}, .to = with_heads(slice(out, 1, own)), .gather = &slots});
+    }
   }
 
  private:

@@ -11,6 +11,7 @@ struct Move {
   const Tensor* gather = nullptr;
   const Tensor* scatter = nullptr;
   int64_t first_rotation = 0;
+  bool independent = false;  // of any such moves just before it, so they may run together
   // As NormGateAdd's.
   NormGateAdd::Activation activation = NormGateAdd::kUngated;
   Tensor gate;

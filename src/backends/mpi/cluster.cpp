@@ -56,6 +56,11 @@ class World final : public Cluster {
     check(MPI_Comm_free(&here));
   }
 
+  /// Not every launcher ends a job when one rank does, and the others would wait for ever.
+  ~World() override {
+    if (int left = 0; MPI_Finalized(&left) == MPI_SUCCESS && left == 0) MPI_Abort(all_, 1);
+  }
+
   Rank rank() const override { return {index_, count_}; }
   int64_t ranks_here() const override { return here_; }
 

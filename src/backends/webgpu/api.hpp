@@ -10,7 +10,7 @@
 
 #include "foveal/export.h"
 
-// Of these, only DevicePoll is outside the standard.
+// Of these, only DevicePoll and DeviceCreateShaderModuleTrusted are outside the standard.
 // clang-format off
 #define FOVEAL_WGPU_FUNCTIONS(F) \
   F(CreateInstance) F(InstanceRequestAdapter) F(InstanceRelease) \
@@ -26,7 +26,7 @@
   F(CommandEncoderCopyBufferToBuffer) F(CommandEncoderFinish) F(CommandEncoderRelease) \
   F(ComputePassEncoderSetPipeline) F(ComputePassEncoderSetBindGroup) \
   F(ComputePassEncoderDispatchWorkgroups) F(ComputePassEncoderEnd) F(ComputePassEncoderRelease) \
-  F(CommandBufferRelease) F(QueueWriteBuffer) F(QueueSubmit)
+  F(CommandBufferRelease) F(QueueWriteBuffer) F(QueueSubmit) F(DeviceCreateShaderModuleTrusted)
 // clang-format on
 
 namespace foveal::webgpu {

@@ -14,9 +14,6 @@ namespace {
 using Access = Launch::Access;
 using gpu::Dispatch, gpu::Item, gpu::MicrobatchItems;
 
-/// In one submission: a fraction of a second on a small GPU, whose driver resets it after a few.
-constexpr double kMostMultiplies = 5e10;
-
 void append_wide(uint64_t value, std::vector<uint32_t>& table) {
   table.insert(table.end(), {static_cast<uint32_t>(value), static_cast<uint32_t>(value >> 32)});
 }
@@ -62,6 +59,7 @@ class Attention {
     planner_.for_each_microbatch([&](const Microbatch& micro) { return too_large(micro); },
                                  [&](const Microbatch& micro) {
                                    run_microbatch(micro, load_queries);
+                                   queue_.pace(multiplies_of(micro));
                                    queue_.submit_unless_held();
                                  });
   }
@@ -105,6 +103,11 @@ class Attention {
          {micro.queries.begin / kMaskTileQueries, ceil_div(micro.queries.end, kMaskTileQueries)}});
   }
 
+  double multiplies_of(const Microbatch& micro) const {
+    return static_cast<double>(heads() * (query_size() + plan_.heads.value_size)) *
+           static_cast<double>(planner_.count_scores(micro));
+  }
+
   bool too_large(const Microbatch& micro) const {
     const int64_t floats =
         std::max((micro.tokens() + 1) * query_size(),
@@ -112,11 +115,9 @@ class Attention {
     const auto copied_bytes = [](const Tensor& each) {
       return fits(each) ? 0 : gpu::bytes_of(each);
     };
-    const auto multiplies = static_cast<double>(heads() * (query_size() + plan_.heads.value_size)) *
-                            static_cast<double>(planner_.count_scores(micro));
     return std::max({4 * heads() * floats, copied_bytes(mask_of(micro)),
                      copied_bytes(guide_of(micro))}) > Queue::scratch_bytes() ||
-           multiplies > kMostMultiplies;
+           multiplies_of(micro) > Gpu::get().most_multiplies;
   }
 
   struct MicrobatchArrays {

@@ -31,6 +31,6 @@ Tensor cache_of(const Plan& plan, const Rows& rows);
 FOVEAL_INTERNAL void select_keys(const Plan& plan, const Selection& selection);
 
 /// Linear attention.
-FOVEAL_INTERNAL void apply_delta_rule(const DeltaProblem& problem);
+FOVEAL_INTERNAL void apply_delta_rule(const DeltaProblem& problem, bool deterministic);
 
 }  // namespace foveal::webgpu

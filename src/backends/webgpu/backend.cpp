@@ -76,7 +76,7 @@ class Backend final : public DeviceBackend {
   }
 
   void apply_delta_rule(const DeltaProblem& problem, const Execution& /*execution*/) override {
-    Queue::run([&] { webgpu::apply_delta_rule(problem); });
+    Queue::run([&] { webgpu::apply_delta_rule(problem, false); });
   }
 
   void append(const Append& job, const Execution& /*execution*/) override {

@@ -78,6 +78,15 @@ std::string describe(WGPUAdapter adapter) {
   return name;
 }
 
+/// WebGPU does not tell. Elsewhere than on Vulkan, wgpu may spell the instruction out.
+bool has_native_byte_dots(WGPUAdapter adapter) {
+  WGPUAdapterInfo info{.adapterType = WGPUAdapterType_Unknown};
+  wgpu().AdapterGetInfo(adapter, &info);
+  const bool vulkan = info.backendType == WGPUBackendType_Vulkan;
+  wgpu().AdapterInfoFreeMembers(info);
+  return vulkan;
+}
+
 bool baseline_wanted() {
   const char* setting = std::getenv("FOVEAL_WEBGPU");
   const std::string_view name = setting == nullptr || *setting == 0 ? "full" : setting;
@@ -102,6 +111,8 @@ Gpu::Gpu() {
   };
   has_subgroups = ask_for(WGPUNativeFeature_Subgroup);
   has_float16 = ask_for(WGPUFeatureName_ShaderF16);
+  has_byte_dots = !baseline && has_native_byte_dots(adapter.get());
+  checks_bounds = baseline;
 
   WGPULimits limits{};
   wgpu().AdapterGetLimits(adapter.get(), &limits);

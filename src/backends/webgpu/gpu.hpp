@@ -6,7 +6,7 @@
 namespace foveal::webgpu {
 
 /// The process's one device, on the fastest adapter. FOVEAL_WEBGPU=baseline opens it with no
-/// optional feature and the default limits.
+/// optional feature and the default limits, and checks each access of a shader.
 class FOVEAL_INTERNAL Gpu {
  public:
   /// Throws unless there is a device and it still works.
@@ -25,10 +25,14 @@ class FOVEAL_INTERNAL Gpu {
   std::string name;
   bool has_subgroups = false;
   bool has_float16 = false;
+  bool has_byte_dots = false;
+  bool checks_bounds = false;
   int64_t buffer_bytes = 0;
   int64_t binding_bytes = 0;
   int64_t workgroup_bytes = 0;
   int64_t axis_groups = 0;  // workgroups along one axis of a dispatch
+  /// In one submission: a fraction of a second on a small GPU, whose driver resets it after a few.
+  double most_multiplies = 5e10;
 
  private:
   Gpu();

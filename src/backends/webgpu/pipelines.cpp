@@ -16,6 +16,8 @@ std::string operand_source(const Operand& operand, size_t binding) {
   const auto by_kind = [&](const char* four, const char* two, const char* one, const char* shared) {
     return words == 4 ? four : words == 2 ? two : atomic ? shared : one;
   };
+  // Where bounds are checked, a thread that has strayed spoils all it writes, so that tests notice.
+  const char* check = Gpu::get().checks_bounds ? "strayed |= at >= arrayLength(&NAME_); " : "";
   std::ostringstream source;
   source << std::boolalpha << "const NAME_TYPE = " << static_cast<int>(operand.dtype) << "u;\n"
          << "const NAME_WIDTH = " << 8 * bytes << "u;\n"
@@ -23,12 +25,13 @@ std::string operand_source(const Operand& operand, size_t binding) {
          << "@group(0) @binding(" << binding << ") var<storage, "
          << (operand.writable ? "read_write" : "read") << "> NAME_: array<"
          << by_kind("vec4u", "vec2u", "u32", "atomic<u32>") << ">;\n"
-         << "fn NAME_load(at: u32) -> vec4u { return vec4u("
+         << "fn NAME_load(at: u32) -> vec4u { " << check << "return vec4u("
          << by_kind("NAME_[at]", "NAME_[at], 0u, 0u", "NAME_[at]", "atomicLoad(&NAME_[at])")
          << "); }\n"
          << shader_file("reader");
   if (operand.written) {
-    source << "fn NAME_put(at: u32, words: vec4u, mask: u32) { "
+    source << "fn NAME_put(at: u32, wanted: vec4u, mask: u32) { " << check
+           << "let words = select(wanted, vec4u(mask), strayed); "
            << by_kind("NAME_[at] = words;", "NAME_[at] = words.xy;", "NAME_[at] = words.x;",
                       "atomicAnd(&NAME_[at], ~mask); atomicOr(&NAME_[at], words.x);")
            << " }\n"
@@ -49,6 +52,7 @@ std::string source_of(const Shader& shader) {
          << "struct Given { " << shader.fields << "}\n"
          << "@group(0) @binding(0) var<uniform> given: Given;\n"
          << "@group(0) @binding(1) var<storage, read> table: array<u32>;\n"
+         << (gpu.checks_bounds ? "var<private> strayed: bool;\n" : "const strayed = false;\n")
          << shader_file("numbers")
          << shader_file(shader.team > 0 && gpu.has_subgroups ? "subgroup_entry" : "entry");
   if (shader.team > 0) source << "const TEAM = " << shader.team << "u;\n" << shader_file("team");
@@ -83,8 +87,11 @@ Pipeline compile(const Shader& shader) {
   const std::string text = source_of(shader);
   WGPUShaderSourceWGSL source{{.sType = WGPUSType_ShaderSourceWGSL}, view_of(text)};
   const WGPUShaderModuleDescriptor code{.nextInChain = &source.chain};
-  const Owned<WGPUShaderModuleImpl> module(wgpu().DeviceCreateShaderModule(device, &code),
-                                           wgpu().ShaderModuleRelease);
+  const Owned<WGPUShaderModuleImpl> module(
+      Gpu::get().checks_bounds
+          ? wgpu().DeviceCreateShaderModule(device, &code)
+          : wgpu().DeviceCreateShaderModuleTrusted(device, &code, WGPUShaderRuntimeChecks_None),
+      wgpu().ShaderModuleRelease);
 
   Owned<WGPUBindGroupLayoutImpl> bindings = layout_of(shader);
   WGPUBindGroupLayout only = bindings.get();

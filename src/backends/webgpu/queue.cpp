@@ -131,6 +131,7 @@ void Queue::submit() {
   Gpu::check();
   WGPUCommandBuffer only = commands.get();
   wgpu().QueueSubmit(Gpu::get().queue, 1, &only);
+  multiplies_ = 0;
   ++submissions_;
 }
 

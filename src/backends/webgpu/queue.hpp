@@ -58,6 +58,12 @@ class FOVEAL_INTERNAL Queue {
   void submit_unless_held() {
     if (depth_ == 1 && encoder_) submit();
   }
+  /// Counts the work just recorded, and submits once there is enough, even within a step. No
+  /// constants() from before may be used after.
+  void pace(double multiplies) {
+    multiplies_ += multiplies;
+    if (multiplies_ >= Gpu::get().most_multiplies) submit();
+  }
   int64_t submissions() const { return submissions_; }
 
  private:
@@ -76,6 +82,7 @@ class FOVEAL_INTERNAL Queue {
   std::vector<Array> scratch_;
   Buffer readback_;
   int64_t written_bytes_ = 0;  // that wgpu still holds a copy of
+  double multiplies_ = 0;      // that are recorded
   int64_t submissions_ = 0;
 };
 

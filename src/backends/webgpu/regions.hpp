@@ -7,6 +7,7 @@
 
 #include "backends/gpu/region.hpp"
 #include "backends/webgpu/gpu.hpp"
+#include "core/cache_rows.hpp"
 
 namespace foveal::webgpu {
 
@@ -18,9 +19,11 @@ inline Tensor last_four(Tensor tensor) {
   return tensor;
 }
 
-/// The bytes of its buffer that a binding of the tensor takes.
+/// The bytes of its buffer that a binding of the tensor takes, with any scales after its last row.
 inline Range binding_of(const Tensor& tensor) {
-  const Range bytes = extent_of(tensor);
+  Range bytes = extent_of(tensor);
+  const int64_t features = tensor.rank > 0 ? tensor.shape[tensor.rank - 1] : 0;
+  bytes.end += stored_size(tensor.dtype, features) - features;
   return {round_down(bytes.begin, kBindingAlignment), round_up(bytes.end, 4)};
 }
 

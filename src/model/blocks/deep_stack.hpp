@@ -10,6 +10,7 @@ struct DeepStack final : Block {
 
   /// So that it runs while the batch still has all its rows.
   Reach reach() const override { return Reach::kWritesCache; }
+  Ties ties() const override { return {}; }
   bool is_sharded() const override { return false; }
   Layer place(Placer& /*placer*/) const override {
     return [this](Forward& forward, const Tensor&, const Tensor& out, bool) {

@@ -10,6 +10,7 @@ struct StreamsBlock : Block {
   explicit StreamsBlock(std::unique_ptr<const Block> inner) : inner(std::move(inner)) {}
 
   Reach reach() const final { return inner ? inner->reach() : Reach::kOwnToken; }
+  Ties ties() const final { return inner ? inner->ties() : Ties{}; }
   bool is_sharded() const final { return false; }
 
   std::unique_ptr<const Block> inner;

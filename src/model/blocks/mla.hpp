@@ -17,6 +17,7 @@ struct MlaBlock final : Block {
   void make_sparse(Builder& builder, int64_t layer, bool has_indexer, bool interleaved);
 
   Reach reach() const override { return Reach::kWritesCache; }
+  Ties ties() const override { return {true, absorbed.listed > 0 && !indexer}; }
   Layer place(Placer& placer) const override;
 
   AttentionSpec absorbed;

@@ -1,5 +1,7 @@
 #include "model/blocks/moe.hpp"
 
+#include "runtime/offload.hpp"
+
 namespace foveal::engine {
 
 MoeBlock::MoeBlock(Builder& builder, int64_t layer, std::string_view router_name, int64_t count,
@@ -65,30 +67,37 @@ std::vector<int32_t> MoeBlock::experts_of(const Batch& batch) const {
 Layer MoeBlock::place(Placer& placer) const {
   const int64_t count = router.outputs();
   check_sharding(placer.rank, count, 1, "experts");
+  const bool on_host = placer.for_experts != nullptr;
+  Placer& holder = on_host ? *placer.for_experts : placer;
   Experts experts{routing, placer.rank};
-  experts.routing.bias = placer.place(routing_bias, {count});
-  experts.routing.expert_scales = placer.place(expert_scales, {count});
+  experts.routing.bias = holder.place(routing_bias, {count});
+  experts.routing.expert_scales = holder.place(expert_scales, {count});
   if (!token_experts.empty()) {
-    experts.routing.fixed = placer.allocate(DType::kInt32, {Batch::kMaxTokens, routing.chosen});
+    experts.routing.fixed = holder.allocate(DType::kInt32, {Batch::kMaxTokens, routing.chosen});
   }
   for (int64_t expert = placer.rank.index; expert < count; expert += placer.rank.count) {
-    experts.gate_and_up.push_back(placer.member(gate_and_up[expert], Placer::Use::kExpert));
-    experts.down.push_back(placer.member(down[expert], Placer::Use::kExpert));
+    experts.gate_and_up.push_back(holder.member(gate_and_up[expert], Placer::Use::kExpert));
+    experts.down.push_back(holder.member(down[expert], Placer::Use::kExpert));
   }
   placer.footprint.chosen_share = static_cast<double>(routing.chosen) / static_cast<double>(count);
   placer.footprint.layer_operations +=
       2 * routing.chosen * 3 * experts.down[0]->parameters * std::ssize(experts.down) / count;
 
-  return [this, experts, norm = placer.place(norm), router_norm = placer.place(router_norm),
-          router = placer.replicated(router), shared = shared ? shared->place(placer) : nullptr,
+  const AddExperts add_routed = [this, experts](const Forward& forward, const Tensor& x,
+                                                const Tensor& logits, const Tensor& out) {
+    if (experts.routing.fixed) forward.upload(experts_of(*forward.batch), experts.routing.fixed);
+    forward.add_experts(x, logits, experts, out);
+  };
+  return [add_experts = on_host ? offloaded(add_routed) : add_routed, norm = placer.place(norm),
+          router_norm = placer.place(router_norm), router = placer.replicated(router),
+          shared = shared ? shared->place(placer) : nullptr,
           shared_gate = shared_gate ? placer.replicated(*shared_gate) : nullptr](
              Forward& forward, const Tensor& x, const Tensor& out, bool add) {
     const Tensor normed = forward.take(x.shape[1]);
     forward.norm_gate_add({x, &norm}, normed);
     const Tensor logits = forward.project("router", router_norm ? x : normed, router_norm, *router);
     if (!add) forward.norm_gate_add({.x = normed, .factor = 0}, out);
-    if (experts.routing.fixed) forward.upload(experts_of(*forward.batch), experts.routing.fixed);
-    forward.add_experts(normed, logits, experts, out);
+    add_experts(forward, normed, logits, out);
     if (!shared) return;
     if (!shared_gate) return shared(forward, normed, out, true);
     const Tensor ungated = forward.take(x.shape[1]);

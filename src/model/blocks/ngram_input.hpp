@@ -11,6 +11,7 @@ struct NgramInput final : Block {
   NgramInput(Builder& builder, int64_t layer);
 
   Reach reach() const override { return Reach::kWritesCache; }
+  Ties ties() const override { return {}; }
   bool is_sharded() const override { return false; }
   Layer place(Placer& placer) const override;
 

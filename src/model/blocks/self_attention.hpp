@@ -24,6 +24,7 @@ struct SelfAttention final : Block {
   SelfAttention& add_in_two(Builder& builder) &&;
 
   Reach reach() const override { return kind.owner ? Reach::kReadsCache : Reach::kWritesCache; }
+  Ties ties() const override { return {.begins_layer = true, .cache_owner = kind.owner}; }
   Layer place(Placer& placer) const override;
 
   AttentionSpec spec;

@@ -25,7 +25,7 @@ struct Meeting {
 struct Copy {
   void* to;
   const void* from;  // null for zeros
-  size_t bytes;
+  int bytes;
   size_t commit;
 };
 
@@ -48,6 +48,7 @@ struct Machine {
   alignas(16) std::array<std::byte, kMostSharedBytes> shared{};
   int64_t shared_bytes = 0;
   const std::function<void()>* kernel = nullptr;
+  int64_t launches = 0;
   int64_t block = 0;
   int thread = 0;
   jmp_buf scheduler{};
@@ -115,17 +116,11 @@ bool arrive(Meeting& meeting, int size) {
   return false;
 }
 
-void start_copy(void* shared, const void* global, size_t bytes, bool present) {
-  check_shared(shared);
-  expect(reinterpret_cast<uintptr_t>(global) % bytes == 0, "the source of a copy is misaligned");
-  std::memset(shared, 0xff, bytes);
-  self().copies.push_back({shared, present ? global : nullptr, bytes, self().commits});
-}
-
 }  // namespace
 
 void run_grid(const Grid& grid, const std::function<void()>& kernel) {
   expect(grid.shared_bytes <= kMostSharedBytes, "asks for too much shared memory");
+  ++machine.launches;
   machine.kernel = &kernel;
   machine.shared_bytes = grid.shared_bytes;
   for (machine.block = 0; machine.block < grid.blocks; ++machine.block) {
@@ -143,13 +138,15 @@ void run_grid(const Grid& grid, const std::function<void()>& kernel) {
   }
 }
 
+int64_t count_launches() { return machine.launches; }
+
 int thread_index() { return machine.thread; }
 int64_t block_index() { return machine.block; }
 std::byte* shared_memory() { return machine.shared.data(); }
 
-void check_shared(const void* address) {
+void check_shared(const void* address, int bytes) {
   const int64_t offset = static_cast<const std::byte*>(address) - shared_memory();
-  expect(offset >= 0 && offset + 16 <= machine.shared_bytes && offset % 16 == 0,
+  expect(offset >= 0 && offset + bytes <= machine.shared_bytes && offset % bytes == 0,
          "a place in shared memory is out of range or misaligned");
 }
 
@@ -189,12 +186,11 @@ float shuffle_xor(float value, int distance) {
   return own.result;
 }
 
-void copy_async(void* shared, const void* global, bool present) {
-  start_copy(shared, global, 16, present);
-}
-
-void copy_half_async(void* shared, const void* global, bool present) {
-  start_copy(shared, global, 8, present);
+void start_copy(void* shared, const void* global, int bytes, bool present) {
+  check_shared(shared, bytes);
+  expect(reinterpret_cast<uintptr_t>(global) % bytes == 0, "the source of a copy is misaligned");
+  std::memset(shared, 0xff, bytes);
+  self().copies.push_back({shared, present ? global : nullptr, bytes, self().commits});
 }
 
 void commit_copies() { ++self().commits; }

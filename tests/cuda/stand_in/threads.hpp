@@ -15,16 +15,16 @@ void run_grid(const Grid& grid, const std::function<void()>& kernel);
 int thread_index();
 int64_t block_index();
 std::byte* shared_memory();
-/// Ends the process unless these are 16 aligned bytes of it.
-void check_shared(const void* address);
+/// Ends the process unless these are so many aligned bytes of it.
+void check_shared(const void* address, int bytes = 16);
+int64_t count_launches();
 
 void sync_block();
 void sync_warp();
 bool any_in_warp(bool holds);
 float shuffle_xor(float value, int distance);
 
-void copy_async(void* shared, const void* global, bool present);
-void copy_half_async(void* shared, const void* global, bool present);
+void start_copy(void* shared, const void* global, int bytes, bool present);
 void commit_copies();
 void finish_copies(size_t pending);
 

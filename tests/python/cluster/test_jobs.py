@@ -136,3 +136,21 @@ def test_failed_collective_is_answered_and_ends_the_job(tiny_model, tmp_path):
         with pytest.raises(openai.APIStatusError, match="cannot reach the other ranks"):
             completions.create(model="", prompt="Twice", max_tokens=2)
         assert server.process.wait(10) != 0
+
+
+def test_a_rank_that_fails_alone_ends_the_job_under_a_lenient_launcher(tiny_model, tmp_path):
+    lenient = [
+        "--mca",
+        "orte_abort_on_non_zero_status",
+        0,
+        "--mca",
+        "orte_allowed_exit_without_sync",
+        1,
+    ]
+    first, second = (
+        [*FOVEAL, "run", model, *RUN] for model in (tiny_model, tmp_path / "absent.gguf")
+    )
+    result = launch(*lenient, "-n", 1, *first, ":", "-n", 1, *second, before=["timeout", 40])
+    assert "foveal, rank 1:" in result.stderr
+    assert "MPI_ABORT was invoked on rank 1" in result.stderr
+    assert result.returncode != 124

@@ -15,8 +15,6 @@ class KvCacheBackend : public ModelBackend {
  public:
   int64_t page_bytes(const KvCacheShape& shape) const override {
     if (!shape.in_rows) return shape.heads.kv_heads * kernels_for(shape).head_bytes(shape);
-    require(!is_quantized(shape.dtype), "kv_dtype is ", shape.dtype,
-            ", but for sparse attention must be float32, float16 or bfloat16");
     return page_bytes_in_rows(shape);
   }
 

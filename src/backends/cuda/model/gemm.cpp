@@ -18,15 +18,20 @@ DType element_for(Format format) {
 
 }  // namespace
 
-View Gemm::prepare(const GemmCall& call) {
+View Gemm::prepare(const GemmCall& call, GemvArguments& gemv) {
   const Tensor& x = call.x;
   const DType dtype =
       call.kernel == Kernel::kDirect ? DType::kFloat32 : element_for(call.first.format);
   const int64_t padded = round_up(call.first.inputs, 32);
   const View given = token_view(x);
-  if (call.kernel != Kernel::kDense && !(call.norm && *call.norm) && dtype == DType::kFloat32 &&
-      given.aligned != 0 && given.size == padded) {
-    return given;
+  if (call.kernel != Kernel::kDense && dtype == DType::kFloat32 && given.aligned != 0 &&
+      given.size == padded) {
+    if (call.norm == nullptr || !*call.norm) return given;
+    if (call.kernel == Kernel::kDirect && !call.norm->bias && x.data != call.out.data) {
+      gemv.gain = floats_of(call.norm->gain, 0);
+      gemv.epsilon = call.norm->epsilon;
+      return given;
+    }
   }
   const Tensor copy = queue_.scratch(dtype, {x.shape[0], x.rank == 2 ? 1 : x.shape[1], padded});
   move_rows(queue_, {{x, call.norm}, copy});
@@ -47,10 +52,27 @@ void Gemm::multiply_dense(GemmArguments arguments, void* workspace) {
   queue_.add<run_epilogue>(arguments);
 }
 
+void Gemm::multiply_direct(GemvArguments gemv, std::span<const GemmArguments> parts, bool gated) {
+  while (!parts.empty()) {
+    size_t count = 1;
+    while (count < std::min<size_t>(parts.size(), GemvArguments::kMostParts) &&
+           parts[count].matrix.format == parts[0].matrix.format) {
+      ++count;
+    }
+    std::ranges::copy(parts.first(count), gemv.parts);
+    gemv.part_count = static_cast<int>(count);
+    gemv.gated = gated && count == 2;
+    queue_.add<run_gemv>(gemv);
+    parts = parts.subspan(count);
+  }
+}
+
 void Gemm::multiply(const GemmCall& call, GemmArguments arguments) {
   const DeviceWeights& first = call.first;
   void* workspace = call.kernel == Kernel::kDense ? queue_.scratch(kDenseWorkspaceBytes) : nullptr;
-  arguments.x = prepare(call);
+  GemvArguments gemv{.most_rows = narrow(call.most_rows)};
+  std::vector<GemmArguments> direct;
+  arguments.x = prepare(call, gemv);
   arguments.out = token_view(call.out);
   arguments.slope = first.gate.slope;
   arguments.limit = first.gate.limit;
@@ -60,15 +82,18 @@ void Gemm::multiply(const GemmCall& call, GemmArguments arguments) {
     arguments.matrix.outputs = std::min(arguments.matrix.outputs, arguments.out.size);
     arguments.epilogue = gpu::epilogue_of(first.gate.kind, part, call.add);
     if (!call.members.empty()) {
-      arguments.members = first.table_of(queue_, call.members) + part * call.members.size();
+      const auto& [matrices, mixed] = first.table_of(queue_, call.members);
+      arguments.members = static_cast<const Matrix*>(matrices.get()) + part * call.members.size();
+      arguments.mixed = mixed;
     }
     switch (call.kernel) {
-      case Kernel::kDirect: queue_.add<run_gemv>(arguments); break;
+      case Kernel::kDirect: direct.push_back(arguments); break;
       case Kernel::kTiled: queue_.add<run_tiled_gemm>(arguments); break;
       case Kernel::kDense: multiply_dense(arguments, workspace);
     }
     if (first.gate.kind == Gate::kNone) arguments.out.data += int64_t{4} * arguments.matrix.outputs;
   }
+  multiply_direct(gemv, direct, first.gate.kind != Gate::kNone);
 }
 
 void Gemm::project(const Tensor& x, const Norm& norm, const Weights& weights, const Tensor& out,
@@ -124,9 +149,10 @@ void Gemm::add_experts(const Tensor& x, const Tensor& logits, const Experts& exp
   queue_.add<run_group>(
       GroupArguments{choices, order, jobs, count, rows, job_count, job_rows(kernel)});
 
+  const int most_rows = routing.fixed ? rows : tokens;  // a list may name an expert twice
   const auto through = [&](const WeightsList& weights, const Tensor& input, int sharing) {
     const Tensor result = queue_.scratch(DType::kFloat32, {rows, weights[0]->outputs});
-    multiply({input, result, on_device(*weights[0]), weights, kernel},
+    multiply({input, result, on_device(*weights[0]), weights, kernel, nullptr, false, most_rows},
              {.jobs = jobs, .order = order, .choices_per_input = sharing, .job_count = job_count});
     return result;
   };

@@ -1,106 +1,9 @@
-// GEMM and GEMV with weights of any format, for one matrix, for heads, and for experts.
-#include "backends/cuda/grids.cuh"
-#include "backends/cuda/model/weights.cuh"
+// GEMM with weights of any format, for one matrix, for heads, and for experts.
+#include "backends/cuda/model/work.cuh"
 #include "backends/cuda/slices.cuh"
 
 namespace foveal::cuda {
 namespace {
-
-using gpu::Epilogue;
-
-FOVEAL_DEVICE float after_epilogue(const GemmArguments& given, float sum, const float* out) {
-  switch (given.epilogue) {
-    case Epilogue::kStore: return sum;
-    case Epilogue::kAdd: return *out + sum;
-    case Epilogue::kMultiply: return *out * sum;
-    case Epilogue::kMultiplyClamped:
-      return *out * ((fabsf(sum) > given.limit ? copysignf(given.limit, sum) : sum) + given.shift);
-    case Epilogue::kGelu: return gelu(sum);
-    case Epilogue::kExactGelu: return sum * erfcf(-0.707106781F * sum) / 2;
-    default:
-      if (given.epilogue == Epilogue::kClampedSilu && sum > given.limit) sum = given.limit;
-      return sum * sigmoid(given.slope * sum);
-  }
-}
-
-/// A block's share. Neighbouring blocks have the same weights, which the cache then holds for both.
-class Work {
- public:
-  FOVEAL_DEVICE Work(const GemmArguments& given, int job_rows)
-      : given_(given),
-        job_(job_of(given, job_rows)),
-        matrix(given.members ? given.members[job_.member] : given.matrix) {}
-
-  FOVEAL_DEVICE int rows() const { return job_.rows; }
-  FOVEAL_DEVICE int first_strip(int strips) const {
-    return static_cast<int>(block_index() / given_.job_count) * strips;
-  }
-
-  /// Rows past the job's last repeat it.
-  FOVEAL_DEVICE std::byte* input(int place) const {
-    const int row = job_.first_row + (place < job_.rows ? place : job_.rows - 1);
-    return given_.order ? row_of(given_.x, 0, 0, given_.order[row] / given_.choices_per_input)
-                        : row_of(given_.x, 0, job_.member, row);
-  }
-
-  FOVEAL_DEVICE void finish(int place, int output, float sum) const {
-    if (place >= job_.rows || output >= matrix.outputs) return;
-    const int row = job_.first_row + place;
-    float* out = &as<float>(given_.order ? row_of(given_.out, 0, 0, given_.order[row])
-                                         : row_of(given_.out, 0, job_.member, row)) +
-                 output;
-    *out = after_epilogue(given_, sum * matrix.factor + matrix.biases[output], out);
-  }
-
- private:
-  FOVEAL_DEVICE static Job job_of(const GemmArguments& given, int job_rows) {
-    const auto number = static_cast<int>(block_index() % given.job_count);
-    if (given.jobs) return given.jobs[number];
-    const int each = (given.rows + job_rows - 1) / job_rows;
-    const int left = given.rows - number % each * job_rows;
-    return {number / each, given.rows - left, left < job_rows ? left : job_rows};
-  }
-
-  const GemmArguments& given_;
-  Job job_;
-
- public:
-  const Matrix matrix;
-};
-
-/// A warp for each strip, whose lanes take turns at its pieces.
-FOVEAL_KERNEL void gemv(FOVEAL_ARGUMENTS GemmArguments given) {
-  const Work work(given, kDirectRows);
-  const int strip = work.first_strip(kWarps) + thread_index() / 32;
-  if (work.rows() == 0 || 4 * strip >= work.matrix.outputs) return;
-  const float4* inputs[kDirectRows];
-#pragma unroll
-  for (int row = 0; row < kDirectRows; ++row) inputs[row] = &as<float4>(work.input(row));
-
-  float sums[kDirectRows][4] = {};
-  for (int piece = lane(); piece < 2 * work.matrix.units; piece += 32) {
-    Piece weights;
-    read_piece(work.matrix, strip, piece, weights);
-#pragma unroll
-    for (int row = 0; row < kDirectRows; ++row) {
-      if (row >= work.rows()) break;
-#pragma unroll
-      for (int index = 0; index < 16; ++index) {
-        const float4 x = inputs[row][4 * piece + index / 4];
-        const float* four = &weights[index % 4][index / 4 * 4];
-        sums[row][index % 4] += x.x * four[0] + x.y * four[1] + x.z * four[2] + x.w * four[3];
-      }
-    }
-  }
-  float own = 0;
-#pragma unroll
-  for (int index = 0; index < 4 * kDirectRows; ++index) {
-    if (index / 4 >= work.rows()) break;
-    const float sum = warp_sum(sums[index / 4][index % 4]);
-    if (index == lane()) own = sum;
-  }
-  work.finish(lane() / 4, 4 * strip + lane() % 4, own);
-}
 
 /// 64 rows by 64 outputs, two slices of inputs at a time: a piece for each thread. The rows arrive
 /// while the weights are decoded. A row's sums go in the same order whatever the others are.
@@ -191,12 +94,8 @@ void run_tiled(const GemmArguments& given, void* stream) {
 
 }  // namespace
 
-void run_gemv(const GemmArguments& arguments, void* stream) {
-  launch(gemv, {arguments.job_count * ceil_div(arguments.matrix.outputs, 4 * kWarps), stream},
-         arguments);
-}
-
 void run_tiled_gemm(const GemmArguments& arguments, void* stream) {
+  if (run_quantized_gemm(arguments, stream)) return;
   if (arguments.x.dtype == DType::kFloat16) return run_tiled<__half>(arguments, stream);
   if (arguments.x.dtype == DType::kBfloat16) return run_tiled<__nv_bfloat16>(arguments, stream);
   run_tiled<float>(arguments, stream);

@@ -25,11 +25,15 @@ class Gemm {
     Kernel kernel;
     const Norm* norm = nullptr;
     bool add = false;
+    int64_t most_rows = x.shape[0];  // of a job
   };
 
   /// `arguments` has the jobs.
   void multiply(const GemmCall& call, GemmArguments arguments);
-  View prepare(const GemmCall& call);
+  /// Gives x, and leaves in `gemv` any norm that is still to be applied.
+  View prepare(const GemmCall& call, GemvArguments& gemv);
+  /// Parts of one format share a launch.
+  void multiply_direct(GemvArguments gemv, std::span<const GemmArguments> parts, bool gated);
   void multiply_dense(GemmArguments arguments, void* workspace);
   Kernel kernel_for(bool many_rows) const {
     return deterministic_ || many_rows ? Kernel::kTiled : Kernel::kDirect;

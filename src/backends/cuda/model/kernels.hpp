@@ -3,6 +3,7 @@
 
 #include "backends/cuda/kernels.hpp"
 #include "backends/gpu/epilogue.hpp"
+#include "core/draws.hpp"
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic error "-Wpadded"
@@ -20,7 +21,12 @@ struct MoveArguments {
   float epsilon, factor, kept, least, most;
   NormGateAdd::Activation activation;
 };
-void run_move(const MoveArguments& arguments, void* stream);
+/// Moves that share a launch. Those that are left over have no tokens.
+struct MovesArguments {
+  static constexpr int kMost = 4;
+  MoveArguments moves[kMost];
+};
+void run_moves(const MovesArguments& arguments, void* stream);
 
 /// As Convolution, in rows [1, 1, row, channel].
 struct ConvolveArguments {
@@ -112,14 +118,27 @@ struct GemmArguments {
   int choices_per_input;
   int rows, job_count;
   gpu::Epilogue epilogue;
-  float slope, limit, shift, unused;
+  float slope, limit, shift;
+  int mixed;  // some member has another format than `matrix`
 };
-/// Bound by reading the weights. x is float32.
-void run_gemv(const GemmArguments& arguments, void* stream);
 /// In the type of x: on tensor cores, unless that is float32.
 void run_tiled_gemm(const GemmArguments& arguments, void* stream);
+/// Likewise, for the commonest block formats. Gives whether it is one of those.
+bool run_quantized_gemm(const GemmArguments& arguments, void* stream);
 /// For sums that are already made, which x holds.
 void run_epilogue(const GemmArguments& arguments, void* stream);
+
+/// Projections of one x, which is float32, by weights of one format. Bound by reading those.
+struct GemvArguments {
+  static constexpr int kMostParts = 3;
+  GemmArguments parts[kMostParts];
+  const float* gain;  // of an RMSNorm of x, if it has one
+  float epsilon;
+  int part_count;
+  int gated;      // the second part's epilogue reads the first's result
+  int most_rows;  // of a job
+};
+void run_gemv(const GemvArguments& arguments, void* stream);
 
 /// sums [rows, outputs] = x [rows, inputs] weights [outputs, inputs]^T, all row-major.
 struct DenseArguments {
@@ -164,6 +183,25 @@ struct MixArguments {
   int tokens, chosen;
 };
 void run_mix(const MixArguments& arguments, void* stream);
+
+/// Some logits of a row, in short.
+struct LogitChunk {
+  float top;     // infinite if any is NaN
+  float weight;  // of all, beside that of the top
+  int likeliest, drawn;
+};
+
+/// As TokenDrawer::draw_tokens.
+struct DrawArguments {
+  const Draw* draws;
+  const LogitEdit* edits;
+  float* logits;
+  LogitChunk* chunks;  // scratch, [rows, chunk_count]
+  float* out;
+  int rows, vocabulary, chunk_count;
+  float cap;
+};
+void run_draw(const DrawArguments& arguments, void* stream);
 
 }  // namespace foveal::cuda
 

@@ -83,20 +83,19 @@ class Backend final : public gpu::Backend {
   void attend(const Plan& plan, const Problem& given, const HeadParts& queries,
               const KvCache& cache) override {
     queue_.begin_op();
+    const DType element = cache.dtype == DType::kInt8 ? DType::kBfloat16 : cache.dtype;
     std::vector problems(plan.passes.size(), CacheRows(cache).complete(given));
     for (size_t pass = 0; pass < problems.size(); ++pass) {
       const Request& last = plan.passes[pass].requests.back();
-      problems[pass].q = load_queries(queries[0], last, cache.dtype);
-      if (plan.heads.rope_size > 0)
-        problems[pass].q_rope = load_queries(queries[1], last, cache.dtype);
+      problems[pass].q = load_queries(queries[0], last, element);
+      if (plan.heads.rope_size > 0) problems[pass].q_rope = load_queries(queries[1], last, element);
     }
-    const SentPlan& sent = send(plan, cache.dtype);
+    const SentPlan& sent = send(plan, element);
     void* states = queue_.scratch(sent.state_bytes);
     for (size_t index = 0; index < sent.microbatches.size(); ++index) {
       Launches launches;
       for (int64_t pass = 0; const Problem& problem : problems) {
-        launches =
-            sent.microbatches[index].launches(problem, cache.dtype, sent.tables[index], states);
+        launches = sent.microbatches[index].launches(problem, element, sent.tables[index], states);
         for (const AttentionArguments& each : launches.attention) {
           if (each.pass == pass) queue_.add<run_attention>(each);
         }
@@ -146,12 +145,26 @@ class Backend final : public gpu::Backend {
   }
 
   void apply_delta_rule(const DeltaProblem& problem) override {
-    for (const gpu::DeltaRound& round : gpu::rounds_of(problem.jobs)) {
+    for (const gpu::DeltaRound& round : gpu::rounds_of(problem.jobs, deterministic_)) {
       queue_.begin_op();
       queue_.add<run_delta>(delta_arguments(problem, round,
                                             queue_.send(std::as_bytes(std::span(round.jobs))),
                                             queue_.scratch(record_bytes(problem, round))));
     }
+  }
+
+  void draw_tokens(const Draws& draws, const Tensor& logits, float cap,
+                   const Tensor& out) override {
+    queue_.begin_op();
+    const int64_t chunks = ceil_div(logits.shape[1], Draws::kChunk);
+    queue_.add<run_draw>(DrawArguments{
+        static_cast<const Draw*>(queue_.send(std::as_bytes(std::span(draws.rows)))),
+        static_cast<const LogitEdit*>(queue_.send(std::as_bytes(std::span(draws.edits)))),
+        floats_of(logits, 0),
+        static_cast<LogitChunk*>(
+            queue_.scratch(logits.shape[0] * chunks * int64_t{sizeof(LogitChunk)})),
+        floats_of(out, 0), static_cast<int>(logits.shape[0]), static_cast<int>(logits.shape[1]),
+        static_cast<int>(chunks), cap});
   }
 
  private:
@@ -180,8 +193,10 @@ class Backend final : public gpu::Backend {
   Rows load_queries(const HeadPart& part, const Request& last, DType dtype) {
     const Tensor loaded =
         queue_.scratch(dtype, {last.first_query + last.queries, part.x.shape[1], part.x.shape[2]});
-    move_rows(queue_,
-              {.from = part, .to = loaded, .first_rotation = last.first_token - last.first_query});
+    move_rows(queue_, {.from = part,
+                       .to = loaded,
+                       .first_rotation = last.first_token - last.first_query,
+                       .independent = true});
     return Rows(insert_axis(loaded, 0), false);
   }
 

@@ -16,25 +16,26 @@ void move_rows(Queue& queue, const gpu::Move& move) {
   };
   const Tensor* places = move.scatter ? move.scatter : move.gather;
   const bool normalizes = from.norm != nullptr && *from.norm;
-  queue.add<run_move>(MoveArguments{
-      .from = token_view(from.x),
-      .to = token_view(move.to),
-      .gate = move.gate.data ? token_view(move.gate) : View{},
-      .gather = indices(move.gather),
-      .scatter = indices(move.scatter),
-      .gain = normalizes ? floats_of(from.norm->gain, 0) : nullptr,
-      .bias = normalizes ? static_cast<const float*>(from.norm->bias.data) : nullptr,
-      .rotations = from.rotations ? floats_of(*from.rotations, move.first_rotation) : nullptr,
-      .tokens = static_cast<int>((places ? *places : move.to).shape[0]),
-      .heads = static_cast<int>(move.to.rank == 2 ? 1 : move.to.shape[1]),
-      .rotary_size = from.rotations ? static_cast<int>(from.rotations->shape[1]) : 0,
-      .interleaved = from.interleaved,
-      .epsilon = normalizes ? from.norm->epsilon : 0,
-      .factor = move.factor,
-      .kept = move.kept,
-      .least = move.bounds.least,
-      .most = move.bounds.most,
-      .activation = move.activation});
+  queue.add_move(
+      {.from = token_view(from.x),
+       .to = token_view(move.to),
+       .gate = move.gate.data ? token_view(move.gate) : View{},
+       .gather = indices(move.gather),
+       .scatter = indices(move.scatter),
+       .gain = normalizes ? floats_of(from.norm->gain, 0) : nullptr,
+       .bias = normalizes ? static_cast<const float*>(from.norm->bias.data) : nullptr,
+       .rotations = from.rotations ? floats_of(*from.rotations, move.first_rotation) : nullptr,
+       .tokens = static_cast<int>((places ? *places : move.to).shape[0]),
+       .heads = static_cast<int>(move.to.rank == 2 ? 1 : move.to.shape[1]),
+       .rotary_size = from.rotations ? static_cast<int>(from.rotations->shape[1]) : 0,
+       .interleaved = from.interleaved,
+       .epsilon = normalizes ? from.norm->epsilon : 0,
+       .factor = move.factor,
+       .kept = move.kept,
+       .least = move.bounds.least,
+       .most = move.bounds.most,
+       .activation = move.activation},
+      move.independent);
 }
 
 }  // namespace foveal::cuda

@@ -7,8 +7,8 @@
 namespace foveal::cuda {
 namespace {
 
-constexpr int64_t kAlignment = 256;  // as cuBLASLt likes
-constexpr size_t kMostKnown = 32;
+constexpr int64_t kAlignment = 256;     // as cuBLASLt likes
+constexpr size_t kMostKnown = 256;      // a step has one for each layer whose experts are offloaded
 constexpr int kRepeatsBeforeGraph = 2;  // making one takes as long as a few steps
 
 }  // namespace
@@ -54,6 +54,16 @@ Tensor Queue::scratch(DType dtype, std::initializer_list<int64_t> shape) {
   return tensor;
 }
 
+void Queue::add_move(const MoveArguments& move, bool independent) {
+  if (!independent) add_waiting_moves();
+  moves_.moves[waiting_moves_++] = move;
+  if (!independent || waiting_moves_ == MovesArguments::kMost) add_waiting_moves();
+}
+
+void Queue::add_waiting_moves() {
+  if (std::exchange(waiting_moves_, 0) > 0) add<run_moves>(std::exchange(moves_, {}));
+}
+
 void Queue::launch_each() const {
   for (size_t place = 0; place < commands_.size();) {
     Command command = nullptr;
@@ -64,6 +74,7 @@ void Queue::launch_each() const {
 }
 
 void Queue::launch() {
+  add_waiting_moves();
   if (commands_.empty()) return;
   const auto found = std::ranges::find(known_, commands_, &Known::commands);
   if (found == known_.end()) {
@@ -93,6 +104,8 @@ std::span<float> Queue::finish(const Tensor& result) {
 }
 
 void Queue::discard() {
+  moves_ = {};
+  waiting_moves_ = 0;
   commands_.clear();
   parcels_.clear();
   data_.clear();

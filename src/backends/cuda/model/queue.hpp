@@ -9,6 +9,7 @@
 #include <span>
 #include <vector>
 
+#include "backends/cuda/model/kernels.hpp"
 #include "backends/cuda/runtime.hpp"
 #include "core/tensor.hpp"
 
@@ -30,9 +31,12 @@ class Queue {
       kRun(own, stream);
       return sizeof(own);
     };
+    add_waiting_moves();
     append(command);
     append(arguments);
   }
+  /// Independent ones wait for more of their kind, with which they share a launch.
+  void add_move(const MoveArguments& move, bool independent);
 
   /// A copy on the device, which lasts for the step.
   const void* send(std::span<const std::byte> bytes);
@@ -80,6 +84,7 @@ class Queue {
     const auto* bytes = reinterpret_cast<const std::byte*>(&value);
     commands_.insert(commands_.end(), bytes, bytes + sizeof(value));
   }
+  void add_waiting_moves();
   void launch_each() const;
   void launch();
 
@@ -88,6 +93,8 @@ class Queue {
   Arena scratch_, data_;
   std::vector<Parcel> parcels_;
   std::vector<std::byte> commands_;
+  MovesArguments moves_{};
+  int waiting_moves_ = 0;
   std::list<Known> known_;  // the latest first
   std::shared_ptr<void> result_;
   int64_t result_bytes_ = 0;

@@ -16,10 +16,27 @@ FOVEAL_DEVICE float activated(NormGateAdd::Activation activation, float logit) {
   return sigmoid(logit) * (activation == NormGateAdd::kSilu ? logit : 1);
 }
 
+__host__ __device__ int64_t rows_of(const MoveArguments& move) {
+  return int64_t{move.tokens} * move.heads;
+}
+
+/// A warp's features share a scale, which any NaN among them spoils.
+FOVEAL_DEVICE void quantize(const View& view, std::byte* row, int feature, float value) {
+  const float scale = warp_max(fmaxf(fabsf(value), 1e-30F)) / 127;
+  const bool spoilt = any_in_warp(!(fabsf(value) <= FLT_MAX));
+  if (feature < view.size)
+    as<int8_t>(row + feature) = static_cast<int8_t>(spoilt ? 0 : rintf(value / scale));
+  if (lane() == 0) *scale_of(view, row, feature) = spoilt ? NAN : scale;
+}
+
 /// A block for each row.
-FOVEAL_KERNEL void move_rows(FOVEAL_ARGUMENTS MoveArguments given) {
-  const int64_t token = block_index() / given.heads;
-  const int64_t head = block_index() % given.heads;
+FOVEAL_KERNEL void move_rows(FOVEAL_ARGUMENTS MovesArguments all) {
+  int number = 0;
+  int64_t row = block_index();
+  for (; row >= rows_of(all.moves[number]); ++number) row -= rows_of(all.moves[number]);
+  const MoveArguments& given = all.moves[number];
+  const int64_t token = row / given.heads;
+  const int64_t head = row % given.heads;
   const int size = given.from.size;
   std::byte* from = row_of(given.from, 0, head, given.gather ? given.gather[token] : token);
   std::byte* to = row_of(given.to, 0, head, given.scatter ? given.scatter[token] : token);
@@ -46,7 +63,7 @@ FOVEAL_KERNEL void move_rows(FOVEAL_ARGUMENTS MoveArguments given) {
     if (given.gain) value = value * factor * given.gain[feature];
     return given.bias ? value + given.bias[feature] : value;
   };
-  for (int feature = thread_index(); feature < given.to.size; feature += kThreads) {
+  for (int feature = thread_index(); feature - lane() < given.to.size; feature += kThreads) {
     float value = feature < size ? normalized(feature) : 0;
     if (feature < given.rotary_size) {
       const Pairing paired(feature, given.rotary_size, given.interleaved);
@@ -54,6 +71,11 @@ FOVEAL_KERNEL void move_rows(FOVEAL_ARGUMENTS MoveArguments given) {
       const float sine = cosine[given.rotary_size / 2];
       value = value * *cosine + paired.sign * normalized(paired.partner) * sine;
     }
+    if (given.to.dtype == DType::kInt8) {
+      quantize(given.to, to, feature, value);
+      continue;
+    }
+    if (feature >= given.to.size) break;
     value *= given.factor;
     if (given.activation != NormGateAdd::kUngated) {
       value *= activated(given.activation,
@@ -154,8 +176,10 @@ FOVEAL_KERNEL void copy_words(FOVEAL_ARGUMENTS CopyArguments given) {
 
 }  // namespace
 
-void run_move(const MoveArguments& arguments, void* stream) {
-  launch(move_rows, {int64_t{arguments.tokens} * arguments.heads, stream, 4 * kWarps}, arguments);
+void run_moves(const MovesArguments& arguments, void* stream) {
+  int64_t rows = 0;
+  for (const MoveArguments& move : arguments.moves) rows += rows_of(move);
+  launch(move_rows, {rows, stream, 4 * kWarps}, arguments);
 }
 
 void run_convolve(const ConvolveArguments& arguments, void* stream) {

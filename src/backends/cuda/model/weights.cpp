@@ -59,16 +59,17 @@ DeviceWeights::DeviceWeights(Queue& queue, Grids& grids, std::span<const Project
   }
 }
 
-const Matrix* DeviceWeights::table_of(Queue& queue, Members members) const {
-  std::shared_ptr<void>& table = tables_[members.size()];
-  if (!table) {
-    std::vector<Matrix> all;
-    for (size_t part = 0; part < parts.size(); ++part) {
-      for (const auto& member : members) all.push_back(on_device(*member).parts[part]);
+const DeviceWeights::Table& DeviceWeights::table_of(Queue& queue, Members members) const {
+  Table& table = tables_[members.size()];
+  if (table.matrices) return table;
+  std::vector<Matrix> all;
+  for (size_t part = 0; part < parts.size(); ++part) {
+    for (const auto& member : members) {
+      table.mixed |= all.emplace_back(on_device(*member).parts[part]).format != parts[part].format;
     }
-    table = uploaded(queue, all);
   }
-  return static_cast<const Matrix*>(table.get());
+  table.matrices = uploaded(queue, all);
+  return table;
 }
 
 }  // namespace foveal::cuda

@@ -1,5 +1,6 @@
 // Decodes weights of any format. A strip is four outputs; a piece is 16 inputs, which share a
-// scale; a step is four inputs. Branches are on the format, so a warp takes them together.
+// scale; a step is four inputs. Branches are on the format, so a warp takes them together, and
+// they vanish for one that is Known.
 #pragma once
 
 #include "backends/cuda/elements.cuh"
@@ -63,20 +64,21 @@ FOVEAL_DEVICE void read_plane(const uint32_t* unit, int half, uint32_t (&codes)[
     load_vector(first + 4 * (step * kWidth / 8), words);
 #pragma unroll
     for (int output = 0; output < 4; ++output) {
-      const uint32_t bits = words[output] >> (shift + step * kWidth % 8);
-      codes[step][output] |= (bits & 0x01010101U * ((1U << kWidth) - 1)) << kFirstBit;
+      const int down = shift + step * kWidth % 8 - kFirstBit;
+      const uint32_t bits = down >= 0 ? words[output] >> down : words[output] << -down;
+      codes[step][output] |= bits & 0x01010101U * ((1U << kWidth) - 1) << kFirstBit;
     }
   }
 }
 
-FOVEAL_DEVICE const uint32_t* header_of(const Matrix& matrix, int strip, int piece) {
+FOVEAL_DEVICE const uint32_t* header_of(const Matrix& matrix, int strip, uint32_t piece) {
   const int64_t block = int64_t{strip} * matrix.blocks + piece / matrix.block_pieces;
   return matrix.headers + block * matrix.header_words;
 }
 
 /// weight = scale * level + offset
 struct Affine {
-  FOVEAL_DEVICE Affine(const Matrix& matrix, int strip, int piece, int output) {
+  FOVEAL_DEVICE Affine(const Matrix& matrix, int strip, uint32_t piece, int output) {
     const uint32_t* header = header_of(matrix, strip, piece);
     if (matrix.format == Format::kNvfp4) {
       scale = 128 * half_at(byte_at(header[piece % 4], output) << 7, 0);
@@ -119,18 +121,25 @@ FOVEAL_DEVICE uint32_t look_up(const Matrix& matrix, uint32_t codes) {
   return levels;
 }
 
-FOVEAL_DEVICE void read_blocks(const Matrix& matrix, int strip, int piece, Piece& weights) {
-  const uint32_t* unit =
-      matrix.codes + (int64_t{strip} * matrix.units + piece / 2) * matrix.bits * 4;
-  uint32_t codes[4][4] = {};
-  if (matrix.bits == 8) read_plane<0, 8>(unit, piece % 2, codes);
-  if (matrix.bits / 4 == 1) read_plane<0, 4>(unit, piece % 2, codes);
-  if (matrix.bits / 2 == 1) read_plane<0, 2>(unit, piece % 2, codes);
-  if (matrix.bits == 1) read_plane<0, 1>(unit, piece % 2, codes);
-  if (matrix.bits == 6) read_plane<4, 2>(unit, piece % 2, codes);
-  if (matrix.bits == 5) read_plane<4, 1>(unit, piece % 2, codes);
-  if (matrix.bits == 3) read_plane<2, 1>(unit, piece % 2, codes);
+FOVEAL_DEVICE const uint32_t* codes_of(const Matrix& matrix, int strip, int unit) {
+  return matrix.codes + (int64_t{strip} * matrix.units + unit) * matrix.bits * 4;
+}
 
+/// Into zeros, for one of a unit's two pieces. Those of 8 bits are signed.
+FOVEAL_DEVICE void read_codes(const Matrix& matrix, const uint32_t* unit, int half,
+                              uint32_t (&codes)[4][4]) {
+  if (matrix.bits == 8) read_plane<0, 8>(unit, half, codes);
+  if (matrix.bits / 4 == 1) read_plane<0, 4>(unit, half, codes);
+  if (matrix.bits / 2 == 1) read_plane<0, 2>(unit, half, codes);
+  if (matrix.bits == 1) read_plane<0, 1>(unit, half, codes);
+  if (matrix.bits == 6) read_plane<4, 2>(unit, half, codes);
+  if (matrix.bits == 5) read_plane<4, 1>(unit, half, codes);
+  if (matrix.bits == 3) read_plane<2, 1>(unit, half, codes);
+}
+
+FOVEAL_DEVICE void read_blocks(const Matrix& matrix, int strip, int piece, Piece& weights) {
+  uint32_t codes[4][4] = {};
+  read_codes(matrix, codes_of(matrix, strip, piece / 2), piece % 2, codes);
   const bool tabled = matrix.low_levels != 0;
   const auto zero = static_cast<float>(tabled ? 128 : matrix.zero);
   const uint32_t signs = matrix.bits == 8 ? 0x80808080 : 0;
@@ -162,8 +171,7 @@ FOVEAL_DEVICE void read_grid(const Matrix& matrix, int strip, int piece, Piece& 
   const uint32_t* header = header_of(matrix, strip, piece);
 #pragma unroll
   for (int output = 0; output < 4; ++output) {
-    const uint32_t* low =
-        matrix.codes + (int64_t{strip} * matrix.units + piece / 2) * matrix.bits * 4 + output;
+    const uint32_t* low = codes_of(matrix, strip, piece / 2) + output;
     const uint32_t* high = header + 2 + output;
     const uint32_t* multiples = high + 4 * matrix.high_bits * index_vectors;
     uint32_t signs = own_signs ? low[4 * index_vectors] : 0;
@@ -213,6 +221,41 @@ FOVEAL_DEVICE void read_piece(const Matrix& matrix, int strip, int piece, Piece&
   if (matrix.bits == 16) return read_plain<16>(matrix, strip, piece, weights);
   if (matrix.bits == 32) return read_plain<32>(matrix, strip, piece, weights);
   read_plain<8>(matrix, strip, piece, weights);
+}
+
+/// A 16-bit format, or a block format with no table, as the compiler can fold it into a kernel.
+template <Format kFormat>
+struct Known {
+  static constexpr int kBits = is_plain(kFormat) ? 16 : traits_of(kFormat).bits;
+  static constexpr int kZero = traits_of(kFormat).zero;
+  static constexpr int kBlock = traits_of(kFormat).block;
+  static constexpr int kGroups = is_plain(kFormat) ? 1 : kBlock / traits_of(kFormat).group;
+  static constexpr int kOffsets = traits_of(kFormat).offsets ? 1 : 0;
+  static constexpr int kUnitGroups = kGroups == 16 ? 2 : 1;
+
+  FOVEAL_DEVICE static Matrix fold(Matrix matrix) {
+    matrix.format = kFormat;
+    matrix.grid = nullptr;
+    matrix.bits = kBits;
+    matrix.block_pieces = kBlock / 16;
+    matrix.groups = kGroups;
+    matrix.offsets = kOffsets;
+    matrix.header_words = (1 + kOffsets) * (2 + (kGroups > 1 ? kGroups : 0));
+    return matrix;
+  }
+};
+
+/// Calls visit(Known) if it is one of the block formats that most files have, and gives whether.
+template <class Visit>
+bool visit_common_format(const GemmArguments& given, const Visit& visit) {
+  switch (given.mixed ? Format::kFloat32 : given.matrix.format) {
+    case Format::kQ8_0: visit(Known<Format::kQ8_0>()); return true;
+    case Format::kQ4_0: visit(Known<Format::kQ4_0>()); return true;
+    case Format::kQ4_K: visit(Known<Format::kQ4_K>()); return true;
+    case Format::kQ5_K: visit(Known<Format::kQ5_K>()); return true;
+    case Format::kQ6_K: visit(Known<Format::kQ6_K>()); return true;
+    default: return false;
+  }
 }
 
 }  // namespace foveal::cuda

@@ -15,15 +15,19 @@ class DeviceWeights : public Weights {
  public:
   DeviceWeights(Queue& queue, Grids& grids, std::span<const Projection> projections, Gate gate);
 
-  /// [part][member] on the device, for a list that begins with these weights.
-  const Matrix* table_of(Queue& queue, Members members) const;
+  struct Table {
+    std::shared_ptr<void> matrices;  // [part][member], on the device
+    bool mixed = false;              // some member differs from the first in a format
+  };
+  /// For a list that begins with these weights.
+  const Table& table_of(Queue& queue, Members members) const;
 
   Gate gate;
   std::vector<Matrix> parts;
 
  private:
   std::vector<std::shared_ptr<void>> memory_;
-  mutable std::map<size_t, std::shared_ptr<void>> tables_;  // by the number of members
+  mutable std::map<size_t, Table> tables_;  // by the number of members
 };
 
 inline const DeviceWeights& on_device(const Weights& weights) {

@@ -6,21 +6,46 @@
 namespace foveal::webgpu {
 namespace {
 
-/// The same band of some members, at these vectors of one buffer.
+/// Reading a weight takes about as long as multiplying it so often.
+constexpr int64_t kLeastRows = 16;
+
+bool takes_byte_dots(const GemmCall& call, Format format) {
+  return Gpu::get().has_byte_dots && !call.tiled && is_block(format) &&
+         traits_of(format).table.empty();
+}
+
+Array digits_of(const Tensor& x) {
+  Tensor pieces = x;
+  pieces.shape[x.rank - 1] = round_up(x.shape[x.rank - 1], 32);
+  Array digits = Queue::get().scratch(DType::kFloat32, shape_of(pieces).sizes);
+  pieces.shape[x.rank - 1] /= 4;
+  Launch("digits", 64).reads("x", x).writes("out", digits).run_over(pieces);
+  return digits;
+}
+
+/// The same band of some members, at these vectors of one buffer. `digits` are made at first need.
 void multiply_bands(const GemmCall& call, const Band& band, Range members,
-                    std::span<const uint32_t> first_vectors) {
+                    std::span<const uint32_t> first_vectors, Array& digits) {
+  const bool in_bytes = takes_byte_dots(call, band.layout.format) && fits(call.x);
+  if (in_bytes && !digits) digits = digits_of(call.x);
   const Gate& gate = on_device(*call.members[0]).gate;
   const Routes* routes = call.routes;
   const auto own = [&](const Tensor& x) { return routes ? with_rank(x, 3) : slice(x, 0, members); };
-  const Tensor x = own(call.x);
+  const Tensor x = own(in_bytes ? digits : call.x);
   const Range outputs =
       Range{0, band.layout.outputs}.shift(band.first_output).intersect({0, own(call.out).shape[2]});
   if (outputs.empty()) return;
   const Tensor out = slice(own(call.out), 2, outputs);
 
-  const auto choose = [&](const Region& region) {
-    return routes ? std::nullopt
-                  : axis_to_cut(region, {crop(x, region, 2), crop(out, region, 2)}, 2);
+  const auto multiplies_of = [&](const Region& region) {
+    return static_cast<double>(region[0].size() * std::max(region[1].size(), kLeastRows) *
+                               outputs.size() * x.shape[2]);
+  };
+  const auto choose = [&](const Region& region) -> std::optional<int> {
+    if (routes) return {};
+    if (region[1].size() > job_rows(true) && multiplies_of(region) > Gpu::get().most_multiplies)
+      return 1;
+    return axis_to_cut(region, {crop(x, region, 2), crop(out, region, 2)}, 2);
   };
   for_each_part(region_of(out), choose, [&](const Region& region) {
     const auto table =
@@ -29,7 +54,9 @@ void multiply_bands(const GemmCall& call, const Band& band, Range members,
     const int64_t jobs =
         routes ? routes->jobs : region[0].size() * ceil_div(rows, job_rows(call.tiled));
     Launch launch =
-        call.tiled ? Launch("weights gemm tiled_gemm") : Launch("weights gemm gemv", 64, 16);
+        call.tiled ? Launch("weights gemm tiled_gemm")
+                   : Launch(in_bytes ? "weights gemm gemv byte_dot" : "weights gemm gemv float_dot",
+                            64, 16);
     bind_weights(launch, band);
     launch.flag("ROUTED", routes != nullptr)
         .table(Queue::get().constants(table))
@@ -47,6 +74,7 @@ void multiply_bands(const GemmCall& call, const Band& band, Range members,
         .reads("x", routes ? x : crop(x, region, 2))
         .writes("out", crop(out, region, 2))
         .run(jobs * ceil_div(outputs.size(), call.tiled ? 64 : 16));
+    Queue::get().pace(multiplies_of(region));
   });
 }
 
@@ -55,6 +83,7 @@ void multiply_bands(const GemmCall& call, const Band& band, Range members,
 void multiply(const GemmCall& call) {
   const int64_t count = std::ssize(call.members);
   std::vector<uint32_t> first_vectors;
+  Array digits;
   for (size_t index = 0; index < on_device(*call.members[0]).bands.size(); ++index) {
     const auto band_of = [&](int64_t member) -> const Band& {
       return on_device(*call.members[member]).bands[index];
@@ -68,7 +97,7 @@ void multiply(const GemmCall& call) {
            ++run.end) {
         first_vectors.push_back(band_of(run.end).first_vector);
       }
-      multiply_bands(call, band, run, first_vectors);
+      multiply_bands(call, band, run, first_vectors, digits);
     }
   }
 }

@@ -234,7 +234,33 @@ class Backend final : public gpu::Backend {
   }
 
   void apply_delta_rule(const DeltaProblem& problem) override {
-    Queue::run([&] { webgpu::apply_delta_rule(problem); });
+    Queue::run([&] { webgpu::apply_delta_rule(problem, deterministic_); });
+  }
+
+  void draw_tokens(const Draws& draws, const Tensor& logits, float cap,
+                   const Tensor& out) override {
+    std::vector<uint32_t> words;
+    append_words(std::span(draws.rows), words);
+    const int64_t edits = append_words(std::span(draws.edits), words);
+    Queue::run([&] {
+      const Binding table = queue_.constants(words);
+      const Array chunks = queue_.scratch(
+          DType::kFloat32, {logits.shape[0], 4 * ceil_div(logits.shape[1], Draws::kChunk)});
+      Launch("draw summarize_logits", 64)
+          .flag("CAPPED", cap != 0)
+          .table(table)
+          .given("edits", edits)
+          .given_float("cap", cap)
+          .writes("logits", logits, Launch::Access::kElements)
+          .writes("chunks", chunks)
+          .run_over(chunks);
+      Launch("draw choose_token", 128, 128)
+          .table(table)
+          .reads("logits", logits, Launch::Access::kElements)
+          .reads("chunks", chunks)
+          .writes("out", out, Launch::Access::kElements)
+          .run(logits.shape[0]);
+    });
   }
 
  private:

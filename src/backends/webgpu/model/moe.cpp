@@ -81,9 +81,11 @@ void add_experts(const Tensor& x, const Tensor& logits, const Experts& experts, 
   const Weights& down = *experts.down[0];
   const int64_t token_bytes = 4 * experts.routing.chosen * std::max(down.inputs, down.outputs);
   const auto choose = [&](const Region& region) {
-    return outer_axis(
-        region, 1,
-        region[0].size() * token_bytes > Queue::scratch_bytes() || !fits(crop(x, region)));
+    const int64_t multiplies = region[0].size() * experts.routing.chosen * down.parameters;
+    return outer_axis(region, 1,
+                      region[0].size() * token_bytes > Queue::scratch_bytes() ||
+                          !fits(crop(x, region)) ||
+                          static_cast<double>(multiplies) > Gpu::get().most_multiplies);
   };
   for_each_part(region_of(x), choose, [&](const Region& region) {
     const Array& fixed = experts.routing.fixed;

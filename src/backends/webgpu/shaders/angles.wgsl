@@ -7,10 +7,6 @@ fn high_product(a: vec4u, b: u32) -> vec4u {
          + (((a & vec4u(0xffffu)) * (b >> 16u)) >> vec4u(16u));
 }
 
-fn table_words(places: vec4u) -> vec4u {
-  return vec4u(table[places.x], table[places.y], table[places.z], table[places.w]);
-}
-
 /// `position` is its low word and its high one. The built-in sine is only good to 2^-11.
 fn rotate(own: vec4f, partners: vec4f, paired: Pairing, position: vec2u) -> vec4f {
   let low = table_words(given.frequencies + 2u * paired.pairs);

@@ -29,7 +29,7 @@ fn run(group: u32) {
   let head = group / blocks % given.heads;
   let job = read_job(number);
   let columns = group % blocks * 4u + thread / TEAM;
-  key_quads = given.records_size / 8u;
+  key_quads = given.key_quads;
   let entry_quads = key_quads + 4u * blocks + 1u;
   let log = logs_row(job.log, head, 0u);
 

@@ -29,7 +29,7 @@ fn run(group: u32) {
   let token = job.first_token + min(group % given.longest, job.tokens - 1u);
   let key = k_row(job.batch, key_head, token);
   let query = q_row(job.batch, key_head, token);
-  let quads = given.records_size / 8u;
+  let quads = given.key_quads;
 
   var factors = vec2f(1.0, given.scale);
   if NORMALIZES {

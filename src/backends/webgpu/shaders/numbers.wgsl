@@ -8,6 +8,7 @@ const BFLOAT16 = 2u;
 const FLOAT8_E4M3 = 3u;
 const FLOAT8_E5M2 = 4u;
 const BOOL = 5u;
+const INT8 = 9u;
 
 // As MaskTile.
 const TILE_REMOVED = 0u;
@@ -126,6 +127,8 @@ fn bias_of(dtype: u32, bits: vec4u) -> vec4f {
   return decode(dtype, select(bits, vec4u(), removes(dtype, bits)));
 }
 
+fn greatest(four: vec4f) -> f32 { return max(max(four.x, four.y), max(four.z, four.w)); }
+
 fn outer(column: vec4f, row: vec4f) -> mat4x4f {
   return mat4x4f(column * row.x, column * row.y, column * row.z, column * row.w);
 }
@@ -135,6 +138,10 @@ fn unravel(number: u32, shape: vec4u) -> vec4u {
   let row = number / shape.w;
   let matrix = row / shape.z;
   return vec4u(matrix / shape.y, matrix % shape.y, row % shape.z, number % shape.w);
+}
+
+fn table_words(places: vec4u) -> vec4u {
+  return vec4u(table[places.x], table[places.y], table[places.z], table[places.w]);
 }
 
 /// A quad is four features in a row.

@@ -35,4 +35,14 @@ fn NAME_bits(row: u32, quad: u32) -> vec4u {
   return select(vec4u(), NAME_gather(row, features), features < vec4u(size));
 }
 
-fn NAME_quad(row: u32, quad: u32) -> vec4f { return decode(NAME_TYPE, NAME_bits(row, quad)); }
+/// The word of a quad's scale, in an int8 row of the KV cache. See core/cache_rows.hpp.
+fn NAME_scale_at(row: u32, quad: u32) -> u32 {
+  let size = given.NAME_size;
+  return row / 4u + (size + 15u) / 16u * 4u + min(quad / 8u, (size - 1u) / 32u);
+}
+
+fn NAME_quad(row: u32, quad: u32) -> vec4f {
+  let bits = NAME_bits(row, quad);
+  if NAME_TYPE != INT8 { return decode(NAME_TYPE, bits); }
+  return (vec4f(bits ^ vec4u(128u)) - 128.0) * bitcast<f32>(NAME_load(NAME_scale_at(row, quad)).x);
+}

@@ -130,6 +130,13 @@ fn grid_codes(piece: Piece, step: u32) -> vec4u {
   return (codes & vec4u(0x07070707u)) | ((signs & vec4u(0x01010101u)) << vec4u(3u));
 }
 
+fn block_codes(piece: Piece, step: u32) -> vec4u {
+  if POINT_WEIGHTS > 0u { return grid_codes(piece, step); }
+  let low = plane(piece.codes, LOW_BITS, step);
+  if BITS == LOW_BITS { return low; }
+  return low | (plane(piece.codes + LOW_BITS, BITS - LOW_BITS, step) << vec4u(LOW_BITS % 32u));
+}
+
 fn level(codes: vec4u) -> vec4f {
   if PLAIN { return decode(DTYPE, codes); }
   if BITS == 8u { return vec4f(codes ^ vec4u(128u)) - 128.0; }
@@ -154,15 +161,7 @@ fn read_levels(piece: Piece, own_step: u32) -> mat4x4f {
     return mat4x4f(level(first & vec4u(0xffffu)), level(first >> vec4u(16u)),
                    level(second & vec4u(0xffffu)), level(second >> vec4u(16u)));
   }
-  var codes: vec4u;
-  if POINT_WEIGHTS > 0u {
-    codes = grid_codes(piece, step);
-  } else {
-    codes = plane(piece.codes, LOW_BITS, step);
-    if BITS > LOW_BITS {
-      codes |= plane(piece.codes + LOW_BITS, BITS - LOW_BITS, step) << vec4u(LOW_BITS % 32u);
-    }
-  }
+  let codes = block_codes(piece, step);
   return mat4x4f(level(byte_of(codes, 0u)), level(byte_of(codes, 1u)), level(byte_of(codes, 2u)),
                  level(byte_of(codes, 3u)));
 }

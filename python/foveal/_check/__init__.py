@@ -1,0 +1,1 @@
+"""What `foveal check` runs. It needs only NumPy."""
