@@ -143,10 +143,7 @@ def count(kernel: Kernel, device: Device) -> Count | None:
         return count_prefill(kernel, device, f"Prefill attention, {element}, {found[2]}", blocks)
     if found := re.search(r"Loop<__nv_bfloat16, .*Split\)(\d), (\d+)>", name):
         kind, size = ["General prefill", "Decode", "Latent"][int(found[1])], 64 * int(found[2])
-        # The queries of these two alone take a third of the smallest SM.
-        is_wide = (kind, size) in (("General prefill", 256), ("Latent", 1024))
-        title = f"{kind} attention, {size}" + " (no budget)" * is_wide
-        return Count(title, blocks, is_within_budget=is_wide or blocks >= LEAST_BLOCKS)
+        return Count(f"{kind} attention, {size}", blocks, is_within_budget=blocks >= LEAST_BLOCKS)
     return None
 
 

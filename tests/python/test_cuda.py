@@ -134,12 +134,12 @@ def test_prefill_across_pages_and_a_window(size, page_size):
         [0, 40], table, query_heads=2, kv_heads=1, head_size=size, causal=True, window=(400, 0)
     )
     out = plan.run(DeviceArray(q, "cuda"), there[:, 0], there[:, 1]).copy_to(torch.empty_like(q))
-    wanted = oracle.attention(q.transpose(0, 1), k, v, causal=True, window=(400, 0))[0]
+    wanted = oracle.attention(q.transpose(0, 1), k, v, causal=True, left=400)[0]
     oracle.assert_close(out.transpose(0, 1), wanted)
     q, k, v = (each[None].contiguous() for each in (q.transpose(0, 1), k, v))
     for factor in (1, 9000):  # with the second, the scaled scores are past 2^24
         out, lse = foveal.attention(q * factor, k * factor, v, device="cuda", **options)
-        wanted = oracle.attention(q * factor, k * factor, v, causal=True, window=(400, 0))
+        wanted = oracle.attention(q * factor, k * factor, v, causal=True, left=400)
         oracle.assert_close(out, wanted[0])
         oracle.assert_same_lse(lse, wanted[1], dtype)
 

@@ -1,5 +1,7 @@
 // The online-softmax loop: a block takes an item, and leaves the states of its rows. A lane holds
 // two rows, with two neighbouring keys or features in each block of eight.
+#include <algorithm>
+
 #include "backends/cuda/slices.cuh"
 
 namespace foveal::cuda {
@@ -11,9 +13,7 @@ class Loop {
   static constexpr int kRows = kSplit == Split::kRows ? 16 * kWarps : 16;
   static constexpr int kKeyBlocks = kTile / 8 / (kSplit == Split::kKeys ? kWarps : 1);
   static constexpr int kValueBlocks = kTile / 8 / (kSplit == Split::kValues ? kWarps : 1);
-  // As many as leave room for two blocks in the 100 KB of the smallest SM.
-  static constexpr int kStages = sizeof(Element) == 4 ? 2 : kSplit == Split::kKeys ? 4 : 3;
-  using Stream = SliceStream<Element, kStages>;
+  using Stream = SliceStream<Element>;
   using TileWeights = Weights<Element, kKeyBlocks>;
   using Scores = float[kKeyBlocks][4];
 
@@ -21,18 +21,25 @@ class Loop {
   __host__ __device__ static int query_stride(const AttentionArguments& given) {
     return kTile * (slices_of(given.k.size) + slices_of(given.k_rope.size)) + kPadding<Element>;
   }
-  static constexpr int shared_bytes(int query_stride) {
-    return Stream::kBytes + TileWeights::kSharedBytes + kRows * query_stride * int{sizeof(Element)};
+  static constexpr int bytes_beside_ring(int query_stride) {
+    return TileWeights::kSharedBytes + kRows * query_stride * int{sizeof(Element)};
   }
-  /// With keys as wide as its widest values or, for a latent, with DeepSeek's.
-  static constexpr int kUsualSharedBytes =
-      shared_bytes(kTile * (kStrips + (kSplit == Split::kValues ? 1 : 0)) + kPadding<Element>);
+  /// As many as leave room for two blocks in the 100 KB of the smallest SM.
+  static constexpr int stages(int query_stride) {
+    const int room = (49 << 10) - bytes_beside_ring(query_stride);
+    return std::clamp(room / Stream::kStageBytes, 2, Stream::kMostStages);
+  }
+  static constexpr int shared_bytes(int query_stride) {
+    return stages(query_stride) * Stream::kStageBytes + bytes_beside_ring(query_stride);
+  }
+  /// With keys as wide as its widest values.
+  static constexpr int kUsualSharedBytes = shared_bytes(kTile * kStrips + kPadding<Element>);
 
   FOVEAL_DEVICE Loop(const AttentionArguments& given, const gpu::Item& item)
       : given_(given), item_(item) {}
 
   FOVEAL_DEVICE void run() {
-    std::byte* for_weights = shared_memory() + Stream::kBytes;
+    std::byte* for_weights = shared_memory() + given_.stages * Stream::kStageBytes;
     auto* queries = reinterpret_cast<Element*>(for_weights + TileWeights::kSharedBytes);
     const int stride = query_stride(given_);
     load_queries(given_, item_, kRows, queries, stride);
@@ -49,12 +56,16 @@ class Loop {
       transform(tile, scores);
       softmax(scores);
       const TileWeights weights(scores, for_weights);
+#pragma unroll 1
+      for (int strip = 0; strip * kTile < given_.v.size; ++strip) {
+        const Element* slice = stream.next() + share(Split::kKeys) * kSliceStride<Element>;
+        const auto value_at = [&](int key, int feature) {
+          return slice + slice_place<Element>(key, share(Split::kValues) + feature);
+        };
 #pragma unroll
-      for (int strip = 0; strip < kStrips; ++strip) {
-        if (strip * kTile >= given_.v.size) break;
-        weights.add_values(
-            stream.next() + share(Split::kKeys) * kSliceStride<Element> + share(Split::kValues),
-            sums_[strip]);
+        for (int own = 0; own < kStrips; ++own) {  // so that the sums stay in registers
+          if (own == strip) weights.add_values(value_at, sums_[own]);
+        }
       }
     }
     wait_for_copies<0>();  // of the queries, if no tile was seen
@@ -213,8 +224,11 @@ void run(const AttentionArguments& given, void* stream) {
     if (given.v.size > kStrips * kTile) return run<Element, kSplit, kMore...>(given, stream);
   }
   using Kind = Loop<Element, kSplit, kStrips>;
+  const int stride = Kind::query_stride(given);
+  AttentionArguments own = given;
+  own.stages = static_cast<int16_t>(Kind::stages(stride));
   launch(attend<Kind, Kind::kUsualSharedBytes>,
-         {given.item_count, stream, Kind::shared_bytes(Kind::query_stride(given))}, given);
+         {given.item_count, stream, Kind::shared_bytes(stride)}, own);
 }
 
 template <class Element>

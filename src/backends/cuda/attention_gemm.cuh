@@ -10,7 +10,13 @@ namespace foveal::cuda {
 template <class Element>
 constexpr int kPadding = 16 / sizeof(Element);
 template <class Element>
-constexpr int kSliceStride = kTile + kPadding<Element>;
+constexpr int kSliceStride = kTile + (sizeof(Element) == 4 ? kPadding<Element> : 0);
+
+/// In a slice of kTile features. 16-bit rows are swizzled in place of padding, in pieces of eight.
+template <class Element>
+FOVEAL_DEVICE int slice_place(int row, int feature) {
+  return row * kSliceStride<Element> + (sizeof(Element) == 4 ? feature : feature ^ row % 8 * 8);
+}
 
 /// scores [16, 8 kBlocks] += queries [16, kTile] keys [8 kBlocks, kTile]^T
 template <class Element, int kBlocks>
@@ -43,8 +49,8 @@ FOVEAL_DEVICE void add_scores(const Element* queries, int query_stride, const El
 #pragma unroll
       for (int block = 0; block < kBlocks; block += 2) {
         uint32_t right[4];
-        const int key = 8 * (block + lane / 16) + lane % 8;
-        load_matrices<false>(right, keys + key * kStride + feature + lane / 8 % 2 * 8);
+        const int own = slice_place<Element>(lane / 16 * 8 + lane % 8, feature + lane / 8 % 2 * 8);
+        load_matrices<false>(right, keys + 8 * block * kStride + own);
         multiply_add<Element>(scores[block], left, right[0], right[1]);
         multiply_add<Element>(scores[block + 1], left, right[2], right[3]);
       }
@@ -66,9 +72,10 @@ class Weights {
     }
   }
 
-  /// sums [16, 8 kBlocks] += these times values [8 kKeyBlocks, 8 kBlocks]
-  template <int kStride = kSliceStride<Element>, int kBlocks>
-  FOVEAL_DEVICE void add_values(const Element* values, float (&sums)[kBlocks][4]) const {
+  /// sums [16, 8 kBlocks] += these times values [8 kKeyBlocks, 8 kBlocks], which lie at
+  /// value_at(key, feature)
+  template <class ValueAt, int kBlocks>
+  FOVEAL_DEVICE void add_values(const ValueAt& value_at, float (&sums)[kBlocks][4]) const {
     const int lane = thread_index() % 32;
 #pragma unroll
     for (int step = 0; step < kKeyBlocks / 2; ++step) {
@@ -76,7 +83,7 @@ class Weights {
       for (int block = 0; block < kBlocks; block += 2) {
         uint32_t right[4];
         const int key = 16 * step + lane % 16;
-        load_matrices<true>(right, values + key * kStride + 8 * (block + lane / 16));
+        load_matrices<true>(right, value_at(key, 8 * (block + lane / 16)));
         multiply_add<Element>(sums[block], words_[step], right[0], right[1]);
         multiply_add<Element>(sums[block + 1], words_[step], right[2], right[3]);
       }
@@ -106,11 +113,11 @@ class Weights<float, kKeyBlocks> {
     sync_warp();
   }
 
-  template <int kBlocks>
-  FOVEAL_DEVICE void add_values(const float* values, float (&sums)[kBlocks][4]) const {
+  template <class ValueAt, int kBlocks>
+  FOVEAL_DEVICE void add_values(const ValueAt& value_at, float (&sums)[kBlocks][4]) const {
 #pragma unroll 1
     for (int key = 0; key < 8 * kKeyBlocks; ++key) {
-      const float* value = values + key * kSliceStride<float> + thread_index() % 4 * 2;
+      const float* value = value_at(key, thread_index() % 4 * 2);
 #pragma unroll
       for (int place = 0; place < 4 * kBlocks; ++place) {
         sums[place / 4][place % 4] +=

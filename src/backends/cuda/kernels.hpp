@@ -49,8 +49,10 @@ struct AttentionArguments {
   float scale, cap;
   DType element;  // in which the products are made
   Split split;
-  int interleaved;
-  int tiles_in_pages;  // no tile of keys lies in two
+  int16_t interleaved;
+  int16_t stages;         // of the ring of slices, which run_attention() chooses
+  int has_regular_tiles;  // none lies in two pages, and keys and values are aligned and laid out
+                          // alike
 };
 void run_attention(const AttentionArguments& arguments, void* stream);
 

@@ -1,5 +1,6 @@
 #include "backends/cuda/microbatch.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <numbers>
 
@@ -144,7 +145,8 @@ Launches Microbatch::launches(const Problem& problem, DType element, const void*
     AttentionArguments& each = all.attention.emplace_back(common);
     each.items = dispatch.items.in(table);
     each.item_count = dispatch.count;
-    each.tiles_in_pages = !dispatch.kind.direct && dispatch.tiles_in_pages;
+    each.has_regular_tiles = !dispatch.kind.direct && dispatch.tiles_in_pages && each.k.aligned &&
+                             each.v.aligned && std::ranges::equal(each.k.strides, each.v.strides);
     each.pass = static_cast<int64_t>(dispatch.kind.pass);
     each.queries = queries_.in(table) + each.pass * tokens_.tokens();
     each.split = dispatch.kind.direct ? direct_split(plan) : Split::kRows;

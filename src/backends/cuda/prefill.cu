@@ -1,8 +1,6 @@
 // Attention for many rows, with no mask but causality and a window, as in FlashAttention-2. A warp
 // keeps 16 queries in registers. Values arrive during the first GEMM, and the next keys during the
 // second. A lane holds two rows, as in attention.cu.
-#include <algorithm>
-
 #include "backends/cuda/grids.cuh"
 #include "backends/cuda/slices.cuh"
 
@@ -28,12 +26,13 @@ class Prefill {
     take_queries();
     uint32_t origin = item_.begin / kKeys * kKeys;
     if (origin < item_.end) fetch<true>(given_.k, origin, keys());
-    const uint32_t inner_end = smaller(item_.shared_end + kKeys, item_.end);
+    const uint32_t inner_end =
+        given_.has_regular_tiles ? smaller(item_.shared_end + kKeys, item_.end) : 0;
     while (origin < item_.end) {
       step<true>(origin);
       origin += kKeys;
       if (origin < item_.shared_begin) continue;
-      locate(smaller(origin, item_.end - 1), thread_index() / 8);
+      locate(smaller(origin, item_.end - 1));
 #pragma unroll 1
       for (; origin + 2 * kKeys <= inner_end; origin += kKeys) step<false>(origin);
     }
@@ -69,13 +68,13 @@ class Prefill {
     sync_block();
   }
 
-  FOVEAL_DEVICE void locate(uint32_t key, uint32_t rows_on = 0) {
+  FOVEAL_DEVICE void locate(uint32_t key) {
     const uint32_t place = key + item_.slot_shift;
     const int64_t* strides = given_.k.strides;
     entry_ = item_.first_page + place / given_.page_size;
     slot_ = place % given_.page_size;
     offset_ = given_.pages[entry_] * strides[0] + item_.kv_head * strides[1] +
-              (slot_ + rows_on) * strides[2] + thread_index() % 8 * 16;
+              (slot_ + thread_index() / 8) * strides[2] + thread_index() % 8 * 16;
   }
   FOVEAL_DEVICE void locate_next_tile() {
     const int64_t* strides = given_.k.strides;
@@ -87,8 +86,8 @@ class Prefill {
     slot_ = 0;
   }
 
-  /// At an edge, a key that is not the item's stands in for one that is. Elsewhere, the tile is the
-  /// one that was last located.
+  /// At an edge, a key that is not the item's stands in for one that is. Irregular tiles all count
+  /// as edges. Elsewhere, the tile is the one that was last located.
   template <bool kAtEdge>
   FOVEAL_DEVICE void fetch(const View& view, uint32_t origin, Element* tile) {
     constexpr int kTurn = kThreads / 8;
@@ -102,8 +101,19 @@ class Prefill {
     if constexpr (kAtEdge) {
 #pragma unroll 1
       for (int key = thread_index() / 8; key < kKeys; key += kTurn) {
-        locate(origin + key < item_.begin ? item_.begin : smaller(origin + key, item_.end - 1));
-        copy_row(view.data + offset_, key);
+        const uint32_t place =
+            item_.slot_shift +
+            (origin + key < item_.begin ? item_.begin : smaller(origin + key, item_.end - 1));
+        std::byte* row = row_of(view, given_.pages[item_.first_page + place / given_.page_size],
+                                item_.kv_head, place % given_.page_size);
+        if (view.aligned) {
+          copy_row(row + thread_index() % 8 * 16, key);
+          continue;
+        }
+#pragma unroll 1
+        for (int feature = thread_index() % 8; feature < kSize; feature += 8) {
+          tile[key * kStride + feature] = as<Element>(row + feature * view.strides[3]);
+        }
       }
     } else {
       const std::byte* from = view.data + offset_;
@@ -141,7 +151,8 @@ class Prefill {
     if (!kAtEdge || origin + kKeys < item_.end) fetch<kAtEdge>(given_.k, origin + kKeys, keys());
     if constexpr (kAtEdge) hide_unseen(origin, scores);
     softmax(scores);
-    Weights<Element, kKeys / 8>(scores, nullptr).template add_values<kStride>(values(), sums_);
+    Weights<Element, kKeys / 8>(scores, nullptr)
+        .add_values([](int key, int feature) { return values() + key * kStride + feature; }, sums_);
   }
 
   FOVEAL_DEVICE void hide_unseen(uint32_t origin, Scores& scores) const {
@@ -241,14 +252,12 @@ void run(const AttentionArguments& given, void* stream) {
 bool is_plain_prefill(const AttentionArguments& arguments) {
   const int size = arguments.k.size;
   const auto is_plain = [&](const View& view) {
-    return view.aligned && view.dtype == arguments.element && view.size == size &&
-           std::ranges::equal(view.strides, arguments.k.strides);
+    return view.dtype == arguments.element && view.size == size;
   };
-  return arguments.split == Split::kRows && arguments.tiles_in_pages &&
-         (size == 64 || size == 128 || size == 256) && is_plain(arguments.k) &&
-         is_plain(arguments.v) && arguments.k_rope.size == 0 && arguments.scale > 0x1p-20F &&
-         arguments.cap == 0 && !arguments.mask.data && !arguments.slopes.data &&
-         !arguments.lists.data;
+  return arguments.split == Split::kRows && (size == 64 || size == 128 || size == 256) &&
+         is_plain(arguments.k) && is_plain(arguments.v) && arguments.k_rope.size == 0 &&
+         arguments.scale > 0x1p-20F && arguments.cap == 0 && !arguments.mask.data &&
+         !arguments.slopes.data && !arguments.lists.data;
 }
 
 void run_prefill(const AttentionArguments& arguments, void* stream) {

@@ -126,27 +126,30 @@ FOVEAL_DEVICE float* state_of(const AttentionArguments& given, const gpu::Item& 
   return given.states + (index * given.query_heads + row.head) * given.state_size;
 }
 
-template <class Element, int kStages>
+template <class Element>
 class SliceStream {
  public:
+  static constexpr int kMostStages = 4;
   static constexpr int kSliceElements = kTile * kSliceStride<Element>;
-  static constexpr int kBytes = kStages * kSliceElements * sizeof(Element);
+  static constexpr int kStageBytes = kSliceElements * sizeof(Element);
 
   FOVEAL_DEVICE SliceStream(const AttentionArguments& given, const gpu::Item& item, Element* ring)
       : given_(given), item_(item), ring_(ring) {
     enter(item.begin / kTile);
 #pragma unroll 1
-    for (int stage = 0; stage < kStages - 1; ++stage) fetch(stage);
+    for (int stage = 0; stage < given.stages - 1; ++stage) fetch(stage);
   }
 
   /// The next slice, which lasts until the next call. All threads call together.
   FOVEAL_DEVICE const Element* next() {
-    wait_for_copies<kStages - 2>();
+    if (given_.stages == 2) wait_for_copies<0>();
+    if (given_.stages == 3) wait_for_copies<1>();
+    wait_for_copies<kMostStages - 2>();
     if (const uint32_t kind = narrow_ >> 2 * stage_ & 3) widen(kind);
     sync_block();  // this slice is whole, and no warp still reads the one before
     const int stage = stage_;
-    stage_ = (stage + 1) % kStages;
-    fetch((stage + kStages - 1) % kStages);
+    stage_ = stage + 1 == given_.stages ? 0 : stage + 1;
+    fetch((stage == 0 ? given_.stages : stage) - 1);
     return ring_ + stage * kSliceElements;
   }
 
@@ -158,7 +161,7 @@ class SliceStream {
 
   FOVEAL_DEVICE Element* own_eight(int stage, int own) const {
     const int place = thread_index() / 8 + own * kThreads / 8;
-    return ring_ + stage * kSliceElements + place * kSliceStride<Element> + thread_index() % 8 * 8;
+    return ring_ + stage * kSliceElements + slice_place<Element>(place, thread_index() % 8 * 8);
   }
 
   /// Bytes arrive as they are, with any scale after them. The thread that asked widens them in
@@ -250,7 +253,7 @@ class SliceStream {
       uint32_t page = 0;
       uint32_t slot = 0;
       locate(key_at(place), page, slot);
-      slice[place * kSliceStride<Element> + column] =
+      slice[slice_place<Element>(place, column)] =
           Element(load_feature(given_, view, row_of(view, page, item_.kv_head, slot),
                                first + column, rotary, key_at(place)));
     }

@@ -12,7 +12,7 @@ struct Tiles {
   static constexpr int kStride = 2 * kTile + kPadding<Element>;
 
   Element x[kTiledRows][kStride];
-  Element weights[2][kTile][kSliceStride<Element>];
+  Element weights[2][kTile * kSliceStride<Element>];
 };
 
 template <class Element>
@@ -39,16 +39,17 @@ FOVEAL_KERNEL void tiled_gemm(FOVEAL_ARGUMENTS GemmArguments given) {
     }
 #pragma unroll
     for (int index = 0; index < 8; ++index) {
-      store_eight(&weights[index / 2][index % 2 * 8],
-                  &tiles.weights[own_piece / 4][4 * own_strip + index / 2]
-                                [own_piece % 4 * 16 + index % 2 * 8]);
+      store_eight(
+          &weights[index / 2][index % 2 * 8],
+          tiles.weights[own_piece / 4] +
+              slice_place<Element>(4 * own_strip + index / 2, own_piece % 4 * 16 + index % 2 * 8));
     }
     wait_for_copies<0>();
     sync_block();
 #pragma unroll 1
     for (int slice = 0; slice < 2 && first_row < work.rows(); ++slice) {
-      add_scores(&tiles.x[first_row][slice * kTile], Tiles<Element>::kStride,
-                 tiles.weights[slice][0], sums);
+      add_scores(&tiles.x[first_row][slice * kTile], Tiles<Element>::kStride, tiles.weights[slice],
+                 sums);
     }
     sync_block();
   }

@@ -64,9 +64,8 @@ FOVEAL_DEVICE void read_plane(const uint32_t* unit, int half, uint32_t (&codes)[
     load_vector(first + 4 * (step * kWidth / 8), words);
 #pragma unroll
     for (int output = 0; output < 4; ++output) {
-      const int down = shift + step * kWidth % 8 - kFirstBit;
-      const uint32_t bits = down >= 0 ? words[output] >> down : words[output] << -down;
-      codes[step][output] |= bits & 0x01010101U * ((1U << kWidth) - 1) << kFirstBit;
+      const uint32_t bits = words[output] >> (shift + step * kWidth % 8);
+      codes[step][output] |= (bits & 0x01010101U * ((1U << kWidth) - 1)) << kFirstBit;
     }
   }
 }

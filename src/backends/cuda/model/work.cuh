@@ -64,7 +64,7 @@ class Work {
   Job job_;
 
  public:
-  const Matrix matrix;
+  const Matrix& matrix;
 };
 
 }  // namespace foveal::cuda
