@@ -115,7 +115,7 @@ Executor::Outputs Executor::run(const Batch& batch, Profile* profile) {
   if (host_) {
     host_->arena.clear();
     host.emplace(Forward{host_->placement, host_->arena, profile, dry_, &batch});
-    if (first > 0) offloaded = run_offloaded(*host);
+    if (first > 0) offloaded = run_offloaded(*host, *host_);
   }
   main_.arena.clear();
   Forward forward{placement_, main_.arena, profile, dry_, &batch};
@@ -175,9 +175,9 @@ void Executor::prepare(Forward& forward, Side& side) {
   forward.image_embeddings = forward.upload(batch.embeddings, side.embeddings);
 }
 
-Tensor Executor::run_offloaded(Forward& host) {
+Tensor Executor::run_offloaded(Forward& host, Side& side) {
   const Step step = host.begin_step();
-  prepare(host, host_.value());
+  prepare(host, side);
   const Tensor residual = embed(host);
   run_layers(host, {0, placement_.offload.blocks}, residual);
   return residual;

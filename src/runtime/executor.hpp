@@ -50,7 +50,7 @@ class Executor {
 
   void prepare(Forward& forward, Side& side);
   Tensor embed(Forward& forward);
-  Tensor run_offloaded(Forward& host);
+  Tensor run_offloaded(Forward& host, Side& side);
   void run_layers(Forward& forward, Range layers, const Tensor& residual);
   Tensor select_outputs(const Forward& forward);
   Outputs finish(Forward& forward, const Tensor& streams);

@@ -113,10 +113,11 @@ void VisionExecutor::resize(int64_t patches) {
         {placer_.allocate(DType::kFloat32, {chunk_size_, spec_.width()}),
          placer_.allocate(DType::kFloat32, {chunk_size_ / merged_, spec_.output_width})});
   }
-  memory_->pages[0] = std::max<int64_t>(ceil_div(patches, kPageSize), 1);
-  pages_[0].pages.resize(memory_->pages[0]);
+  const int64_t pages = std::max<int64_t>(ceil_div(patches, kPageSize), 1);
+  if (memory_) memory_->pages[0] = pages;
+  pages_[0].pages.resize(pages);
   std::iota(pages_[0].pages.begin(), pages_[0].pages.end(), 0);
-  for (KvCacheGroup& group : groups_.attention) group.resize(memory_->pages[0], placement_.backend);
+  for (KvCacheGroup& group : groups_.attention) group.resize(pages, placement_.backend);
 }
 
 std::optional<std::vector<float>> VisionExecutor::advance() {

@@ -127,8 +127,13 @@ class PackedKvCache : public testing::TestWithParam<std::tuple<DType, KvCacheSha
   const MemoryPlan memory{.pages = {ceil_div(kLong, kPageSize)}};
   CacheGroups groups;
   Placer placer{placement, &memory, groups, {}};
-  KvCacheGroup& group = groups.attention.join(
-      {.heads = heads, .rope = {{0}}, .scale = scale, .window = window, .latent = latent}, placer);
+  KvCacheGroup& group = groups.attention.join({.heads = heads,
+                                               .rope = {{0}},
+                                               .scale = scale,
+                                               .window = window,
+                                               .latent = latent,
+                                               .sees_spans = true},
+                                              placer);
   const KvCache& cache = group.cache_of(nullptr, placer);
   std::vector<PageList> pages{1};
 };

@@ -93,7 +93,7 @@ Projector& VisionBuilder::add_projector() {
   return projector;
 }
 
-VisionSpec VisionBuilder::finish() {
+VisionSpec VisionBuilder::finish_tower() {
   vision.blocks = std::move(model.blocks);
   return std::move(vision);
 }

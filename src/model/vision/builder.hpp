@@ -29,7 +29,7 @@ class VisionBuilder : public Builder {
   /// LayerNorms before attention and before an MLP with no gate, and biases throughout.
   void add_vit_layer(int64_t layer, const AttentionSpec& attention);
   Projector& add_projector();
-  VisionSpec finish();
+  VisionSpec finish_tower();
 
   VisionSpec vision;
 };

@@ -128,7 +128,7 @@ VisionSpec build(const Config& given, Loader& loader) {
   }
   projector.merged_norm = builder.unit_norm(width);
   projector.output = loader.linear("mm.input_projection", vision.output_width, width);
-  return builder.finish();
+  return builder.finish_tower();
 }
 
 const RegisteredVisionFamily kFamily({{"gemma4", "gemma4_unified"},

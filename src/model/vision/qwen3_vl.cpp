@@ -73,7 +73,7 @@ VisionSpec build(const Config& given, Loader& loader) {
     add_merger(builder, "deepstack." + std::to_string(number), outputs, ++part);
   }
   add_merger(builder, "merger", outputs, 0);
-  return builder.finish();
+  return builder.finish_tower();
 }
 
 const RegisteredVisionFamily kFamily({{"qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe"},

@@ -79,7 +79,7 @@ VisionSpec build(const Config& given, Loader& loader) {
     projector.output =
         loader.linear("mm.model.fc", vision.output_width, projector.patches * builder.width);
   }
-  return builder.finish();
+  return builder.finish_tower();
 }
 
 const RegisteredVisionFamily kFamily({{"idefics3", "smolvlm", "gemma3"},
