@@ -20,11 +20,12 @@ INSTALL_NATIVE := $(EDITABLE) -Cbuild-dir=build/python-native $(addprefix -Ccmak
   CMAKE_UNITY_BUILD=ON CMAKE_UNITY_BUILD_BATCH_SIZE=0 FOVEAL_NATIVE=ON FOVEAL_WEBGPU=OFF)
 FUZZ_SECONDS ?= 600
 # CI has an hour on two cores. THOROUGH=1 adds what does not fit in that.
-THOROUGH ?=
+export THOROUGH ?=
 # Each compiles shaders of its own, for which a software adapter takes two seconds.
 WEBGPU_SEEDS ?= $(if $(THOROUGH),400,50)
 
 .PHONY: run test test-cpp test-python test-webgpu test-cuda test-cluster test-sanitize test-arm test-wheel test-agents soak fuzz lint format bench bench-engine bench-server bench-embeddings bench-images bench-cluster with-mpi
+.PHONY: attention-on-cuda models-on-stand-in build-cuda-kernels build-sanitize
 
 run: .venv/installed$(if $(findstring webgpu,$(ARGS)),,-native)
 	foveal run $(ARGS)
@@ -42,7 +43,7 @@ test-python: .venv/installed .venv/group-test
 # With no GPU, Mesa gives a software adapter. `nopt` saves it from optimizing shaders that run once.
 test-webgpu: .venv/installed .venv/group-test
 	tools/require $(CXX_TEST_PACKAGES) mesa-vulkan-drivers
-	cmake --preset release && cmake --build --preset release
+	$(call build,release)
 	GALLIVM_PERF=nopt FOVEAL_TEST_SEEDS=$(WEBGPU_SEEDS) ctest --preset webgpu --parallel 2
 	$(MAKE) --jobs 2 models-on-webgpu-full models-on-webgpu-baseline
 
@@ -55,10 +56,18 @@ models-on-webgpu-%:
 # On a stand-in for the device, and then on any GPU.
 test-cuda: .venv/installed .venv/group-test
 	tools/require $(CXX_TEST_PACKAGES)
-	$(call build_and_test,cuda)
+	$(call build,cuda)
 	tools/count_cuda.py
-	pytest -q -p stand_in -m cuda $(ARGS)
+	$(MAKE) --jobs 2 attention-on-cuda models-on-stand-in
 	pytest -q -m "cuda or any_device" --device=cuda $(ARGS)
+
+attention-on-cuda:
+	ctest --preset cuda
+models-on-stand-in:
+	pytest -q -p stand_in -m cuda $(ARGS)
+
+build-cuda-kernels: .venv/group-build
+	$(call build,cuda) --target foveal_cuda
 
 test-cluster: with-mpi .venv/group-test
 	tools/require iproute2
@@ -69,10 +78,14 @@ with-mpi: .venv/installed
 	tools/require openmpi-bin libopenmpi-dev
 	FOVEAL_MPI=ON $(INSTALL)
 
-test-sanitize: .venv/group-build
+test-sanitize: build-sanitize
+	ctest --preset sanitize --parallel 2
+	ctest --preset threads --parallel 2
+
+build-sanitize: .venv/group-build
 	tools/require $(CXX_TEST_PACKAGES) clang-19 libclang-rt-19-dev
-	$(call build_and_test,sanitize,-DFOVEAL_NATIVE=$(if $(THOROUGH),OFF,ON))
-	$(call build_and_test,threads)
+	$(call build,sanitize,-DFOVEAL_NATIVE=$(if $(THOROUGH),OFF,ON))
+	$(call build,threads)
 
 test-arm: .venv/group-build
 	tools/require $(CXX_TEST_PACKAGES) g++-aarch64-linux-gnu qemu-user
@@ -137,9 +150,8 @@ bench-images: .venv/installed .venv/group-bench .venv/group-test
 bench-cluster: with-mpi .venv/group-bench
 	python -m bench.cluster $(ARGS)
 
-define build_and_test
-cmake --preset $(1) $(2) && cmake --build --preset $(1) && ctest --preset $(1) --parallel 2
-endef
+build = cmake --preset $(1) $(2) && cmake --build --preset $(1)
+build_and_test = $(call build,$(1)) && ctest --preset $(1) --parallel 2
 
 .venv/bin/uv:
 	$(PYTHON) -m venv .venv

@@ -1,6 +1,7 @@
 """What both GPU backends do: placement beside the CPU, sampling, and the 8-bit cache."""
 
 import json
+import os
 import random
 import shutil
 
@@ -20,6 +21,7 @@ from test_drafts import save_with_draft
 from vision import ask, noise
 
 TOKENS = random_tokens(90)
+EACH_KIND = ["gpt_oss", "qwen3_5_moe", "gemma4_moe", "glm_moe_dsa", "deepseek_v4"]  # of layer
 
 
 @pytest.fixture(
@@ -48,7 +50,7 @@ def logits_of(llm, prompt=9):
 
 
 @pytest.mark.filterwarnings("ignore:the last layers share")
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", FAMILIES if os.environ.get("THOROUGH") else EACH_KIND)
 def test_every_placement_matches_the_cpu(name, gpu, tmp_path):
     model = family_model(name)
     model.save_pretrained(tmp_path)
