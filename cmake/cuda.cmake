@@ -24,6 +24,7 @@ add_library(foveal_cuda STATIC
   ${FOVEAL_CUDA_KERNELS} src/backends/cuda/model/dense.cpp src/backends/cuda/runtime.cpp)
 set_source_files_properties(src/backends/cuda/model/dense.cpp PROPERTIES
   COMPILE_DEFINITIONS FOVEAL_CUDA_LIBRARIES="${CUDAToolkit_LIBRARY_DIR}")
+set_target_properties(foveal_cuda PROPERTIES UNITY_BUILD OFF)  # its files compile best side by side
 target_include_directories(foveal_cuda PRIVATE include src)
 target_link_libraries(foveal_cuda PRIVATE CUDA::cudart_static)
 if(FOVEAL_TESTS)  # any warning, and any spilled register, is an error

@@ -55,6 +55,8 @@ add_library(foveal_engine_code STATIC
   backends/cpu/moe.cpp
   ${engine_sources})
 target_link_libraries(foveal_engine_code PUBLIC foveal_settings)
+# Their using-directives would make names ambiguous in the files after them.
+set_property(SOURCE engine/encoder.cpp engine/engine.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 if(FOVEAL_CUDA OR FOVEAL_WEBGPU)
   target_sources(foveal_engine_code PRIVATE backends/gpu/weight_layout.cpp)
 endif()
