@@ -1,7 +1,9 @@
 """Images as people save them and send them."""
 
 import io
+import json
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -185,6 +187,14 @@ def test_where_an_mmproj_is_looked_for(tmp_path):
         (tmp_path / name).touch()
     assert find_mmproj(tmp_path / "Q8_0/m.gguf") == tmp_path / "mmproj-F16.gguf"
     assert find_mmproj(tmp_path / "other/m.gguf") is None
+
+
+def test_whole_numbers_may_have_a_point_in_the_processors_file(llm, tmp_path):
+    folder = shutil.copytree(llm._model.path, tmp_path / "model")
+    file = folder / "processor_config.json"
+    file.write_text(json.dumps(json.loads(file.read_text(), parse_int=float)))
+    got, wanted = (each.generate([ask(PICTURE)], **SHORT) for each in (foveal.LLM(folder), llm))
+    assert (got.prompt_tokens, got.token_ids) == (wanted.prompt_tokens, wanted.token_ids)
 
 
 def test_run_and_chat(llm, tmp_path):

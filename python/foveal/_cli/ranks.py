@@ -23,7 +23,7 @@ def speaker() -> str:
 
 
 def shared(command: Callable[..., None]) -> Callable[..., None]:
-    """A rank that raises ends without leaving the cluster, so the launcher ends the whole job."""
+    """A rank that raises ends without leaving the cluster, which aborts the whole job."""
 
     @functools.wraps(command)
     def run(*, model: str, loading: Loading, **flags: Any) -> None:

@@ -28,10 +28,16 @@ class _Prepared:
     given_pixels: int
 
 
+def _whole_if_it_is(text: str) -> float:
+    """Some editors save 2048 as 2048.0."""
+    number = float(text)
+    return int(number) if number.is_integer() else number
+
+
 class ImagePrompter:
     def __init__(self, tokenizer: Tokenizer, settings: str, vocabulary: int) -> None:
         """`settings` are the engine's."""
-        own = json.loads(settings)
+        own = json.loads(settings, parse_float=_whole_if_it_is)
         kind = PROCESSORS[own["model_type"]]
         if tokenizer.token_id(kind.PLACEHOLDER) is None:
             raise Unseen(f"the model reads only text, since it has no token {kind.PLACEHOLDER}")
