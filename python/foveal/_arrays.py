@@ -85,18 +85,12 @@ class Torch(Library):
             raise TypeError(f"{name} is no plain strided tensor: {error}") from None
         found = _native.view(capsule, name, writable)
         if not on_cpu and found is not None:
-            self._join_stream(name, array.device, found)
+            self._join_stream(array.device, found)
         return found
 
-    def _join_stream(self, name: str, device: Any, found: View) -> None:
+    def _join_stream(self, device: Any, found: View) -> None:
         """Results come from PyTorch's allocator, which neither waits nor breaks a graph."""
-        cuda = self._torch.cuda
-        if device.index != cuda.current_device():
-            raise ValueError(
-                f"{name} is on {device}, but the current device is cuda:{cuda.current_device()};"
-                f" call under torch.cuda.device({device.index})"
-            )
-        found.stream = cuda.current_stream().cuda_stream
+        found.stream = self._torch.cuda.current_stream().cuda_stream
         found.allocator = lambda shape, dtype: view(
             "out", self._torch.empty(shape, dtype=getattr(self._torch, dtype), device=device), True
         )

@@ -8,6 +8,7 @@ namespace foveal::engine {
 namespace {
 
 using enum ReadoutSpec::Pooling;
+using Step = ReadoutSpec::Step;
 
 /// GGUF's pooling_type.
 constexpr int64_t kGgufMean = 1, kGgufFirst = 2, kGgufLast = 3, kGgufRank = 4;
@@ -63,13 +64,13 @@ void add_pooling(const Config& config, int64_t width, ReadoutSpec& readout) {
 }
 
 /// Its outputs are as many as its tensor has rows.
-ReadoutSpec::Step& add_linear(Loader& loader, const std::string& name, ReadoutSpec& readout) {
+Step& add_linear(Loader& loader, const std::string& name, ReadoutSpec& readout) {
   const StoredTensor& weight = loader.find(name + ".weight");
   const int64_t outputs = weight.shape.size() == 2 ? weight.shape[0] : 1;
   if (outputs < 1 || outputs > kMaxModelSize) weight.refuse("has ", outputs, " outputs");
   return readout.steps.emplace_back(
-      ReadoutSpec::Step{loader.linear(name, outputs, std::exchange(readout.size, outputs),
-                                      loader.has(name + ".bias"), Loader::Precision::kExact)});
+      Step{loader.linear(name, outputs, std::exchange(readout.size, outputs),
+                         loader.has(name + ".bias"), Loader::Precision::kExact)});
 }
 
 void add_dense(const std::filesystem::path& folder, ReadoutSpec& readout) {
@@ -83,7 +84,7 @@ void add_dense(const std::filesystem::path& folder, ReadoutSpec& readout) {
     files.config.refuse("use_residual is not supported");
   Loader loader(files, {});
   add_linear(loader, "linear", readout).activation =
-      static_cast<ReadoutSpec::Step::Activation>(found - kNames.begin());
+      static_cast<Step::Activation>(found - kNames.begin());
 }
 
 void add_modules(const Checkpoint& checkpoint, std::span<const Module> modules,
@@ -122,17 +123,16 @@ void read_answer(Loader& loader, const ModelSpec& model, const EncoderOptions& o
                  ReadoutSpec& readout) {
   readout.poolings = {kLast};
   if (loader.has("cls.output.weight")) {
-    ReadoutSpec::Step& step = add_linear(loader, "cls.output", readout);
+    Step& step = add_linear(loader, "cls.output", readout);
     if (readout.size != 2) return;
-    step.activation = ReadoutSpec::Step::kDifference;
+    step.activation = Step::kDifference;
   } else {
     if (!options.yes_and_no) loader.refuse("has no classifier, and no tokens for yes and no");
     const StoredMatrix head =
         loader.has("lm_head.weight")
             ? loader.matrix("lm_head.weight", {model.vocabulary(), model.width()})
             : model.embedding.parts[0].matrix;
-    ReadoutSpec::Step& step =
-        readout.steps.emplace_back(ReadoutSpec::Step{.activation = ReadoutSpec::Step::kDifference});
+    Step& step = readout.steps.emplace_back(Step{.activation = Step::kDifference});
     for (const int64_t token : {options.yes_and_no->first, options.yes_and_no->second}) {
       require(token >= 0 && token < head.rows, "yes_and_no has ", token, ", which is no token");
       step.linear.parts.push_back({head.part(token, 1), head.format});
@@ -155,8 +155,7 @@ void read_classifier(const Checkpoint& checkpoint, Loader& loader, ReadoutSpec& 
   }
   readout.poolings = {is_modern && config.text("classifier_pooling", "cls") == "mean" ? kMean
                                                                                       : kFirst};
-  add_linear(loader, "cls", readout).activation =
-      is_modern ? ReadoutSpec::Step::kGelu : ReadoutSpec::Step::kTanh;
+  add_linear(loader, "cls", readout).activation = is_modern ? Step::kGelu : Step::kTanh;
   const NormSpec norm =
       is_modern ? layer_norm(loader, "cls.norm", readout.size, config.positive("norm_eps", 1e-5))
                 : NormSpec{};

@@ -119,9 +119,9 @@ Executor::Outputs Executor::run(const Batch& batch, Profile* profile) {
   }
   main_.arena.clear();
   Forward forward{placement_, main_.arena, profile, dry_, &batch};
-  Step step = forward.begin_step();
+  BackendHold hold = forward.hold_backend();
   forward.host = host ? &*host : nullptr;
-  forward.step = &step;
+  forward.hold = &hold;
   prepare(forward, main_);
   if (draft_head_ && batch.for_draft_head) {
     return read_outputs(forward, draft_head_->run(forward, slice(hidden_, 0, {0, batch.size()})),
@@ -149,8 +149,8 @@ Executor::Outputs Executor::run(const Batch& batch, Profile* profile) {
   if (!dry_ && (plans_again || batch.outputs() == 0)) {
     placement_.backend.read(slice(logits_, 0, {}));
     if (batch.outputs() == 0) return {};
-    step.pause();
-    step.resume();
+    hold.pause();
+    hold.resume();
   }
   const Tensor rows = select_outputs(forward);
   forward.batch = &output_batch_;
@@ -176,7 +176,7 @@ void Executor::prepare(Forward& forward, Side& side) {
 }
 
 Tensor Executor::run_offloaded(Forward& host, Side& side) {
-  const Step step = host.begin_step();
+  const BackendHold hold = host.hold_backend();
   prepare(host, side);
   const Tensor residual = embed(host);
   run_layers(host, {0, placement_.offload.blocks}, residual);

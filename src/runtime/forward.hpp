@@ -10,12 +10,12 @@
 namespace foveal::engine {
 
 /// Holds a backend for the ops of a step. With no backend, as in a dry run, it does nothing.
-class Step {
+class BackendHold {
  public:
-  explicit Step(ModelBackend* backend) : backend_(backend) { resume(); }
-  ~Step() { pause(); }
-  Step(const Step&) = delete;
-  Step& operator=(const Step&) = delete;
+  explicit BackendHold(ModelBackend* backend) : backend_(backend) { resume(); }
+  ~BackendHold() { pause(); }
+  BackendHold(const BackendHold&) = delete;
+  BackendHold& operator=(const BackendHold&) = delete;
 
   /// Only once the queued ops have been waited for.
   void pause() noexcept {
@@ -69,7 +69,7 @@ struct Forward {
   /// Copies its trunk's page to each branch, in an array with so many rows to a page.
   void fork_pages(size_t pool, const Tensor& array, int64_t rows = 1) const;
 
-  Step begin_step() const { return Step(dry ? nullptr : &placement.backend); }
+  BackendHold hold_backend() const { return BackendHold(dry ? nullptr : &placement.backend); }
   /// Any other op, as op(backend).
   template <class Op>
   void run(const OpRecord& work, const Op& op) const {
@@ -89,7 +89,7 @@ struct Forward {
   bool only_stores = false;       // attention stops once it has filled its cache
   // If some of the model is offloaded.
   const Forward* host = nullptr;
-  Step* step = nullptr;
+  BackendHold* hold = nullptr;
 };
 
 /// [tokens, heads, size], from feature `first` of [tokens, features] on.

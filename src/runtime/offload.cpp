@@ -39,18 +39,18 @@ AddExperts offloaded(AddExperts add_experts) {
     device.norm_gate_add({x}, slice(both, 1, inputs));
     device.norm_gate_add({logits}, slice(both, 1, scores));
     const Tensor fetched = fetch_rows(device, both);
-    device.step->pause();
+    device.hold->pause();
 
     Forward host = *device.host;
     host.batch = device.batch;
     host.arena.release();
     const Tensor sums = host.take(out.shape[1]);
     {
-      const Step step = host.begin_step();
+      const BackendHold hold = host.hold_backend();
       host.norm_gate_add({.x = slice(fetched, 1, inputs), .factor = 0}, sums);
       add_experts(host, slice(fetched, 1, inputs), slice(fetched, 1, scores), sums);
     }
-    device.step->resume();
+    device.hold->resume();
     const Tensor result = device.take(out.shape[1]);
     send_rows(device, sums, result);
     device.norm_gate_add({.x = result, .kept = 1}, out);

@@ -60,7 +60,7 @@ std::span<const float> TextExecutor::run(std::span<const EncoderText> texts) {
   pack(texts);
   Forward forward{placement_, arena_, nullptr, dry_, &batch_};
   arena_.clear();
-  const Step step = forward.begin_step();
+  const BackendHold hold = forward.hold_backend();
   groups_.prepare(forward);
   forward.ids = forward.upload(ids_, all_ids_);
   forward.positions = forward.upload(positions_, all_positions_);

@@ -163,7 +163,7 @@ void VisionExecutor::run(const std::vector<Layer>& stage, Range patches, const C
   Forward forward{placement_, arena_, nullptr, dry, &batch_};
   forward.image_embeddings = slice(chunk.embeddings, 0, {0, patches.size() / merged_});
   const Tensor residual = slice(chunk.residual, 0, {0, patches.size()});
-  const Step step(dry ? nullptr : &backend);
+  const BackendHold hold(dry ? nullptr : &backend);
   const bool is_first = &stage == stages_.data();
   if (!is_first) groups_.prepare(forward);
   const Tensor x = is_first ? upload_inputs(forward, patches, residual) : residual;

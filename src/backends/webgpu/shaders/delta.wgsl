@@ -1,12 +1,11 @@
 // A team has four columns of a task's state, and its threads take turns at the quads of rows.
 
 var<private> state: array<mat4x4f, QUADS>;  // a matrix's columns are rows of the state
-var<private> key_quads: u32;
 
 fn own_quad(index: u32) -> u32 { return index * TEAM + thread % TEAM; }
 
 fn record_part(record: u32, first: u32, index: u32) -> vec4f {
-  return select(vec4f(), records_quad(record, first + own_quad(index)), own_quad(index) < key_quads);
+  return select(vec4f(), records_quad(record, first + own_quad(index)), own_quad(index) < given.key_quads);
 }
 
 fn times_state(record: u32, first: u32) -> vec4f {
@@ -29,8 +28,7 @@ fn run(group: u32) {
   let head = group / blocks % given.heads;
   let job = read_job(number);
   let columns = group % blocks * 4u + thread / TEAM;
-  key_quads = given.key_quads;
-  let entry_quads = key_quads + 4u * blocks + 1u;
+  let entry_quads = given.key_quads + 4u * blocks + 1u;
   let log = logs_row(job.log, head, 0u);
 
   for (var own = 0u; own < 4u * QUADS; own++) {
@@ -51,15 +49,15 @@ fn run(group: u32) {
     var gates: vec4f;
     var change: vec4f;
     if is_new {
-      gates = records_quad(record, 2u * key_quads);
+      gates = records_quad(record, 2u * given.key_quads);
       let value = v_quad(v_row(job.batch, head, token), columns);
       change = gates.y * value;
       if !ONLY_ADDS { change = gates.y * (value - gates.x * times_state(record, 0u)); }
     } else {
       gates = logs_quad(log, entry + entry_quads - 1u);
-      change = logs_quad(log, entry + key_quads + columns);
+      change = logs_quad(log, entry + given.key_quads + columns);
     }
-    for (var index = 0u; index < QUADS && own_quad(index) < key_quads; index++) {
+    for (var index = 0u; index < QUADS && own_quad(index) < given.key_quads; index++) {
       var key: vec4f;
       if is_new { key = record_part(record, 0u, index); }
       else { key = logs_quad(log, entry + own_quad(index)); }
@@ -67,10 +65,10 @@ fn run(group: u32) {
       if writes_log && columns == 0u { logs_set(log, entry + own_quad(index), key); }
     }
     if !is_new { continue; }
-    let result = times_state(record, key_quads);
+    let result = times_state(record, given.key_quads);
     if thread % TEAM == 0u {
       out_set(out_row(job.batch, head, token), columns, result);
-      if writes_log { logs_set(log, entry + key_quads + columns, change); }
+      if writes_log { logs_set(log, entry + given.key_quads + columns, change); }
       if writes_log && columns == 0u { logs_set(log, entry + entry_quads - 1u, gates); }
     }
   }
