@@ -17,14 +17,14 @@ EDITABLE := .venv/bin/uv pip install --python .venv/bin/python --no-build-isolat
 INSTALL := $(EDITABLE) -Cbuild-dir=build/python -Ccmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON
 # As the preset `native`. It has no WebGPU.
 INSTALL_NATIVE := $(EDITABLE) -Cbuild-dir=build/python-native $(addprefix -Ccmake.define., \
-  CMAKE_UNITY_BUILD=ON CMAKE_UNITY_BUILD_BATCH_SIZE=0 FOVEAL_NATIVE=ON FOVEAL_WEBGPU=OFF)
+  CMAKE_UNITY_BUILD_BATCH_SIZE=0 FOVEAL_NATIVE=ON FOVEAL_WEBGPU=OFF)
 FUZZ_SECONDS ?= 600
 # CI has an hour on two cores. THOROUGH=1 adds what does not fit in that.
 export THOROUGH ?=
 # Each compiles shaders of its own, for which a software adapter takes two seconds.
 WEBGPU_SEEDS ?= $(if $(THOROUGH),400,50)
 
-.PHONY: run test test-cpp test-python test-webgpu test-cuda test-cluster test-sanitize test-arm test-wheel test-agents soak fuzz lint format bench bench-engine bench-server bench-embeddings bench-images bench-cluster with-mpi
+.PHONY: run test test-cpp test-python test-webgpu test-cuda test-cluster test-sanitize test-arm test-windows test-wheel test-agents soak fuzz lint format bench bench-engine bench-server bench-embeddings bench-images bench-cluster with-mpi
 .PHONY: attention-on-cuda models-on-stand-in build-cuda-kernels build-sanitize
 
 run: .venv/installed$(if $(findstring webgpu,$(ARGS)),,-native)
@@ -91,8 +91,24 @@ test-arm: .venv/group-build
 	tools/require $(CXX_TEST_PACKAGES) g++-aarch64-linux-gnu qemu-user
 	$(call build_and_test,arm)
 
-test-wheel: .venv/group-build
-	tests/wheel.sh
+# Wine would otherwise claim to be Windows 7, and read file names as ASCII.
+test-windows: export WINEPREFIX := $(CURDIR)/build/wine
+test-windows: export WINEDEBUG := -all
+test-windows: export LC_ALL := C.UTF-8
+test-windows: build-windows .venv/installed
+	tools/require wine wine64
+	wine winecfg -v win10
+	ctest --preset windows --parallel 2
+	tests/wine.sh build/windows
+
+build-windows build-macos: build-%: .venv/group-build .venv/group-cross
+	tools/require $(CXX_TEST_PACKAGES)
+	$(call build,$*)
+
+test-wheel: .venv/group-wheel
+	tools/build-wheel
+	tests/wheel/install.sh build/manylinux/bin/python dist/*.whl
+	$(if $(THOROUGH),tests/wheel/install.sh $(PYTHON) dist/*.tar.gz)
 
 # Other people's agents, and transformers, beside models of 1.7B and 3B parameters.
 test-agents: .venv/installed .venv/group-test .venv/group-agents

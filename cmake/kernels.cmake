@@ -33,16 +33,25 @@ set(amx_int8_target kAmxInt8 avx512 16 ${avx512_options} -mavx512vnni -DFOVEAL_B
   -DFOVEAL_MATRIX_UNIT)
 set(amx_bf16_target kAmxBf16 avx512 16 ${avx512_options} -mavx512bf16 -DFOVEAL_BFLOAT16_DOT
   -DFOVEAL_MATRIX_UNIT)
+if(APPLE)  # on top of the M1's features, which include dotprod
+  set(bf16_options "SHELL:-Xclang -target-feature -Xclang +bf16")
+  set(i8mm_options "SHELL:-Xclang -target-feature -Xclang +i8mm")
+else()
+  set(dot_options -march=armv8.2-a+dotprod)
+  set(bf16_options -march=armv8.2-a+bf16)
+  set(i8mm_options -march=armv8.2-a+dotprod+i8mm)
+endif()
 set(neon_target kNeon neon 4)
-set(neon_dot_target kNeonDot neon 4 -march=armv8.2-a+dotprod -DFOVEAL_BYTE_DOT)
-set(neon_bf16_target kNeonBf16 neon 4 -march=armv8.2-a+bf16 -DFOVEAL_BFLOAT16_DOT -DFOVEAL_MMLA)
-set(neon_i8mm_target kNeonI8mm neon 4 -march=armv8.2-a+dotprod+i8mm -DFOVEAL_BYTE_DOT -DFOVEAL_MMLA)
+set(neon_dot_target kNeonDot neon 4 ${dot_options} -DFOVEAL_BYTE_DOT)
+set(neon_bf16_target kNeonBf16 neon 4 ${bf16_options} -DFOVEAL_BFLOAT16_DOT -DFOVEAL_MMLA)
+set(neon_i8mm_target kNeonI8mm neon 4 ${i8mm_options} -DFOVEAL_BYTE_DOT -DFOVEAL_MMLA)
 
 # Such a build takes a fraction of the time, but runs only on processors like this one.
 option(FOVEAL_NATIVE "Compile the kernels of this machine's instruction set alone" OFF)
 if(FOVEAL_NATIVE)
   try_run(status built ${CMAKE_BINARY_DIR} ${CMAKE_CURRENT_LIST_DIR}/native.cpp
     CMAKE_FLAGS "-DINCLUDE_DIRECTORIES=${PROJECT_SOURCE_DIR}/src;${PROJECT_SOURCE_DIR}/include"
+    COMPILE_DEFINITIONS -DFOVEAL_MACHINE_SOURCE=\"core/os/${FOVEAL_OS}/machine.cpp\"
     RUN_OUTPUT_VARIABLE native COMPILE_OUTPUT_VARIABLE log)
   if(NOT built OR NOT status EQUAL 0)
     message(FATAL_ERROR "Cannot tell this machine's instruction set: ${native}${log}")

@@ -3,8 +3,9 @@
 
 #include <cstdio>
 
+#include "backends/cpu/processor.cpp"
 #include "backends/cpu/runtime.cpp"
-#include "core/os/machine.cpp"
+#include FOVEAL_MACHINE_SOURCE
 
 int main() {
   const foveal::cpu::InstructionSet& best = foveal::cpu::active_instruction_set();

@@ -1,5 +1,8 @@
 # The shared libraries foveal::attention and foveal::engine, and what find_package(foveal) needs.
 
+if(SKBUILD)
+  set(CMAKE_INSTALL_LIBDIR lib)  # where `foveal --cmake-dir` points
+endif()
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
@@ -17,10 +20,14 @@ function(foveal_add_library name)
   set_target_properties(${library} PROPERTIES
     EXPORT_NAME ${name}
     LINKER_LANGUAGE CXX
-    VERSION ${PROJECT_VERSION}
-    SOVERSION ${PROJECT_VERSION_MAJOR}
     INSTALL_RPATH $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
-  if(NOT APPLE)
+  if(WIN32)  # names that both MSVC and MinGW look for
+    set_target_properties(${library} PROPERTIES PREFIX "" IMPORT_PREFIX "" IMPORT_SUFFIX .lib)
+  elseif(NOT SKBUILD)  # a wheel cannot hold symbolic links
+    set_target_properties(${library} PROPERTIES
+      VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+  endif()
+  if(FOVEAL_OS STREQUAL "linux")
     target_link_options(${library} PRIVATE
       LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:--no-undefined)
   endif()

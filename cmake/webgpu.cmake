@@ -1,27 +1,21 @@
 # The WebGPU backend needs only wgpu-native's headers to build, and loads its library at run time.
 
-# Python's wgpu package has both. A plain build takes it only if the system has no wgpu-native.
-if(NOT SKBUILD)
-  find_package(Python QUIET COMPONENTS Interpreter)
-endif()
-execute_process(
-  COMMAND ${Python_EXECUTABLE} -c
-    "import importlib.util as u; print(*u.find_spec('wgpu').submodule_search_locations, end='')"
-  OUTPUT_VARIABLE wgpu_package ERROR_QUIET)
+set(wgpu_version 0.33.0)  # of Python's wgpu package, as in pyproject.toml
+
+# That package has both. A plain build takes its headers only if the system has none.
+foveal_find_python_package(wgpu_package wgpu)
 if(SKBUILD)
   set(FOVEAL_WGPU_HEADERS ${wgpu_package}/resources)
-  set(FOVEAL_WGPU_LIBRARY libwgpu_native.so)  # the package gives the path when it runs
 else()
   find_path(FOVEAL_WGPU_HEADERS wgpu.h PATHS ${wgpu_package}/resources PATH_SUFFIXES webgpu REQUIRED)
-  find_library(FOVEAL_WGPU_LIBRARY NAMES wgpu_native wgpu_native-release
-    PATHS ${FOVEAL_WGPU_HEADERS} REQUIRED)
 endif()
 
 add_library(foveal_wgpu INTERFACE)
 target_include_directories(foveal_wgpu SYSTEM INTERFACE ${FOVEAL_WGPU_HEADERS})
-target_compile_definitions(foveal_wgpu INTERFACE
-  FOVEAL_WITH_WEBGPU FOVEAL_WGPU_LIBRARY="${FOVEAL_WGPU_LIBRARY}")
-target_link_libraries(foveal_wgpu INTERFACE ${CMAKE_DL_LIBS})
+target_compile_definitions(foveal_wgpu INTERFACE FOVEAL_WITH_WEBGPU
+  FOVEAL_WGPU_VERSION="${wgpu_version}"
+  FOVEAL_WGPU_NAME="$<$<NOT:$<PLATFORM_ID:Windows>>:lib>wgpu_native"
+  FOVEAL_WGPU_SUFFIX="${CMAKE_SHARED_LIBRARY_SUFFIX}")
 
 # Writes the definition of shader_file(), with the text of each shader in `folder`.
 function(foveal_embed_shaders folder output)

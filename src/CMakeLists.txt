@@ -1,15 +1,23 @@
 # Static code, which the shared libraries, the Python module and the tests each link whole.
 
-file(GLOB_RECURSE attention_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
-  attention/*.cpp core/*.cpp)
+set(os_sources core/os/${FOVEAL_OS}/*.cpp)
+if(UNIX)
+  list(APPEND os_sources core/os/posix/*.cpp)
+endif()
+file(GLOB os_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${os_sources})
+set_property(SOURCE ${os_sources} PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)  # for the system's macros
+file(GLOB attention_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+  attention/*.cpp core/*.cpp core/os/*.cpp)
 add_library(foveal_attention_code STATIC
   ${attention_sources}
+  ${os_sources}
   backends/cpu/affinity.cpp
   backends/cpu/attention/selector.cpp
   backends/cpu/attention_backend.cpp
+  backends/cpu/processor.cpp
   backends/cpu/runtime.cpp
   backends/cpu/thread_pool.cpp)
-target_link_libraries(foveal_attention_code PUBLIC foveal_settings)
+target_link_libraries(foveal_attention_code PUBLIC foveal_settings ${CMAKE_DL_LIBS})
 if(FOVEAL_CUDA OR FOVEAL_WEBGPU)
   target_sources(foveal_attention_code PRIVATE backends/gpu/item_planner.cpp backends/gpu/strided.cpp)
 endif()
@@ -88,9 +96,9 @@ if(FOVEAL_WEBGPU)
 endif()
 if(CMAKE_BUILD_TYPE STREQUAL "Sanitize")
   # Optimizing takes far longer than it saves, except in the readers that are fuzzed.
-  get_target_property(unoptimized foveal_engine_code SOURCES)
-  list(FILTER unoptimized EXCLUDE REGEX "^load/")
-  set_property(SOURCE ${unoptimized} APPEND PROPERTY COMPILE_OPTIONS -O0)
+  target_compile_options(foveal_engine_code PRIVATE -O0)
+  list(FILTER engine_sources INCLUDE REGEX "^load/")
+  set_property(SOURCE ${engine_sources} APPEND PROPERTY COMPILE_OPTIONS -O1)
 endif()
 foveal_add_kernels(foveal_engine_code
   FLOAT32
@@ -107,11 +115,9 @@ foveal_add_kernels(foveal_engine_code
     backends/cpu/gemm/int16_kernels.cpp
     backends/cpu/ops/byte_ceiling.cpp)
 
-if(SKBUILD)
-  # The Python package holds only the headers.
-  execute_process(
-    COMMAND ${Python_EXECUTABLE} -c "import nlohmann_json; print(*nlohmann_json.__path__, end='')"
-    OUTPUT_VARIABLE json_package COMMAND_ERROR_IS_FATAL ANY)
+# Python's package holds only the headers, which serve any target.
+foveal_find_python_package(json_package nlohmann_json)
+if(json_package)
   target_include_directories(foveal_engine_code SYSTEM PUBLIC ${json_package}/include)
 else()
   find_package(nlohmann_json 3.11 REQUIRED)

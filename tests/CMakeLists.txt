@@ -32,11 +32,12 @@ add_executable(foveal_tests
   backends/affinity_test.cpp
   backends/kv_cache_test.cpp
   backends/gemm_test.cpp
+  backends/processor_test.cpp
   backends/thread_pool_test.cpp
   bindings/c_encoder_test.cpp
   bindings/c_engine_test.cpp
   bindings/c_test.cpp
-  core/machine_test.cpp
+  core/mapping_test.cpp
   engine/disk_cache_test.cpp
   engine/distribution_test.cpp
   engine/engine_test.cpp
@@ -50,10 +51,11 @@ add_executable(foveal_tests
   ../bindings/c/structs.cpp)
 target_link_libraries(foveal_tests PRIVATE foveal_attention_tests
   "$<LINK_LIBRARY:WHOLE_ARCHIVE,foveal_attention_code,foveal_engine_code>")
+if(NOT APPLE)
+  target_sources(foveal_tests PRIVATE core/${FOVEAL_OS}_test.cpp)
+endif()
 set_property(SOURCE engine/disk_cache_test.cpp
   PROPERTY COMPILE_DEFINITIONS FOVEAL_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
-
-set_target_properties(foveal_attention_tests foveal_tests PROPERTIES UNITY_BUILD OFF)
 
 if(FOVEAL_CUDA)
   target_link_libraries(foveal_tests PRIVATE foveal_cuda)
@@ -83,17 +85,18 @@ endforeach()
 if(FOVEAL_WEBGPU)
   target_sources(foveal_tests PRIVATE backends/webgpu_test.cpp)
   set(filter "${shared_tests}:Softcap.Matches*:*WebGpu*")
+  file(GLOB library ${wgpu_package}/resources/*wgpu_native*)
   foreach(limits full baseline)
     add_test(NAME webgpu.${limits} COMMAND foveal_tests --gtest_brief=1 --gtest_filter=${filter})
     set_tests_properties(webgpu.${limits} PROPERTIES
-      ENVIRONMENT "FOVEAL_TEST_DEVICE=webgpu;FOVEAL_WEBGPU=${limits}" SKIP_RETURN_CODE 77)
+      ENVIRONMENT "FOVEAL_TEST_DEVICE=webgpu;FOVEAL_WEBGPU=${limits};FOVEAL_WGPU_LIBRARY=${library}"
+      SKIP_RETURN_CODE 77)
   endforeach()
 endif()
 
 if(NOT CMAKE_CROSSCOMPILING AND CMAKE_BUILD_TYPE STREQUAL "Release")
-  find_package(nlohmann_json REQUIRED)
   add_executable(write_tiny_model engine/write_tiny_model.cpp)
   target_include_directories(write_tiny_model PRIVATE .)
-  target_link_libraries(write_tiny_model PRIVATE GTest::gtest foveal_settings nlohmann_json::nlohmann_json)
+  target_link_libraries(write_tiny_model PRIVATE GTest::gtest foveal_engine_code)
   add_test(NAME package COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package.sh ${PROJECT_BINARY_DIR})
 endif()

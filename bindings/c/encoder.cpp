@@ -2,6 +2,7 @@
 
 #include "c/status.hpp"
 #include "c/structs.hpp"
+#include "core/path.hpp"
 #include "foveal/encoder.hpp"
 
 struct foveal_encoder {
@@ -30,8 +31,8 @@ foveal_status foveal_encoder_create(const char* model, const foveal_encoder_opti
                                     foveal_encoder** encoder) {
   return c::guarded([&] {
     c::present("encoder", encoder) = nullptr;
-    *encoder = new foveal_encoder{
-        foveal::Encoder(&c::present("model", model), encoder_options_of(options))};
+    *encoder = new foveal_encoder{foveal::Encoder(foveal::from_utf8(&c::present("model", model)),
+                                                  encoder_options_of(options))};
   });
 }
 

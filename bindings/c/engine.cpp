@@ -4,6 +4,7 @@
 
 #include "c/status.hpp"
 #include "c/structs.hpp"
+#include "core/path.hpp"
 #include "engine/options.hpp"
 
 struct foveal_engine {
@@ -105,7 +106,8 @@ foveal_status foveal_engine_create(const char* model, const foveal_engine_option
                                    foveal_engine** engine) {
   return guarded([&] {
     c::present("engine", engine) = nullptr;
-    *engine = new foveal_engine{foveal::Engine(&c::present("model", model), options_of(options))};
+    *engine = new foveal_engine{
+        foveal::Engine(foveal::from_utf8(&c::present("model", model)), options_of(options))};
     const auto [repetition, presence, frequency, temperature, k, p, min_p, seed] =
         (*engine)->engine.info().sampling;
     const size_t size = sizeof(foveal_sampling);

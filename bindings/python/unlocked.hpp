@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "core/interrupt.hpp"
-#include "core/os/machine.hpp"
+#include "core/os/process.hpp"
 
 namespace foveal::python {
 

@@ -8,6 +8,7 @@ from foveal._llm import LLM
 from foveal._native import WorkItem
 from foveal._ops import TiledMask, classify_mask, gated_delta_rule, merge_states, softcap
 from foveal._options import Rotary
+from foveal._package import get_include
 from foveal._plans import (
     AttentionPlan,
     LatentAttentionPlan,
@@ -41,6 +42,7 @@ __all__ = [
     "attention",
     "classify_mask",
     "gated_delta_rule",
+    "get_include",
     "instruction_set",
     "merge_states",
     "select_keys",

@@ -41,7 +41,7 @@ def _find_wgpu() -> None:
     if package is None or package.origin is None or version("wgpu") != _WGPU_VERSION:
         raise RuntimeError(f"WebGPU needs its runtime: pip install wgpu=={_WGPU_VERSION}")
     resources = Path(package.origin).with_name("resources")
-    _native.load_webgpu_from(str(next(resources.glob("libwgpu_native*"), resources)))
+    _native.load_webgpu_from(str(next(resources.glob("*wgpu_native*"), resources)))
     atexit.register(_finish)
 
 

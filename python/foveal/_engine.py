@@ -4,6 +4,7 @@ import collections
 import contextlib
 import operator
 import os
+import sys
 import threading
 from collections.abc import Callable, Generator, Mapping
 from pathlib import Path
@@ -30,9 +31,12 @@ _SHORT_DTYPE_NAMES = {
 # One lock for all engines, which share the CPU's threads anyway. Holding it over a fork means that
 # the child never sees half a step.
 step_lock = threading.RLock()
-os.register_at_fork(
-    before=step_lock.acquire, after_in_parent=step_lock.release, after_in_child=step_lock.release
-)
+if sys.platform != "win32":
+    os.register_at_fork(
+        before=step_lock.acquire,
+        after_in_parent=step_lock.release,
+        after_in_child=step_lock.release,
+    )
 
 
 class SharedEngine:
@@ -145,7 +149,7 @@ def engine_options(given: Mapping[str, Any]) -> _native.EngineOptions:
     if (dtype := given.get("kv_dtype")) is not None:
         values["kv_dtype"] = _SHORT_DTYPE_NAMES.get(dtype) or dtype_name(dtype)
     # Any other word is for the engine to know or refuse.
-    if isinstance(draft := given.get("draft"), os.PathLike) or "/" in str(draft):
+    if isinstance(draft := given.get("draft"), os.PathLike) or {"/", os.sep} & set(str(draft)):
         values["draft"] = find_model(given["draft"]).absolute()
     if adapter := given.get("lora"):
         values["lora"] = find_adapter(adapter)

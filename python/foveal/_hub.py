@@ -88,7 +88,7 @@ def _find(model: Location, folder_on_hub: FolderOnHub) -> Path:
     if path.exists():
         return path
     before, _, tag = name.rpartition(":")
-    if before and (folder := Path(before).expanduser()).is_dir():
+    if before not in ("", path.drive[:-1]) and (folder := Path(before).expanduser()).is_dir():
         return folder / pick(before, files_in(folder), tag)[0]
     if url := _URL.fullmatch(name.strip()):
         inner = unquote(url["path"] or "").strip("/")
@@ -101,6 +101,8 @@ def _find(model: Location, folder_on_hub: FolderOnHub) -> Path:
     if (
         not isinstance(model, str)
         or name.startswith((".", "/", "~"))
+        or path.drive
+        or "\\" in repository
         or repository.count("/") > 1
         or repository.endswith(".gguf")
     ):

@@ -208,7 +208,7 @@ struct Capacity {
   int64_t usual_cache_bytes = INT64_MAX;  // bounds the default, where memory is committed at once
   int64_t layer_cache_bytes = INT64_MAX;  // the most that one layer's pages can take
   bool maps_weights = false;
-  bool commits_lazily = false;  // memory is taken only as it is touched
+  bool commits_lazily = false;  // reserve() takes no memory
 };
 
 /// One device's queue. Arguments arrive checked. One thread at a time may use it.
@@ -217,8 +217,13 @@ class ModelBackend {
   virtual ~ModelBackend() = default;
 
   virtual std::string name() const = 0;
-  /// Memory is committed as it is touched, where the device can.
   virtual Array allocate(DType dtype, std::initializer_list<int64_t> shape) = 0;
+  /// For an array that is seldom used whole. Where the device can, it takes only addresses.
+  virtual Array reserve(DType dtype, std::initializer_list<int64_t> shape) {
+    return allocate(dtype, shape);
+  }
+  /// Makes its first so many bytes usable.
+  virtual void commit(const Array& /*reserved*/, int64_t /*bytes*/) {}
   virtual Capacity capacity() const = 0;
   /// Copies a host tensor to one of the same shape and type. Within a step, it must come before any
   /// op that uses `out`.

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "core/path.hpp"
 #include "engine/drafters/ngram.hpp"
 #include "engine/options.hpp"
 
@@ -13,7 +14,7 @@ std::unique_ptr<LoadedModel> load_draft_model(const EngineOptions& options,
                                               const LoadedModel& target) {
   constexpr int64_t kMostPadding = 512;
   constexpr int64_t kMostCacheBytes = int64_t{4} << 30;
-  Checkpoint checkpoint = open_model(options.draft);
+  Checkpoint checkpoint = open_model(from_utf8(options.draft));
   const int64_t size =
       checkpoint.config.of_text_model().integer("vocab_size", 1, INT32_MAX, target.info.vocabulary);
   require(std::abs(size - target.info.vocabulary) <= kMostPadding, "the draft model ",

@@ -115,7 +115,7 @@ std::vector<float> Encoder::encode(std::span<const EncoderText> texts) {
     InterruptScope::throw_if_requested();
     int64_t count = 1;
     int64_t tokens = std::ssize(texts[0].tokens);
-    while (count < std::min(std::ssize(texts), TextExecutor::kMaxTexts) &&
+    while (count < std::min<int64_t>(std::ssize(texts), TextExecutor::kMaxTexts) &&
            tokens + std::ssize(texts[count].tokens) <= kBatchTokens) {
       tokens += std::ssize(texts[count++].tokens);
     }

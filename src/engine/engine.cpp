@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include "core/path.hpp"
 #include "core/scope_exit.hpp"
 #include "engine/drafting.hpp"
 #include "engine/fingerprint.hpp"
@@ -25,14 +26,14 @@ MemoryBudget shared_budget;
 
 struct Engine::State {
   State(const std::filesystem::path& path, const EngineOptions& options, Cluster* cluster)
-      : model(open_model(path, options.lora), options, cluster),
+      : model(open_model(path, from_utf8(options.lora)), options, cluster),
         kv_cache(model.footprint.pools, model.memory.context,
                  model.memory.shared_cache_bytes ? &shared_budget : nullptr),
-        disk(options.cache_dir.empty()
-                 ? nullptr
-                 : std::make_unique<DiskCache>(kv_cache, model.executor, options.cache_dir,
-                                               options.cache_dir_bytes.value_or(kUsualDiskBytes),
-                                               fingerprint_of(model, options))),
+        disk(options.cache_dir.empty() ? nullptr
+                                       : std::make_unique<DiskCache>(
+                                             kv_cache, model.executor, from_utf8(options.cache_dir),
+                                             options.cache_dir_bytes.value_or(kUsualDiskBytes),
+                                             fingerprint_of(model, options))),
         images(path, model.beside(options), model.model, disk.get()),
         scheduler(kv_cache, model.footprint, model.memory.context, model.model.width(),
                   engine::make_speculator(

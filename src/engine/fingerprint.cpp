@@ -3,6 +3,7 @@
 #include <numeric>
 #include <set>
 
+#include "core/path.hpp"
 #include "core/xxh64.hpp"
 #include "engine/options.hpp"
 #include "foveal/runtime.hpp"
@@ -44,7 +45,8 @@ uint64_t digest_of(const Checkpoint& checkpoint) {
   }
   for (const std::string& file : files) {
     std::error_code ignored;
-    const auto written = std::filesystem::last_write_time(file, ignored).time_since_epoch();
+    const auto written =
+        std::filesystem::last_write_time(from_utf8(file), ignored).time_since_epoch();
     digest = xxh64_of(std::to_string(static_cast<int64_t>(written.count())), digest);
   }
   return digest;

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/interrupt.hpp"
+#include "core/path.hpp"
 #include "core/xxh64.hpp"
 #include "engine/fingerprint.hpp"
 #include "model/vision/family.hpp"
@@ -17,7 +18,7 @@ constexpr size_t kMostRecentImages = 1024;
 /// Nothing, for a GGUF file with no mmproj.
 std::filesystem::path tower_path(const std::filesystem::path& model, const EngineOptions& options) {
   std::error_code ignored;
-  if (!options.mmproj.empty()) return std::filesystem::absolute(options.mmproj, ignored);
+  if (!options.mmproj.empty()) return absolute(from_utf8(options.mmproj), ignored);
   return is_directory(model, ignored) ? absolute(model, ignored) : "";
 }
 
@@ -77,7 +78,7 @@ ImageEncoder::Tower& ImageEncoder::tower() {
   require(!path_.empty(), "a GGUF model needs an mmproj file to see images");
   auto opened = std::make_unique<Tower>(path_, options_);
   if (opened->spec.output_width != model_.image_width()) {
-    fail(ErrorCode::kBadFile, path_.string(), ": is for another model: its tower gives ",
+    fail(ErrorCode::kBadFile, to_utf8(path_), ": is for another model: its tower gives ",
          opened->spec.output_width, " features, where this model takes ", model_.image_width());
   }
   tower_ = std::move(opened);

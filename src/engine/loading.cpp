@@ -3,6 +3,7 @@
 #include <set>
 
 #include "backends/backends.hpp"
+#include "core/path.hpp"
 #include "engine/fingerprint.hpp"
 #include "engine/memory.hpp"
 #include "engine/options.hpp"
@@ -47,13 +48,13 @@ ModelSpec read_model(const Checkpoint& checkpoint, const EngineOptions& options)
 }
 
 std::optional<Checkpoint> open_assistant(const EngineOptions& options) {
-  const auto config = std::filesystem::path(options.draft) / "config.json";
+  const auto config = from_utf8(options.draft) / "config.json";
   std::error_code ignored;
   if (draft_kind(options) != DraftKind::kModel || !exists(config, ignored) ||
       !is_assistant(Config(config))) {
     return std::nullopt;
   }
-  return Checkpoint::open(options.draft);
+  return Checkpoint::open(from_utf8(options.draft));
 }
 
 ModelSpec read_models(const Checkpoint& checkpoint, const std::optional<Checkpoint>& assistant,

@@ -5,6 +5,7 @@
 
 #include "core/dtype.hpp"
 #include "core/error.hpp"
+#include "core/path.hpp"
 
 namespace foveal::engine {
 namespace {
@@ -130,9 +131,8 @@ void check_options(const EngineOptions& options) {
   require(options.gpu_layers.value_or(0) == 0 || uses_gpu(options),
           "gpu_layers needs a GPU, but the device is the CPU; choose cuda or webgpu");
   std::error_code ignored;
-  require(
-      draft_kind(options) != DraftKind::kModel || std::filesystem::exists(options.draft, ignored),
-      "draft is '", options.draft, "', but must be auto, ngram, mtp, none or a model");
+  require(draft_kind(options) != DraftKind::kModel || exists(from_utf8(options.draft), ignored),
+          "draft is '", options.draft, "', but must be auto, ngram, mtp, none or a model");
   if (!options.ring) return;
   require(*options.ring > 0, "ring is ", *options.ring, ", but must be 1 or more");
   require(options.keep >= 0 && options.keep < *options.ring, "keep is ", options.keep,

@@ -63,7 +63,7 @@ class Scheduler {
   /// The oldest so many requests may run.
   int64_t admitted() const {
     const bool urgent = !requests_.empty() && requests_.begin()->first < 0;
-    return urgent ? 1 : std::min(std::ssize(requests_), Batch::kMaxOutputs);
+    return urgent ? 1 : std::min<int64_t>(std::ssize(requests_), Batch::kMaxOutputs);
   }
   Budget plan_budget();
   void plan_drafts();

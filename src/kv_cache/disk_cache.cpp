@@ -92,7 +92,7 @@ void DiskCache::save(Sequence& sequence, const Allocation& own, std::span<const 
   for (const PagePool& pool : kv_cache_.pools()) {
     const PageList& list = own.pages[pool.index];
     std::vector<bool>& saved = sequence.saved[pool.index];
-    saved.resize(std::max(std::ssize(saved), pages));
+    saved.resize(std::max<int64_t>(std::ssize(saved), pages));
     for (int64_t held = 0; held < std::ssize(list.pages) && room > 0; ++held) {
       const int64_t page = held < list.kept ? held : held + list.dropped;
       const int64_t checkpoint = round_up(page + 1, pages_between_checkpoints(moment)) * kPageSize;

@@ -6,6 +6,7 @@
 
 #include "core/error.hpp"
 #include "core/os/process.hpp"
+#include "core/path.hpp"
 
 namespace foveal::engine {
 namespace {
@@ -29,7 +30,8 @@ DiskStore::DiskStore(const fs::path& parent, int64_t most_bytes)
   if (!error) create_directories(folder_, error);
   if (!error) permissions(folder_, fs::perms::owner_all, error);
   if (error) {
-    fail(ErrorCode::kBadFile, "cannot use ", parent.string(), " as cache_dir: ", error.message());
+    fail(ErrorCode::kBadFile, "cannot use ", to_utf8(parent),
+         " as cache_dir: ", error.default_error_condition().message());
   }
 }
 

@@ -4,6 +4,8 @@
 #include <nlohmann/json.hpp>
 #include <regex>
 
+#include "core/path.hpp"
+
 namespace foveal {
 namespace {
 
@@ -132,7 +134,7 @@ void add_peft_adapter(Checkpoint& model, const std::filesystem::path& folder) {
   check_peft_config(config);
   const std::filesystem::path file = folder / "adapter_model.safetensors";
   StoredTensors stored, tensors;
-  read_safetensors(model.files.emplace_back(map_weights(file)).bytes(), file.string(), stored);
+  read_safetensors(model.files.emplace_back(map_weights(file)).bytes(), to_utf8(file), stored);
   for (auto& [stored_name, tensor] : stored) {
     constexpr std::string_view kWrapper = "base_model.model.";
     std::string name = stored_name.substr(stored_name.starts_with(kWrapper) ? kWrapper.size() : 0);

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "core/path.hpp"
 #include "core/tensor.hpp"
 
 namespace foveal {
@@ -55,7 +56,7 @@ os::Mapping map_weights(const std::filesystem::path& path) {
   os::Mapping file = os::Mapping::file(path);
   const std::string_view text(reinterpret_cast<const char*>(file.data()), file.size());
   if (text.starts_with("version https://git-lfs")) {
-    fail(ErrorCode::kBadFile, path.string(),
+    fail(ErrorCode::kBadFile, to_utf8(path),
          ": is a Git LFS pointer, not the weights; run `git lfs pull`");
   }
   return file;

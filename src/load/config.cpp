@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/os/mapping.hpp"
+#include "core/path.hpp"
 
 namespace foveal {
 namespace {
@@ -52,7 +53,7 @@ Json parse_json(std::span<const std::byte> text, const std::string& source) {
 }  // namespace
 
 Config::Config(const std::filesystem::path& path)
-    : Config(os::Mapping::file(path).bytes(), path.string()) {}
+    : Config(os::Mapping::file(path).bytes(), to_utf8(path)) {}
 
 Config::Config(std::span<const std::byte> text, std::string source)
     : object_(std::make_shared<Json>(parse_json(text, source))), source_(std::move(source)) {
@@ -60,7 +61,7 @@ Config::Config(std::span<const std::byte> text, std::string source)
 }
 
 std::vector<Config> Config::list(const std::filesystem::path& path) {
-  const std::string source = path.string();
+  const std::string source = to_utf8(path);
   const auto all =
       std::make_shared<const Json>(parse_json(os::Mapping::file(path).bytes(), source));
   if (!all->is_array() || !std::ranges::all_of(*all, &Json::is_object)) {

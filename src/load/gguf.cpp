@@ -1,4 +1,5 @@
 // A file is a header, typed metadata, a description of each tensor, and then aligned data.
+#include "core/path.hpp"
 #include "load/checkpoint.hpp"
 
 #include <algorithm>
@@ -254,9 +255,9 @@ Checkpoint open_gguf(const std::filesystem::path& path) {
   std::vector<os::Mapping> files;
   StoredTensors tensors;
   const auto read = [&](const std::string& name) {
-    return read_gguf(files.emplace_back(map_weights(name)).bytes(), name, tensors);
+    return read_gguf(files.emplace_back(map_weights(from_utf8(name))).bytes(), name, tensors);
   };
-  const std::string given = path.string();
+  const std::string given = to_utf8(path);
   const Config own = read(given);
   Config metadata = own;
   if (const int64_t count = own.integer("split.count", 0, 65535, 1); count > 1) {

@@ -1,4 +1,5 @@
 // A file is the size of a JSON header (8 bytes, little-endian), that header, and then the data.
+#include "core/path.hpp"
 #include "load/checkpoint.hpp"
 
 #include <algorithm>
@@ -23,14 +24,15 @@ std::set<std::filesystem::path> weight_files(const std::filesystem::path& folder
   std::error_code ignored;
   if (exists(folder / "model.safetensors", ignored)) return {"model.safetensors"};
   if (!exists(index, ignored)) {
-    fail(ErrorCode::kBadFile, folder.string(),
+    fail(ErrorCode::kBadFile, to_utf8(folder),
          ": has neither model.safetensors nor model.safetensors.index.json");
   }
   const Config files = Config(index).object("weight_map");
   std::set<std::filesystem::path> shards;
-  for (const std::string& name : files.keys()) shards.insert(files.text(name));
+  for (const std::string& name : files.keys()) shards.insert(from_utf8(files.text(name)));
   for (const std::filesystem::path& shard : shards) {
-    if (shard.has_parent_path()) files.refuse(shard, " is not in the model's own folder");
+    if (shard.has_parent_path())
+      files.refuse('"', to_utf8(shard), "\" is not in the model's own folder");
   }
   return shards;
 }
@@ -96,11 +98,11 @@ Checkpoint open_safetensors(const std::filesystem::path& folder) {
   const Config config(folder / "config.json");
   const auto generation = folder / "generation_config.json";
   std::error_code ignored;
-  Checkpoint checkpoint{folder.string(), config,
+  Checkpoint checkpoint{to_utf8(folder), config,
                         exists(generation, ignored) ? Config(generation) : config};
   for (const std::filesystem::path& name : weight_files(folder)) {
     const os::Mapping& file = checkpoint.files.emplace_back(map_weights(folder / name));
-    read_safetensors(file.bytes(), (folder / name).string(), checkpoint.tensors);
+    read_safetensors(file.bytes(), to_utf8(folder / name), checkpoint.tensors);
   }
   return checkpoint;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/path.hpp"
 #include "model/builder.hpp"
 
 namespace foveal::engine {
@@ -29,13 +30,14 @@ struct Module {
 };
 
 std::vector<Module> modules_of(const Checkpoint& checkpoint) {
-  const std::filesystem::path folder = checkpoint.source;
+  const std::filesystem::path folder = from_utf8(checkpoint.source);
   std::error_code ignored;
   if (checkpoint.metadata || !exists(folder / "modules.json", ignored)) return {};
   std::vector<Module> modules;
   for (const Config& entry : Config::list(folder / "modules.json")) {
     const std::string type = entry.text("type");
-    modules.push_back({type.substr(type.rfind('.') + 1), folder / entry.text("path", "")});
+    modules.push_back(
+        {type.substr(type.rfind('.') + 1), folder / from_utf8(entry.text("path", ""))});
   }
   return modules;
 }

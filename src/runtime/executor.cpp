@@ -109,6 +109,7 @@ Executor::Outputs Executor::run(const Batch& batch, Profile* profile) {
   require(batch.size() <= Batch::kMaxTokens && batch.outputs() <= Batch::kMaxOutputs,
           "a batch has at most ", Batch::kMaxTokens, " tokens and ", Batch::kMaxOutputs,
           " outputs");
+  if (!dry_) commit_pages(batch);
   const int64_t first = batch.for_draft_head ? 0 : placement_.offload.blocks;
   std::optional<Forward> host;
   Tensor offloaded;
@@ -269,7 +270,25 @@ ModelBackend& Executor::backend_of(const Array& array) const {
   return (host_ && array.device == Device::kCpu ? host_->placement : placement_).backend;
 }
 
+void Executor::commit_pages(size_t pool, int64_t last) {
+  for (const Array& array : pool_arrays_[pool]) {
+    const int64_t words = words_of_page(array, footprint_.pools[pool].size, 0).shape[0];
+    backend_of(array).commit(array, (last + 1) * 4 * words);
+  }
+}
+
+void Executor::commit_pages(const Batch& batch) {
+  for (size_t pool = 0; pool < pool_arrays_.size(); ++pool) {
+    int64_t last = 0;
+    for (const Batch::Sequence& sequence : batch.sequences) {
+      for (const int64_t page : sequence.pages[pool].pages) last = std::max(last, page);
+    }
+    commit_pages(pool, last);
+  }
+}
+
 std::vector<float> Executor::export_page(size_t pool, int64_t page) {
+  commit_pages(pool, page);
   std::vector<float> contents;
   contents.reserve(footprint_.pools[pool].page_bytes / 4);
   for (const Array& array : pool_arrays_[pool]) {
@@ -283,6 +302,7 @@ std::vector<float> Executor::export_page(size_t pool, int64_t page) {
 void Executor::import_page(size_t pool, int64_t page, std::span<const float> contents) {
   const int64_t bytes = footprint_.pools[pool].page_bytes;
   require(4 * std::ssize(contents) == bytes, "a page of this pool has ", bytes, " bytes");
+  commit_pages(pool, page);
   for (const Array& array : pool_arrays_[pool]) {
     const Tensor words = words_of_page(array, footprint_.pools[pool].size, page);
     backend_of(array).write({contents.data(), DType::kFloat32, {words.shape[0]}}, words);

@@ -47,6 +47,9 @@ class Executor {
   void place_weights(Placer& placer, Placer* host);
   void allocate(Side& side, Placer& placer, int64_t activation_bytes) const;
   ModelBackend& backend_of(const Array& array) const;
+  /// Pools deal their pages out from 0, so all up to `last` will be used.
+  void commit_pages(size_t pool, int64_t last);
+  void commit_pages(const Batch& batch);
 
   void prepare(Forward& forward, Side& side);
   Tensor embed(Forward& forward);

@@ -14,7 +14,7 @@ MlaCacheGroup::MlaCacheGroup(const Key& key, Placer& placer)
   const int64_t longest = placer.memory && !key.absorbed.in_rows
                               ? std::min(placer.memory->context, latents.ring.size)
                               : 1;
-  expanded.pages = placer.allocate(
+  expanded.pages = placer.reserve(
       DType::kUint8, {ceil_div(longest, kPageSize), placer.placement.backend.page_bytes(expanded)});
   counting = placer.allocate(DType::kInt64, {longest});
   slots_ = placer.allocate(DType::kInt64, {Batch::kMaxTokens / kLeastExpanded * longest});
@@ -63,6 +63,10 @@ void MlaCacheGroup::plan_expansion(const Forward& forward, const Batch::Sequence
                                    int64_t first_slot) {
   const int64_t keys = sequence.indices().end;
   const int64_t queries = sequence.rows.size();
+  if (!forward.dry) {
+    forward.placement.backend.commit(expanded.pages,
+                                     ceil_div(keys, kPageSize) * expanded.pages.shape[1]);
+  }
   indices_.resize(keys);
   std::iota(indices_.begin(), indices_.end(), 0);
   forward.upload(indices_, counting);

@@ -216,6 +216,10 @@ Array Placer::allocate(DType dtype, std::initializer_list<int64_t> shape) const 
   return memory ? placement.backend.allocate(dtype, shape) : unbacked(dtype, shape);
 }
 
+Array Placer::reserve(DType dtype, std::initializer_list<int64_t> shape) const {
+  return memory ? placement.backend.reserve(dtype, shape) : unbacked(dtype, shape);
+}
+
 size_t Placer::pool(const Footprint::Pool& wanted) {
   std::vector<Footprint::Pool>& pools = footprint.pools;
   for (size_t index = 0; index < pools.size(); ++index) {
@@ -227,7 +231,8 @@ size_t Placer::pool(const Footprint::Pool& wanted) {
 }
 
 Array Placer::allocate_pages(size_t pool, DType dtype, std::initializer_list<int64_t> shape) {
-  const Array& array = pool_arrays[pool].emplace_back(allocate(dtype, shape));
+  const Array& array = pool_arrays[pool].emplace_back(
+      placement.keeps_keys ? reserve(dtype, shape) : allocate(dtype, shape));
   const int64_t bytes = count_elements(array) / pages(pool) * size_of(dtype);
   Footprint::Pool& own = footprint.pools[pool];
   own.page_bytes += bytes;

@@ -59,10 +59,13 @@ class Placer {
   Placed embedding(Linear linear);
 
   Array allocate(DType dtype, std::initializer_list<int64_t> shape) const;
+  /// As ModelBackend::reserve.
+  Array reserve(DType dtype, std::initializer_list<int64_t> shape) const;
   /// The number of the pool with this window, which is started if it is new.
   size_t pool(const Footprint::Pool& wanted);
   int64_t pages(size_t pool) const { return memory ? memory->pages[pool] : 1; }
-  /// One layer's part of a pool. The first axis goes through its pages(), in order.
+  /// One layer's part of a pool. The first axis goes through its pages(), in order. If the
+  /// placement keeps keys, they are only reserved.
   Array allocate_pages(size_t pool, DType dtype, std::initializer_list<int64_t> shape);
 
   const Placement& placement;

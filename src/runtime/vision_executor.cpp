@@ -107,7 +107,7 @@ void VisionExecutor::resize(int64_t patches) {
   const int64_t count = ceil_div(tokens, std::max<int64_t>(most, 1));
   chunk_size_ = merged_ * ceil_div(tokens, std::max<int64_t>(count, 1));
   if (!chunks_.empty() && chunks_[0].residual.shape[0] != chunk_size_) chunks_.clear();
-  chunks_.resize(std::min(std::ssize(chunks_), count));
+  chunks_.resize(std::min<int64_t>(std::ssize(chunks_), count));
   while (std::ssize(chunks_) * chunk_size_ < patches) {
     chunks_.push_back(
         {placer_.allocate(DType::kFloat32, {chunk_size_, spec_.width()}),

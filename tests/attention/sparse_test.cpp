@@ -55,7 +55,7 @@ class SparseIndexer : public testing::TestWithParam<IndexerCase> {
     }
     std::ranges::sort(ranked);
     std::vector<double> keys;
-    for (int64_t place = 0; place < std::min(given.chosen, std::ssize(ranked)); ++place) {
+    for (int64_t place = 0; place < std::min<int64_t>(given.chosen, std::ssize(ranked)); ++place) {
       keys.push_back(static_cast<double>(ranked[place].second));
     }
     std::ranges::sort(keys);

@@ -57,6 +57,15 @@ TEST(Affinity, OneNodeWithCoresToSpareOrTooFewPinsNothing) {
   }
 }
 
+TEST(Affinity, NoPlaceSpansProcessorGroups) {
+  std::vector<os::Core> cores = machine({8});
+  for (int core = 4; core < 8; ++core) cores[core].group = 1;
+  const Affinity affinity(cores, kAll, 6);
+  EXPECT_EQ(affinity.nodes().size(), 1);
+  for (int thread = 0; thread < 6; ++thread)
+    EXPECT_EQ(affinity.cpus(thread), thread < 3 ? 0x0f : 0xf0);
+}
+
 TEST(Affinity, ACallerOnAnEfficiencyCoreMovesNoWorker) {
   EXPECT_EQ(Affinity(machine({4}), kAll, 4).follow_caller(9), 0);
 }

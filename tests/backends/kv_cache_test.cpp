@@ -24,6 +24,7 @@ class PackedKvCache : public testing::TestWithParam<std::tuple<DType, KvCacheSha
     pages[0].pages.resize(memory.pages[0]);
     std::iota(pages[0].pages.begin(), pages[0].pages.end(), 0);
     std::ranges::shuffle(pages[0].pages, random);
+    backend->commit(cache.pages, count_elements(cache.pages));
     std::memset(cache.pages.data, 0xff, count_elements(cache.pages));
   }
 

@@ -36,7 +36,7 @@ TEST(ThreadPool, RunsEachTaskOnceForSeveralCallers) {
 TEST(ThreadPool, PinsItsWorkersButNotTheCaller) {
   const os::CpuSet allowed = os::allowed_cpus();
   const std::vector<os::Core> cores = os::performance_cores(allowed);
-  if (cores.size() < 2 || os::current_cpu() < 0) GTEST_SKIP() << "needs two cores, and Linux";
+  if (cores.size() < 2 || os::current_cpu() < 0) GTEST_SKIP() << "needs two cores, and affinity";
   const int count = static_cast<int>(cores.size());
   set_threads(count);
   std::vector<os::CpuSet> masks(count);

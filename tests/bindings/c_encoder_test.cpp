@@ -32,7 +32,7 @@ TEST_F(TinyEncoder, CGivesTheSameBitsInABatchAsEachTextHasAlone) {
     pointers.push_back(&text);
   }
   foveal_encoder* encoder = nullptr;
-  ASSERT_EQ(foveal_encoder_create(folder.c_str(), nullptr, &encoder), FOVEAL_OK);
+  ASSERT_EQ(foveal_encoder_create(foveal::to_utf8(folder).c_str(), nullptr, &encoder), FOVEAL_OK);
   foveal_encoder_facts facts{sizeof(facts)};
   ASSERT_EQ(foveal_encoder_info(encoder, &facts), FOVEAL_OK);
   std::vector<float> vectors(texts.size() * facts.vector_size);

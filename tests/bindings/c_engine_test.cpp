@@ -24,7 +24,7 @@ class TinyModelInC : public test::TinyModel {
   void SetUp() override {
     TinyModel::SetUp();
     std::ofstream(folder / "generation_config.json") << R"({"eos_token_id": 49, "top_k": 7})";
-    ASSERT_EQ(foveal_engine_create(folder.c_str(), nullptr, &engine), FOVEAL_OK);
+    ASSERT_EQ(foveal_engine_create(foveal::to_utf8(folder).c_str(), nullptr, &engine), FOVEAL_OK);
   }
   void TearDown() override {
     foveal_engine_destroy(engine);
@@ -78,7 +78,7 @@ TEST_F(TinyModelInC, StructsOfTheFirstReleaseAreReadAndWrittenNoFurtherThanTheyG
   const Tokens wanted = reply_to(generation);
   foveal_engine_destroy(engine);
   const auto options = cut_to(72, foveal_engine_options{.context = 100});
-  ASSERT_EQ(foveal_engine_create(folder.c_str(), &options, &engine), FOVEAL_OK);
+  ASSERT_EQ(foveal_engine_create(foveal::to_utf8(folder).c_str(), &options, &engine), FOVEAL_OK);
   EXPECT_EQ(reply_to(cut_to(64, generation)), wanted);
 
   auto info = cut_to(56, foveal_model_info{});
@@ -139,10 +139,10 @@ TEST_F(TinyModelInC, TakesAnyOptionByName) {
     return foveal_engine_create(model, &options, &engine);
   };
   EXPECT_EQ(create("absent", "context=99"), FOVEAL_BAD_FILE);
-  EXPECT_EQ(create(folder.c_str(), "context"), FOVEAL_INVALID_ARGUMENT);
-  EXPECT_EQ(create(folder.c_str(), "colour=red"), FOVEAL_INVALID_ARGUMENT);
+  EXPECT_EQ(create(foveal::to_utf8(folder).c_str(), "context"), FOVEAL_INVALID_ARGUMENT);
+  EXPECT_EQ(create(foveal::to_utf8(folder).c_str(), "colour=red"), FOVEAL_INVALID_ARGUMENT);
   EXPECT_STREQ(foveal_last_error(), "'colour' is not an option of the engine");
-  ASSERT_EQ(create(folder.c_str(), "context=99"), FOVEAL_OK);
+  ASSERT_EQ(create(foveal::to_utf8(folder).c_str(), "context=99"), FOVEAL_OK);
   foveal_model_info info{sizeof(info)};
   ASSERT_EQ(foveal_engine_info(engine, &info), FOVEAL_OK);
   EXPECT_EQ(info.context, 99);

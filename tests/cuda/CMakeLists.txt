@@ -4,6 +4,7 @@
 set_source_files_properties(${FOVEAL_CUDA_KERNELS} PROPERTIES LANGUAGE CXX)
 add_library(foveal_stand_in OBJECT ${FOVEAL_CUDA_KERNELS}
   stand_in/dense.cpp stand_in/fragments.cpp stand_in/runtime.cpp stand_in/threads.cpp)
+set_target_properties(foveal_stand_in PROPERTIES UNITY_BUILD OFF)
 target_include_directories(foveal_stand_in BEFORE PRIVATE stand_in)
 target_include_directories(foveal_stand_in SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 # Fortified longjmp() refuses to change stacks.

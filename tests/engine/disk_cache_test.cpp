@@ -4,6 +4,7 @@
 
 #include "core/xxh64.hpp"
 #include "kv_cache/disk_store.hpp"
+#include "support/files.hpp"
 
 namespace foveal::engine {
 namespace {
@@ -32,7 +33,7 @@ TEST(DiskCache, AnEntryOfVersion1Opens) {
 }
 
 TEST(DiskCache, ChangesAreMadeInOrderBeforeTheStoreEnds) {
-  const fs::path folder = testing::TempDir() + "store" + std::to_string(getpid());
+  const fs::path folder = test::temporary_path("store");
   const DiskStore::Time now = DiskStore::Time::clock::now();
   {
     DiskStore store(folder, 1 << 20);

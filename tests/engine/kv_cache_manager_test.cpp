@@ -5,7 +5,7 @@
 namespace foveal::engine {
 namespace {
 
-constexpr Footprint::Pool kFull{.window = kMaxPosition, .size = 100, .page_bytes = 10};
+constexpr Footprint::Pool kWhole{.window = kMaxPosition, .size = 100, .page_bytes = 10};
 
 /// Gives how many of the tokens were cached.
 int64_t read_prompt(KvCacheManager& manager, Allocation own, const std::vector<int64_t>& tokens) {
@@ -29,7 +29,7 @@ TEST(KvCacheManager, ARingsPageListStaysBounded) {
 }
 
 TEST(KvCacheManager, EqualTokensWithOtherSaltsDoNotMatch) {
-  KvCacheManager manager(std::array{kFull}, 1000);
+  KvCacheManager manager(std::array{kWhole}, 1000);
   const std::vector<int64_t> tokens(4 * kPageSize + 1);
   const auto read_with = [&](std::map<int64_t, std::string> salts) {
     Allocation own = manager.start();
@@ -44,20 +44,20 @@ TEST(KvCacheManager, EqualTokensWithOtherSaltsDoNotMatch) {
 }
 
 TEST(KvCacheManager, TwoOfThemShareOneBudget) {
-  MemoryBudget budget = 30 * kFull.page_bytes;
+  MemoryBudget budget = 30 * kWhole.page_bytes;
   const auto touched = [](const KvCacheManager& manager) { return manager.pools()[0].evictable(); };
-  KvCacheManager first(std::array{kFull}, 4 * kPageSize, &budget);
+  KvCacheManager first(std::array{kWhole}, 4 * kPageSize, &budget);
   {
-    KvCacheManager second(std::array{kFull}, 4 * kPageSize, &budget);
+    KvCacheManager second(std::array{kWhole}, 4 * kPageSize, &budget);
     for (int64_t token = 0; token < 40; ++token) {
       for (KvCacheManager* manager : {&first, &second}) {
         read_prompt(*manager, manager->start(), std::vector(3 * kPageSize, token));
       }
     }
     EXPECT_EQ(std::pair(touched(first), touched(second)), std::pair(int64_t{15}, int64_t{15}));
-    KvCacheManager late(std::array{kFull}, 4 * kPageSize, &budget);
-    EXPECT_EQ(late.pools()[0].available(), kFull.size / 8);
-    KvCacheManager wide(std::array{kFull}, 20 * kPageSize, &budget);
+    KvCacheManager late(std::array{kWhole}, 4 * kPageSize, &budget);
+    EXPECT_EQ(late.pools()[0].available(), kWhole.size / 8);
+    KvCacheManager wide(std::array{kWhole}, 20 * kPageSize, &budget);
     EXPECT_EQ(wide.pools()[0].available(), 20);  // one context
   }
   EXPECT_EQ(first.pools()[0].available(), 30);

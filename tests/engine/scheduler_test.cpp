@@ -211,7 +211,7 @@ TEST(Scheduler, RandomTrafficThroughATinyCacheGivesSolitaryCompletionsAndLeaksNo
       if (arrivals > 0 && below(6) == 0) {
         --arrivals;
         Tokens prompt = histories[below(std::ssize(histories))];
-        prompt.resize(std::min(std::ssize(prompt), below(400)));
+        prompt.resize(std::min<int64_t>(std::ssize(prompt), below(400)));
         for (int64_t more = 1 + below(150); more > 0; --more) prompt.push_back(below(kPoison));
         prompt.resize(std::min<int64_t>(std::ssize(prompt), 330));
         const Tokens reply = solitary_completion(prompt, 1 + below(70));

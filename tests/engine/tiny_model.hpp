@@ -1,7 +1,6 @@
 #pragma once
 
 #include <gtest/gtest.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <fstream>
@@ -9,6 +8,7 @@
 #include <random>
 
 #include "foveal/engine.hpp"
+#include "support/files.hpp"
 
 namespace foveal::test {
 
@@ -56,7 +56,7 @@ struct TinyFiles {
     std::ofstream(folder / "model.safetensors", std::ios::binary) << bytes;
   }
 
-  std::filesystem::path folder = testing::TempDir() + "model" + std::to_string(getpid());
+  std::filesystem::path folder = temporary_path("model");
   std::mt19937 random{1};
   std::string weights;
   std::vector<float> table;  // of embeddings

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import io
 import os
 import sys
 import warnings
@@ -26,6 +27,7 @@ from foveal._cli import (
 )
 from foveal._cli.loading import Loading
 from foveal._cli.replying import Generating, Replying
+from foveal._package import cmake_dir
 
 _MODEL_FLAG = inspect.Parameter(
     "named_model",
@@ -76,9 +78,19 @@ def _print_version(is_asked: bool) -> None:
         raise typer.Exit
 
 
+def _print_cmake_dir(is_asked: bool) -> None:
+    if is_asked:
+        print(cmake_dir())
+        raise typer.Exit
+
+
 def _first_flags(
     version: Annotated[
         bool, typer.Option("--version", help="Print the version.", callback=_print_version)
+    ] = False,
+    cmake: Annotated[
+        bool,
+        typer.Option("--cmake-dir", help="Print foveal_DIR, for CMake.", callback=_print_cmake_dir),
     ] = False,
 ) -> None:
     pass
@@ -109,9 +121,12 @@ for plain in (check.check, downloads.models, downloads.pull, downloads.rm):
 
 
 def main() -> None:
+    for stream in (sys.stdin, sys.stdout, sys.stderr):  # pipes on Windows have the ANSI code page
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # its retries would bury our one message
     warnings.formatwarning = lambda message, *_, **__: f"{ranks.speaker()}: warning: {message}\n"
     try:
-        app(prog_name="foveal")
+        app(prog_name="foveal", windows_expand_args=False)  # a prompt may hold * or %PATH%
     except (ValueError, TypeError, OSError, RuntimeError, MemoryError, FloatingPointError) as error:
         sys.exit(f"{ranks.speaker()}: {str(error) or type(error).__name__}")

@@ -121,6 +121,8 @@ def _typed_path(text: str) -> Path:
     """A terminal quotes or escapes the name of a file that is dropped on it."""
     if not text:
         raise ValueError("/image needs the name of a file")
+    if sys.platform == "win32":  # where a backslash escapes nothing
+        return Path(text.strip('"'))
     words = []
     with contextlib.suppress(ValueError):
         words = shlex.split(text)

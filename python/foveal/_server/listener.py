@@ -9,6 +9,7 @@ from types import FrameType
 import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.h11_impl import H11Protocol
+from uvicorn.server import HANDLED_SIGNALS
 
 from foveal._server.intake import UPLOAD_SECONDS
 from foveal._server.log import logger
@@ -62,7 +63,7 @@ class Listener(uvicorn.Server):
         super().__init__(uvicorn.Config(app, http=_Connection, ws="none", log_level="error"))
         self._is_broken = is_broken
         self._is_signalled = False
-        for number in (signal.SIGTERM, signal.SIGINT):  # uvicorn hears them only once it runs
+        for number in HANDLED_SIGNALS:  # uvicorn hears them only once it runs
             signal.signal(number, self.handle_exit)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:

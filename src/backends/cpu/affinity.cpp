@@ -5,13 +5,13 @@
 namespace foveal::cpu {
 
 Affinity::Affinity(const std::vector<os::Core>& cores, const os::CpuSet& allowed, int threads) {
-  std::map<int, os::CpuSet> node_cpus;
-  for (const os::Core& core : cores) node_cpus[core.node] |= core.cpus;
+  std::map<std::pair<int, int>, os::CpuSet> node_cpus;  // and by processor group
+  for (const os::Core& core : cores) node_cpus[{core.node, core.group}] |= core.cpus;
   for (int share = 0; share < threads; ++share) {
     const os::Core core =
         cores.empty() ? os::Core{0, allowed} : cores[share * cores.size() / threads];
     places_.push_back(threads == std::ssize(cores) ? core.cpus
-                      : node_cpus.size() > 1       ? node_cpus[core.node]
+                      : node_cpus.size() > 1       ? node_cpus[{core.node, core.group}]
                                                    : allowed);
     shares_.push_back(share);
     if (nodes_.empty() || nodes_.back().node != core.node)

@@ -18,11 +18,21 @@ class Backend final : public KvCacheBackend {
   std::string name() const override { return "cpu"; }
 
   Array allocate(DType dtype, std::initializer_list<int64_t> shape) override {
+    Array array = reserve(dtype, shape);
+    commit(array, count_elements(array) * size_of(dtype));
+    return array;
+  }
+
+  Array reserve(DType dtype, std::initializer_list<int64_t> shape) override {
     Tensor view(nullptr, dtype, shape);
     auto memory =
-        std::make_shared<os::Mapping>(os::Mapping::zeros(count_elements(view) * size_of(dtype)));
+        std::make_shared<os::Mapping>(os::Mapping::reserve(count_elements(view) * size_of(dtype)));
     view.data = memory->data();
     return {view, std::move(memory)};
+  }
+
+  void commit(const Array& reserved, int64_t bytes) override {
+    static_cast<os::Mapping*>(reserved.memory.get())->commit(bytes);
   }
 
   Capacity capacity() const override {

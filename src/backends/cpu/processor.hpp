@@ -4,40 +4,25 @@
 #include <cstdint>
 
 #ifdef __x86_64__
-#include <cpuid.h>
 #include <xmmintrin.h>
 #endif
 
+#include "foveal/export.h"
+
 namespace foveal::cpu {
 
-#ifdef __x86_64__
-/// Older Clangs have no name for it in __builtin_cpu_supports.
-inline bool has_avx_vnni() {
-  unsigned features = 0;
-  unsigned unused = 0;
-  return __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) != 0 &&
-         (features & 0x10) != 0;
-}
-
-/// The registers, and their bfloat16 and 8-bit products.
-inline bool has_amx() {
-  constexpr unsigned kAll = 1U << 22 | 1U << 24 | 1U << 25;
-  unsigned features = 0;
-  unsigned unused = 0;
-  return __get_cpuid_count(7, 0, &unused, &unused, &unused, &features) != 0 &&
-         (features & kAll) == kAll;
-}
-#endif
+/// What both the processor and the system support.
+struct X86Features {
+  bool intel, zen5;
+  bool avx2, avx_vnni, avx512, avx512_vnni, avx512_bf16;
+  bool amx;  // its registers, and their bfloat16 and 8-bit products
+};
+/// In place of __builtin_cpu_supports, which says no to everything in Zig's runtime for Windows.
+X86Features x86_features();
 
 /// Most cores need several streams of reads to keep memory busy, but Zen 5 loses a fifth of its
 /// bandwidth with more than two.
-inline bool prefers_few_streams() {
-#ifdef __x86_64__
-  return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512vp2intersect");
-#else
-  return false;
-#endif
-}
+FOVEAL_INTERNAL extern const bool kPrefersFewStreams;
 
 /// Tells the core that it is in a spin loop.
 inline void pause() {

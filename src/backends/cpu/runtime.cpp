@@ -27,33 +27,31 @@ std::vector<InstructionSet> present_instruction_sets([[maybe_unused]] std::strin
   using enum Target;
   std::vector<InstructionSet> present{{"portable", kPortable, kPortable, kPortable}};
 #if defined(__x86_64__)
-  // Every processor with AVX2 and FMA also has F16C and BMI2.
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return present;
+  const X86Features has = x86_features();
+  if (!has.avx2) return present;
   present.push_back({"avx2", kAvx2, kAvx2, kAvx2});
-  if (has_avx_vnni()) present.push_back({"avx2_vnni", kAvx2, kAvx2, kAvx2Vnni});
-  if (!__builtin_cpu_supports("avx512bw") || !__builtin_cpu_supports("avx512dq") ||
-      !__builtin_cpu_supports("avx512vl")) {
-    return present;
-  }
+  if (has.avx_vnni) present.push_back({"avx2_vnni", kAvx2, kAvx2, kAvx2Vnni});
+  if (!has.avx512) return present;
   present.push_back({"avx512", kAvx512, kAvx512, kAvx512});
-  if (!__builtin_cpu_supports("avx512vnni")) return present;
+  if (!has.avx512_vnni) return present;
   present.push_back({"avx512_vnni", kAvx512, kAvx512, kAvx512Vnni});
-  if (!__builtin_cpu_supports("avx512bf16")) return present;
+  if (!has.avx512_bf16) return present;
   present.push_back({"avx512_bf16", kAvx512, kAvx512Bf16, kAvx512Vnni});
   if (std::ranges::count(present, wanted, &InstructionSet::name) > 0) return present;
-  if (has_amx() && os::request_amx()) {
+  if (has.amx && os::request_amx()) {
     present.push_back({"amx", kAvx512, kAmxBf16, kAmxInt8});
-  } else if (__builtin_cpu_is("intel")) {
+  } else if (has.intel) {
     // Its bfloat16 dot is slower than two FMAs.
     std::swap(present.back(), present.end()[-2]);
   }
 #elif defined(__aarch64__)
+  const os::ArmFeatures has = os::arm_features();
   present.push_back({"neon", kNeon, kNeon, kNeon});
-  if (!os::has_arm_byte_dot()) return present;
+  if (!has.dotprod) return present;
   present.push_back({"neon_dot", kNeon, kNeon, kNeonDot});
-  if (!os::has_arm_bfloat16()) return present;
+  if (!has.bf16) return present;
   present.push_back({"neon_bf16", kNeon, kNeonBf16, kNeonDot});
-  if (os::has_arm_byte_matrices()) present.push_back({"neon_i8mm", kNeon, kNeonBf16, kNeonI8mm});
+  if (has.i8mm) present.push_back({"neon_i8mm", kNeon, kNeonBf16, kNeonI8mm});
 #endif
   return present;
 }
@@ -79,7 +77,10 @@ InstructionSet choose_instruction_set() {
 
 int default_threads() {
   const std::string_view text = environment("FOVEAL_THREADS");
-  if (text.empty()) return std::min(os::usable_cores(os::allowed_cpus()), kMaxThreads);
+  if (text.empty()) {
+    const int64_t cores = std::ssize(os::performance_cores(os::allowed_cpus()));
+    return static_cast<int>(std::clamp<int64_t>(std::min(cores, os::cpu_quota()), 1, kMaxThreads));
+  }
   int count = 0;
   const char* end = std::to_address(text.end());
   const bool whole = std::from_chars(std::to_address(text.begin()), end, count).ptr == end;

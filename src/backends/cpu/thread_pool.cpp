@@ -11,6 +11,7 @@
 #include "backends/cpu/processor.hpp"
 #include "core/error.hpp"
 #include "core/interrupt.hpp"
+#include "core/os/process.hpp"
 #include "core/scope_exit.hpp"
 #include "core/task_timer.hpp"
 #include "foveal/runtime.hpp"

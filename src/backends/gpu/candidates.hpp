@@ -25,7 +25,8 @@ struct CandidateTable {
     }
     // In coarse steps, so that a graph of launches serves a growing sequence for long.
     stride = round_up(stride, std::max<int64_t>(std::bit_floor<uint64_t>(stride / 4), 256));
-    together = std::min(std::max<int64_t>(scratch_bytes / 4 / stride, 1), std::ssize(tokens));
+    together =
+        std::min<int64_t>(std::max<int64_t>(scratch_bytes / 4 / stride, 1), std::ssize(tokens));
   }
 
   std::vector<uint32_t> pages;

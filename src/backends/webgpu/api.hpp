@@ -39,7 +39,7 @@ struct Api {
 
 FOVEAL_INTERNAL const Api& wgpu();
 
-/// Counts if it comes before the first use. Default: the library that the build found.
+/// Counts if it comes before the first use. FOVEAL_WGPU_LIBRARY overrules it.
 void load_from(std::string path);
 
 template <class Object>

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "core/error.hpp"
-#include "core/os/machine.hpp"
+#include "core/os/process.hpp"
 
 namespace foveal::webgpu {
 namespace {

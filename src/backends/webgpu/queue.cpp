@@ -164,7 +164,8 @@ void Queue::read(WGPUBuffer buffer, int64_t offset, std::span<std::byte> bytes) 
   if (bytes.empty()) return wait();
   Buffer staging = std::move(readback_);  // a signal handler that reads gets another
   for (int64_t done = 0; done < std::ssize(bytes); done += kPieceBytes) {
-    const Range wanted = Range{done, std::min(done + kPieceBytes, std::ssize(bytes))}.shift(offset);
+    const Range wanted =
+        Range{done, std::min<int64_t>(done + kPieceBytes, std::ssize(bytes))}.shift(offset);
     const Range words = wanted.widen_to(4);
     if (size_of_buffer(staging) < words.size()) {
       staging = Gpu::get().create_buffer(room_for(words.size()),

@@ -1,26 +1,23 @@
 #pragma once
 
-#include <dlfcn.h>
+#include <filesystem>
 
-#include <string>
-
-#include "core/error.hpp"
+#include "foveal/export.h"
 
 namespace foveal::os {
 
 /// A shared library, which stays loaded.
-class Library {
+class FOVEAL_INTERNAL Library {
  public:
-  explicit Library(const std::string& path) : handle_(checked(dlopen(path.c_str(), RTLD_NOW))) {}
+  /// A bare file name is looked for where the system keeps libraries.
+  explicit Library(const std::filesystem::path& path);
 
-  void* find(const char* symbol) const { return checked(dlsym(handle_, symbol)); }
+  void* find(const char* symbol) const;
+
+  /// The file that holds this code: a library, the Python module or a program.
+  static std::filesystem::path own_path();
 
  private:
-  static void* checked(void* found) {
-    if (found == nullptr) fail(ErrorCode::kUnavailable, "cannot load ", dlerror());
-    return found;
-  }
-
   void* handle_;
 };
 

@@ -3,7 +3,6 @@
 
 #include <bitset>
 #include <cstdint>
-#include <filesystem>
 #include <thread>
 #include <vector>
 
@@ -11,6 +10,7 @@
 
 namespace foveal::os {
 
+/// On Windows, each processor group has 64 bits of it.
 using CpuSet = std::bitset<1024>;
 
 /// This thread's affinity mask.
@@ -23,28 +23,28 @@ int current_cpu();
 struct Core {
   int node;  // NUMA
   CpuSet cpus;
+  int group = 0;  // Windows' processor group: no mask can span two
 };
 
-/// The physical performance cores among `cpus`, in order of node. `root` holds /sys and /proc.
-std::vector<Core> performance_cores(const CpuSet& cpus, const std::filesystem::path& root = "/");
-/// Their number, capped by the cgroup quota.
-int usable_cores(const CpuSet& cpus, const std::filesystem::path& root = "/");
+/// The physical performance cores among `cpus`, in order of node.
+std::vector<Core> performance_cores(const CpuSet& cpus);
+/// How many cores' time a container allows, or INT32_MAX.
+int64_t cpu_quota();
 
-/// Bytes that can still be committed, within the limits of the cgroup and the process.
-FOVEAL_INTERNAL int64_t available_memory(const std::filesystem::path& root = "/");
+/// Bytes that can still be committed without swapping, within any limits on the process.
+FOVEAL_INTERNAL int64_t available_memory();
 
 /// Bytes of second-level cache for one core.
 FOVEAL_INTERNAL int64_t core_cache_bytes();
+inline constexpr int64_t kUsualCacheBytes = int64_t{1} << 20;  // if the system does not tell
 
-bool has_arm_byte_dot();
-bool has_arm_bfloat16();
-bool has_arm_byte_matrices();
+struct ArmFeatures {
+  bool dotprod = false, bf16 = false, i8mm = false;
+};
+ArmFeatures arm_features();
 
 /// Asks that every thread may use AMX. From then on, Linux refuses alternate signal stacks too
 /// small for its registers; if one is already in place, the answer is no.
 bool request_amx();
-
-/// Registers a function to run in the child after each fork.
-FOVEAL_INTERNAL void on_fork_in_child(void (*handler)());
 
 }  // namespace foveal::os

@@ -1,11 +1,14 @@
 #pragma once
 
-#include <unistd.h>
-
 #include <cstdint>
+
+#include "foveal/export.h"
 
 namespace foveal::os {
 
-inline int64_t process_id() { return getpid(); }
+FOVEAL_INTERNAL int64_t process_id();
+
+/// Registers a function to run in the child after each fork.
+FOVEAL_INTERNAL void on_fork_in_child(void (*handler)());
 
 }  // namespace foveal::os

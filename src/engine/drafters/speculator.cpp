@@ -135,7 +135,7 @@ void Speculator::choose_rows(Requests requests) {
     }
   }
   std::ranges::stable_sort(candidates, std::greater(), &Candidate::gain);
-  candidates.resize(std::min(std::ssize(candidates), Batch::kMaxOutputs - requests_));
+  candidates.resize(std::min<int64_t>(std::ssize(candidates), Batch::kMaxOutputs - requests_));
   if (fixed_depth_ == 0) {
     size_t count = 0;
     double gain = costs_.seconds(requests_);

@@ -13,7 +13,7 @@ int64_t deep_stack_of(const Builder& builder) {
   }
   const Config vision = builder.given.object("vision_config");
   const std::string key = "deepstack_visual_indexes";
-  return std::min(vision.has(key) ? std::ssize(vision.integers(key)) : 3, kMaxDeepStack);
+  return std::min<int64_t>(vision.has(key) ? std::ssize(vision.integers(key)) : 3, kMaxDeepStack);
 }
 
 ModelSpec build(const Config& given, Loader& loader) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/path.hpp"
 #include "load/mmproj.hpp"
 
 namespace foveal::engine {
@@ -30,7 +31,7 @@ Checkpoint open_tower(const std::filesystem::path& path) {
 /// transformers 5 saves it within processor_config.json.
 Config read_processor(const Checkpoint& checkpoint) {
   if (checkpoint.metadata) return checkpoint.config.object("image_processor");
-  const std::filesystem::path folder = checkpoint.source;
+  const std::filesystem::path folder = from_utf8(checkpoint.source);
   std::error_code ignored;
   if (exists(folder / "processor_config.json", ignored)) {
     const Config whole(folder / "processor_config.json");

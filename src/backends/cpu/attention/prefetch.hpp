@@ -49,8 +49,8 @@ struct Stripe {
   /// One run of addresses, in parts or from start to end, as the processor prefers.
   static Stripe over(Range run) {
     const int64_t lines = ceil_div(run.size(), kStepBytes);
-    const int64_t advance = prefers_few_streams() ? kStepBytes : kCacheLine;
-    const int64_t apart = prefers_few_streams() ? kCacheLine : lines * kCacheLine;
+    const int64_t advance = kPrefersFewStreams ? kStepBytes : kCacheLine;
+    const int64_t apart = kPrefersFewStreams ? kCacheLine : lines * kCacheLine;
     return {generate<kStreams>([&](int stream) -> uintptr_t {
               return run.begin + stream * apart + lines * advance;
             }),
@@ -114,7 +114,7 @@ class PrefetchList {
     if (problem.k_rope) add(tile, problem.k_rope, heads);
     if (problem.v.data != problem.k.data) add(tile, problem.v, heads);
     if (count_ == 0) return {};
-    if (prefers_few_streams() && bytes_ >= count_ * 2 * Stripe::kStepBytes) return in_order(steps);
+    if (kPrefersFewStreams && bytes_ >= count_ * 2 * Stripe::kStepBytes) return in_order(steps);
     const int64_t lines = ceil_div(bytes_, kStreams * kCacheLine);
     // The last stream's share is made up by running a few lines on.
     extents_[count_ - 1].end += lines * kStreams * kCacheLine - bytes_;

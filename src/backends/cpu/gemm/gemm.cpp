@@ -62,7 +62,7 @@ void Gemm::cut_into_units(int workers) {
   const bool scarce = count_units() < kUnitsEach * workers && workers > 1;
   if (mapped_panel_bytes_ > 0) return;  // which would be packed again for each unit
   for (Job& job : jobs_) {
-    const bool fewer_streams = prefers_few_streams() && job.rows.size() <= kMemoryBoundRows;
+    const bool fewer_streams = kPrefersFewStreams && job.rows.size() <= kMemoryBoundRows;
     if (!scarce && !fewer_streams) continue;
     const auto least = [&](const Panels* part) {
       return part == nullptr ? 0 : part->kernels->least_columns(job.rows.size());

@@ -96,9 +96,9 @@ std::byte* WeightPacker::take(NodeMemory& memory, int64_t bytes) const {
   if (memory.used + bytes > static_cast<int64_t>(memory.mapping->size())) {
     // Room for a whole number of these, since more of the same size tend to follow.
     const int64_t size = round_up(round_up(kMappingBytes, bytes), os::kHugePage);
-    memory.mapping = std::make_shared<os::Mapping>(os::Mapping::zeros(size));
+    const auto node = nodes_.size() > 1 ? std::optional(memory.node) : std::nullopt;
+    memory.mapping = std::make_shared<os::Mapping>(os::Mapping::zeros(size, node));
     memory.used = 0;
-    if (nodes_.size() > 1) memory.mapping->prefer_node(memory.node);
   }
   return memory.mapping->data() + std::exchange(memory.used, memory.used + bytes);
 }

@@ -1,16 +1,11 @@
-#include "core/os/machine.hpp"
+#include "core/os/linux/machine.hpp"
 
 #include <pthread.h>
-#include <sys/resource.h>
-#include <unistd.h>
-#ifdef __linux__
 #include <sched.h>
 #include <sys/auxv.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
-#endif
-#ifdef __APPLE__
-#include <sys/sysctl.h>
-#endif
+#include <unistd.h>
 
 #include <algorithm>
 #include <bit>
@@ -76,6 +71,8 @@ std::vector<fs::path> cgroup_folders(const fs::path& root, const std::string& co
   return folders;
 }
 
+}  // namespace
+
 int64_t cpu_quota(const fs::path& root) {
   int64_t cores = INT32_MAX;
   const auto limit = [&](std::optional<int64_t> quota, std::optional<int64_t> period) {
@@ -91,38 +88,22 @@ int64_t cpu_quota(const fs::path& root) {
   return cores;
 }
 
-/// A named setting of macOS, or 0.
-int64_t system_setting([[maybe_unused]] const char* name) {
-  int64_t value = 0;
-#ifdef __APPLE__
-  size_t size = sizeof(value);
-  sysctlbyname(name, &value, &size, nullptr, 0);
-#endif
-  return value;
-}
-
-}  // namespace
+int64_t cpu_quota() { return cpu_quota("/"); }
 
 CpuSet allowed_cpus() {
-#ifdef __linux__
   cpu_set_t mask;
   if (sched_getaffinity(0, sizeof(mask), &mask) == 0) return std::bit_cast<CpuSet>(mask);
-#endif
   return ~(~CpuSet() << std::thread::hardware_concurrency());
 }
 
-void confine([[maybe_unused]] std::thread& thread, [[maybe_unused]] const CpuSet& cpus) {
-#ifdef __linux__
+void confine(std::thread& thread, const CpuSet& cpus) {
   const auto mask = std::bit_cast<cpu_set_t>(cpus);
   pthread_setaffinity_np(thread.native_handle(), sizeof(mask), &mask);
-#endif
 }
 
 int current_cpu() {
-#ifdef __linux__
-  if (const int cpu = sched_getcpu(); cpu < CPU_SETSIZE) return cpu;
-#endif
-  return -1;
+  const int cpu = sched_getcpu();
+  return cpu < CPU_SETSIZE ? cpu : -1;
 }
 
 std::vector<Core> performance_cores(const CpuSet& cpus, const fs::path& root) {
@@ -155,11 +136,7 @@ std::vector<Core> performance_cores(const CpuSet& cpus, const fs::path& root) {
   return cores;
 }
 
-int usable_cores(const CpuSet& cpus, const fs::path& root) {
-  int64_t cores = system_setting("hw.perflevel0.physicalcpu");
-  if (cores == 0) cores = std::ssize(performance_cores(cpus, root));
-  return static_cast<int>(std::clamp<int64_t>(cores, 1, cpu_quota(root)));
-}
+std::vector<Core> performance_cores(const CpuSet& cpus) { return performance_cores(cpus, "/"); }
 
 int64_t available_memory(const fs::path& root) {
   const auto kibibytes = read_entry(root / "proc/meminfo", "MemAvailable:");
@@ -183,39 +160,28 @@ int64_t available_memory(const fs::path& root) {
   return std::max<int64_t>(bytes, 0);
 }
 
+int64_t available_memory() { return available_memory("/"); }
+
 int64_t core_cache_bytes() {
 #ifdef _SC_LEVEL2_CACHE_SIZE
   if (const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) return bytes;
 #endif
-  return int64_t{1} << 20;
+  return kUsualCacheBytes;
 }
 
-bool has_arm_byte_dot() {
-#if defined(__linux__) && defined(__aarch64__)
-  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+ArmFeatures arm_features() {
+#ifdef __aarch64__
+  // Older C libraries have no names for the last two.
+  return {.dotprod = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0,
+          .bf16 = (getauxval(AT_HWCAP2) & 1 << 14) != 0,
+          .i8mm = (getauxval(AT_HWCAP2) & 1 << 13) != 0};
 #else
-  return system_setting("hw.optional.arm.FEAT_DotProd") != 0;
-#endif
-}
-
-bool has_arm_bfloat16() {
-#if defined(__linux__) && defined(__aarch64__)
-  return (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0;
-#else
-  return system_setting("hw.optional.arm.FEAT_BF16") != 0;
-#endif
-}
-
-bool has_arm_byte_matrices() {
-#if defined(__linux__) && defined(__aarch64__)
-  return (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0;
-#else
-  return system_setting("hw.optional.arm.FEAT_I8MM") != 0;
+  return {};
 #endif
 }
 
 bool request_amx() {
-#if defined(__linux__) && defined(__x86_64__)
+#ifdef __x86_64__
   constexpr int kRequestPermission = 0x1023;  // ARCH_REQ_XCOMP_PERM
   constexpr int kTileData = 18;
   return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
@@ -223,7 +189,5 @@ bool request_amx() {
   return false;
 #endif
 }
-
-void on_fork_in_child(void (*handler)()) { pthread_atfork(nullptr, nullptr, handler); }
 
 }  // namespace foveal::os

@@ -1,9 +1,9 @@
-#include "core/os/machine.hpp"
-
 #include <gtest/gtest.h>
-#include <unistd.h>
 
 #include <fstream>
+
+#include "core/os/linux/machine.hpp"
+#include "support/files.hpp"
 
 namespace foveal::os {
 namespace {
@@ -11,11 +11,6 @@ namespace {
 /// A made-up /sys and /proc.
 class Machine : public testing::Test {
  protected:
-  void SetUp() override {
-#ifndef __linux__
-    GTEST_SKIP() << "only Linux describes the machine in files";
-#endif
-  }
   void TearDown() override { std::filesystem::remove_all(root); }
 
   void write(const std::string& path, const std::string& text) const {
@@ -26,28 +21,28 @@ class Machine : public testing::Test {
     write("sys/devices/system/cpu/cpu" + std::to_string(cpu) + "/" + file, text);
   }
 
-  const std::filesystem::path root = testing::TempDir() + "foveal" + std::to_string(getpid());
+  const std::filesystem::path root = test::temporary_path("root");
   const CpuSet eight = 0xff;
 };
 
-TEST_F(Machine, FollowsAffinity) { EXPECT_EQ(usable_cores(0x0f, root), 4); }
+TEST_F(Machine, FollowsAffinity) { EXPECT_EQ(performance_cores(0x0f, root).size(), 4); }
 
 TEST_F(Machine, CountsSiblingsOnce) {
   for (int cpu = 0; cpu < 8; ++cpu)
     describe_cpu(cpu, "topology/thread_siblings_list", std::to_string(cpu / 2));
-  EXPECT_EQ(usable_cores(eight, root), 4);
+  EXPECT_EQ(performance_cores(eight, root).size(), 4);
 }
 
 TEST_F(Machine, LeavesOutIntelEfficiencyCoresUnlessAlone) {
   write("sys/devices/cpu_atom/cpus", "2-6,7");
-  EXPECT_EQ(usable_cores(eight, root), 2);
-  EXPECT_EQ(usable_cores(0xe0, root), 3);
+  EXPECT_EQ(performance_cores(eight, root).size(), 2);
+  EXPECT_EQ(performance_cores(0xe0, root).size(), 3);
 }
 
 TEST_F(Machine, LeavesOutLittleArmCores) {
   for (int cpu = 0; cpu < 8; ++cpu)
     describe_cpu(cpu, "cpu_capacity", cpu < 4 ? "400" : cpu < 7 ? "870" : "1024");
-  EXPECT_EQ(usable_cores(eight, root), 4);
+  EXPECT_EQ(performance_cores(eight, root).size(), 4);
 }
 
 TEST_F(Machine, OrdersCoresByNode) {
@@ -71,7 +66,7 @@ TEST_F(Machine, FollowsTheLimitsOfAParentCgroup) {
   write("sys/fs/cgroup/pod/cpu.max", "400000 100000");
   write("sys/fs/cgroup/pod/memory.max", "5000");
   write("sys/fs/cgroup/pod/memory.stat", "anon 1000\nfile 3000");
-  EXPECT_EQ(usable_cores(eight, root), 4);
+  EXPECT_EQ(cpu_quota(root), 4);
   EXPECT_EQ(available_memory(root), 4000);
 }
 
@@ -79,7 +74,7 @@ TEST_F(Machine, FollowsAVersionOneQuota) {
   write("proc/self/cgroup", "4:memory:/job\n3:cpu,cpuacct:/job");
   write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "400000");
   write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000");
-  EXPECT_EQ(usable_cores(eight, root), 4);
+  EXPECT_EQ(cpu_quota(root), 4);
 }
 
 }  // namespace
