@@ -23,9 +23,10 @@ FUZZ_SECONDS ?= 600
 export THOROUGH ?=
 # Each compiles shaders of its own, for which a software adapter takes two seconds.
 WEBGPU_SEEDS ?= $(if $(THOROUGH),400,50)
+EMULATED_SEEDS ?= $(if $(THOROUGH),400,60)
 
 .PHONY: run test test-cpp test-python test-webgpu test-cuda test-cluster test-sanitize test-arm test-windows test-wheel test-agents soak fuzz lint format bench bench-engine bench-server bench-embeddings bench-images bench-cluster with-mpi
-.PHONY: attention-on-cuda models-on-stand-in build-cuda-kernels build-sanitize
+.PHONY: attention-on-cuda models-on-stand-in build-cuda-kernels build-sanitize build-arm build-windows build-macos wheel
 
 run: .venv/installed$(if $(findstring webgpu,$(ARGS)),,-native)
 	foveal run $(ARGS)
@@ -34,7 +35,8 @@ test: test-cpp test-python
 
 test-cpp: .venv/group-build
 	tools/require $(CXX_TEST_PACKAGES)
-	$(call build_and_test,release)
+	$(call build,release)
+	ctest --preset release --parallel 2
 
 test-python: .venv/installed .venv/group-test
 	tools/require abigail-tools chromium
@@ -87,9 +89,13 @@ build-sanitize: .venv/group-build
 	$(call build,sanitize,-DFOVEAL_NATIVE=$(if $(THOROUGH),OFF,ON))
 	$(call build,threads)
 
-test-arm: .venv/group-build
+# Emulation is slow, and x86 runs the portable kernels and the other random cases.
+test-arm: build-arm
+	FOVEAL_TEST_SEEDS=$(EMULATED_SEEDS) ctest --preset arm --parallel 2 $(if $(THOROUGH),,-E portable)
+
+build-arm: .venv/group-build
 	tools/require $(CXX_TEST_PACKAGES) g++-aarch64-linux-gnu qemu-user
-	$(call build_and_test,arm)
+	$(call build,arm)
 
 # Wine would otherwise claim to be Windows 7, and read file names as ASCII.
 test-windows: export WINEPREFIX := $(CURDIR)/build/wine
@@ -98,17 +104,25 @@ test-windows: export LC_ALL := C.UTF-8
 test-windows: build-windows .venv/installed
 	tools/require wine wine64
 	wine winecfg -v win10
-	ctest --preset windows --parallel 2
+	FOVEAL_TEST_SEEDS=$(EMULATED_SEEDS) ctest --preset windows --parallel 2
 	tests/wine.sh build/windows
 
 build-windows build-macos: build-%: .venv/group-build .venv/group-cross
 	tools/require $(CXX_TEST_PACKAGES)
-	$(call build,$*)
+	$(call build,$*,-Wno-deprecated)
 
-test-wheel: .venv/group-wheel
+wheel: build/wheel
+build/wheel: .venv/group-wheel $(NATIVE) $(shell find python -type f -not -name '*.pyc')
 	tools/build-wheel
+	touch $@
+
+test-wheel: wheel .venv/group-build
 	tests/wheel/install.sh build/manylinux/bin/python dist/*.whl
 	$(if $(THOROUGH),tests/wheel/install.sh $(PYTHON) dist/*.tar.gz)
+	build/manylinux/bin/actionlint
+	for system in linux macos windows; do \
+	  cibuildwheel --platform $$system --print-build-identifiers || exit; \
+	done
 
 # Other people's agents, and transformers, beside models of 1.7B and 3B parameters.
 test-agents: .venv/installed .venv/group-test .venv/group-agents
@@ -126,14 +140,14 @@ fuzz: .venv/group-build .venv/group-test
 	    -max_total_time=$(FUZZ_SECONDS) -timeout=5 -malloc_limit_mb=256 || exit; \
 	done
 
-lint: .venv/installed .venv/group-test .venv/group-bench .venv/group-lint
+lint: .venv/installed .venv/group-test .venv/group-bench .venv/group-lint .venv/group-cross
 	tools/require $(CXX_TEST_PACKAGES)
 	clang-format --dry-run --Werror $(FORMATTED)
 	ruff format --check
 	ruff check
 	mypy
 	python -m nanobind.stubgen -q -m foveal._native -o build/_native.pyi && diff build/_native.pyi $(STUB)
-	cmake --preset release >/dev/null
+	for preset in release windows macos; do cmake --preset $$preset -Wno-deprecated >/dev/null || exit; done
 	if command -v nvcc >/dev/null; then cmake --preset cuda >/dev/null; fi
 	tools/tidy.py
 
@@ -167,7 +181,6 @@ bench-cluster: with-mpi .venv/group-bench
 	python -m bench.cluster $(ARGS)
 
 build = cmake --preset $(1) $(2) && cmake --build --preset $(1)
-build_and_test = $(call build,$(1)) && ctest --preset $(1) --parallel 2
 
 .venv/bin/uv:
 	$(PYTHON) -m venv .venv

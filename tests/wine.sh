@@ -6,7 +6,8 @@ trap 'rm -rf "$work"' EXIT
 source=$(cd "$(dirname "$0")/.." && pwd)
 
 cmake --install "$1" --prefix "$work" >/dev/null
-cmake -S "$source/examples" -B "$work/build" --toolchain "$source/cmake/toolchains/windows.cmake" \
+cmake -S "$source/examples" -B "$work/build" -G Ninja \
+  --toolchain "$source/cmake/toolchains/windows.cmake" \
   -DCMAKE_BUILD_TYPE=Release -DCMAKE_PREFIX_PATH="$work" -DCMAKE_RUNTIME_OUTPUT_DIRECTORY="$work/bin"
 cmake --build "$work/build"
 run() { program=$1 && shift && wine "$work/bin/$program.exe" "$@" | tr -d '\r'; }
@@ -15,6 +16,7 @@ test "$(run paged_decode_cpp)" = "2.00 5.50"
 run generate_cpp absent 1 2>&1 | grep "config.json"
 
 # Real weights, at a path that is not ASCII, give the tokens that they give on Linux.
+export FOVEAL_ISA=avx2  # since the best may be AMX, which Wine lacks
 model="$work/é 模型🦉"
 ln -s "$(foveal pull HuggingFaceTB/SmolLM2-135M-Instruct)" "$model"
 run generate_c "$model" 504 >"$work/tokens"

@@ -61,6 +61,11 @@ def test_it_has_every_header():
     assert found == {path.name for path in (ROOT / "include/foveal").iterdir()}
 
 
+def test_no_library_holds_a_path_of_the_checkout():
+    libraries = Path(foveal.get_include()).parent.rglob("*.so")
+    assert [path for path in libraries if bytes(ROOT) + b"/" in path.read_bytes()] == []
+
+
 def test_c_attends(examples):
     assert examples("paged_decode_c") == "2.00 5.50"
 

@@ -248,13 +248,13 @@ template <class Tiles, class Wide>
 void multiply_panel(const Panel& panel, PackedActivations packed, Range rows, float* sums) {
   with_format(panel.format, [&]<class Packed>(Packed) {
 #ifdef FOVEAL_MATRIX_UNIT
-    using Signed = WideUnit<UnitKind{Packed::kKind.groups, Packed::kKind.offsets, 0, 0}>;
+    using Signed = SignedUnit<Packed>;
     if (rows.size() >= MatrixTiles<Signed>::kFewestRows) {
       return gemm<MatrixTiles<Signed>>(panel, packed, rows, sums, widen_chunk<Packed, Signed>);
     }
 #endif
     if (rows.size() > kFewRows) {
-      using Wide = Widened<Packed, kMmla>;
+      using Wide = std::conditional_t<kMmla, SignedUnit<Packed, true>, Widened<Packed>>;
       return gemm<VectorTiles>(panel, packed, rows, sums, widen_chunk<Packed, Wide>);
     }
     if constexpr (kFewRows > 1) {

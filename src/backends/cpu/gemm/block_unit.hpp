@@ -36,8 +36,11 @@ struct WideUnit {
   Words steps[kUnitSteps];
   Float factors[kKind.offsets ? 2 * kKind.groups : kKind.groups];
 };
+template <class Packed>
+using Widened = WideUnit<Packed::kKind>;
+/// For matrix instructions, which multiply signed bytes and cancel no bias.
 template <class Packed, bool kZip = false>
-using Widened = WideUnit<Packed::kKind, kZip>;
+using SignedUnit = WideUnit<UnitKind{Packed::kKind.groups, Packed::kKind.offsets, 0, 0}, kZip>;
 
 /// The integer dots of one group of a unit: of the rows of `packed`, with each strip.
 template <int kRows, int kStrips, int kGroup, class Unit>
@@ -46,6 +49,7 @@ FOVEAL_INLINE auto group_dots(const QuantizedRow* packed, int64_t unit, const Un
   constexpr int kSteps = kUnitSteps / kKind.groups;
   const auto left = [&](int row, int step) { return &packed[row].levels[unit][4 * step]; };
   if constexpr (Unit::kZipped) {
+    static_assert(kKind.bias == 0);
     MmlaAccumulator<Int, kRows, kStrips> dots;
     unroll<kSteps / 2>([&](auto pair) FOVEAL_INLINED {
       const int step = kGroup * kSteps + 2 * pair();

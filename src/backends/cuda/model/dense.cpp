@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "backends/cuda/model/kernels.hpp"
+#include "core/error.hpp"
 #include "core/os/library.hpp"
 
 namespace foveal::cuda {

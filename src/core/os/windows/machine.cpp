@@ -139,7 +139,10 @@ int64_t core_cache_bytes() {
 
 ArmFeatures arm_features() { return {}; }
 
-/// Windows makes room for the registers when a thread first uses them.
-bool request_amx() { return true; }
+/// Windows makes room for the registers when a thread first uses them. Wine does not.
+bool request_amx() {
+  constexpr int kTileData = 18;
+  return (GetEnabledXStateFeatures() >> kTileData & 1) != 0;
+}
 
 }  // namespace foveal::os
