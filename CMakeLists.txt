@@ -28,9 +28,11 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
-if(MSVC)
-  message(FATAL_ERROR "foveal's kernels need Clang or GCC: see docs/install.md")
-elseif(WIN32)
+if(WIN32)
+  if(NOT MINGW OR NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+    message(FATAL_ERROR "On Windows foveal needs Clang, as in cmake/toolchains/windows.cmake. MSVC "
+      "lacks its vector types, and GCC spills AVX registers to a stack that is not aligned for them.")
+  endif()
   set(FOVEAL_OS windows)
 elseif(APPLE)
   set(FOVEAL_OS macos)
@@ -52,11 +54,6 @@ target_compile_options(foveal_settings INTERFACE -Wall -Wextra -Wno-missing-fiel
 target_link_libraries(foveal_settings INTERFACE Threads::Threads)
 if(WIN32)
   target_compile_definitions(foveal_settings INTERFACE FOVEAL_BUILDING)
-endif()
-if(WIN32 AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  # On Windows, GCC aligns the stack to 16 bytes and yet spills wider vectors with aligned moves.
-  target_compile_options(foveal_settings INTERFACE -Wa,-muse-unaligned-vector-move,-mbig-obj)
-  target_link_options(foveal_settings INTERFACE -static)
 endif()
 
 if(FOVEAL_CUDA)

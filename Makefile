@@ -2,8 +2,9 @@
 
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
-# With one compiler and ccache, the Python module and the C++ tests compile their kernels once.
+# With one compiler and ccache, the Python module and the C++ tests compile their code once.
 export CXX
+export CCACHE_BASEDIR := $(CURDIR)
 export CMAKE_CXX_COMPILER_LAUNCHER ?= $(shell command -v ccache)
 # With it, every process of the tests would compile PyTorch and transformers again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -21,12 +22,13 @@ INSTALL_NATIVE := $(EDITABLE) -Cbuild-dir=build/python-native $(addprefix -Ccmak
 FUZZ_SECONDS ?= 600
 # CI has an hour on two cores. THOROUGH=1 adds what does not fit in that.
 export THOROUGH ?=
+ONE_ISA := $(if $(THOROUGH),OFF,ON)
 # Each compiles shaders of its own, for which a software adapter takes two seconds.
 WEBGPU_SEEDS ?= $(if $(THOROUGH),400,50)
 EMULATED_SEEDS ?= $(if $(THOROUGH),400,60)
 
 .PHONY: run test test-cpp test-python test-webgpu test-cuda test-cluster test-sanitize test-arm test-windows test-wheel test-agents soak fuzz lint format bench bench-engine bench-server bench-embeddings bench-images bench-cluster with-mpi
-.PHONY: attention-on-cuda models-on-stand-in build-cuda-kernels build-sanitize build-arm build-windows build-macos wheel
+.PHONY: attention-on-cuda models-on-stand-in build-cuda-kernels build-sanitize build-arm build-windows build-macos build-wheel wheel
 
 run: .venv/installed$(if $(findstring webgpu,$(ARGS)),,-native)
 	foveal run $(ARGS)
@@ -86,7 +88,7 @@ test-sanitize: build-sanitize
 
 build-sanitize: .venv/group-build
 	tools/require $(CXX_TEST_PACKAGES) clang-19 libclang-rt-19-dev
-	$(call build,sanitize,-DFOVEAL_NATIVE=$(if $(THOROUGH),OFF,ON))
+	$(call build,sanitize,-DFOVEAL_NATIVE=$(ONE_ISA))
 	$(call build,threads)
 
 # Emulation is slow, and x86 runs the portable kernels and the other random cases.
@@ -98,27 +100,35 @@ build-arm: .venv/group-build
 	$(call build,arm)
 
 # Wine would otherwise claim to be Windows 7, and read file names as ASCII.
-test-windows: export WINEPREFIX := $(CURDIR)/build/wine
-test-windows: export WINEDEBUG := -all
-test-windows: export LC_ALL := C.UTF-8
+test-windows build-windows: export WINEPREFIX := $(CURDIR)/build/wine
+test-windows build-windows: export WINEDEBUG := -all
+test-windows build-windows: export LC_ALL := C.UTF-8
 test-windows: build-windows .venv/installed
-	tools/require wine wine64
-	wine winecfg -v win10
 	FOVEAL_TEST_SEEDS=$(EMULATED_SEEDS) ctest --preset windows --parallel 2
 	tests/wine.sh build/windows
 
-build-windows build-macos: build-%: .venv/group-build .venv/group-cross
+build-windows: .venv/group-build .venv/group-cross
+	tools/require $(CXX_TEST_PACKAGES) wine wine64
+	wine winecfg -v win10
+	$(call build,windows,-Wno-deprecated -DFOVEAL_NATIVE=$(ONE_ISA))
+
+build-macos: .venv/group-build .venv/group-cross
 	tools/require $(CXX_TEST_PACKAGES)
-	$(call build,$*,-Wno-deprecated)
+	$(call build,macos,-Wno-deprecated)
 
-wheel: build/wheel
-build/wheel: .venv/group-wheel $(NATIVE) $(shell find python -type f -not -name '*.pyc')
-	tools/build-wheel
-	touch $@
+wheel: .venv/group-wheel
+	tools/build-wheel dist
 
-test-wheel: wheel .venv/group-build
-	tests/wheel/install.sh build/manylinux/bin/python dist/*.whl
-	$(if $(THOROUGH),tests/wheel/install.sh $(PYTHON) dist/*.tar.gz)
+# With one instruction set it is not fit to publish, so it stays out of dist/.
+TESTED := build/wheel-native-$(ONE_ISA)
+build-wheel: $(TESTED)
+$(TESTED): .venv/group-wheel $(NATIVE) $(shell find python -type f -not -name '*.pyc')
+	rm -rf $@
+	tools/build-wheel $@ -Ccmake.define.FOVEAL_NATIVE=$(ONE_ISA)
+
+test-wheel: $(TESTED) .venv/group-build
+	tests/wheel/install.sh build/manylinux/bin/python $(TESTED)/*.whl
+	$(if $(THOROUGH),tests/wheel/install.sh $(PYTHON) $(TESTED)/*.tar.gz)
 	build/manylinux/bin/actionlint
 	for system in linux macos windows; do \
 	  cibuildwheel --platform $$system --print-build-identifiers || exit; \

@@ -18,6 +18,8 @@ add_library(foveal_attention_code STATIC
   backends/cpu/runtime.cpp
   backends/cpu/thread_pool.cpp)
 target_link_libraries(foveal_attention_code PUBLIC foveal_settings ${CMAKE_DL_LIBS})
+# These two depend on the options, which would otherwise recompile their whole batches.
+set_property(SOURCE attention/devices.cpp engine/backends.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 if(FOVEAL_CUDA OR FOVEAL_WEBGPU)
   target_sources(foveal_attention_code PRIVATE backends/gpu/item_planner.cpp backends/gpu/strided.cpp)
 endif()

@@ -16,7 +16,8 @@ test "$(run paged_decode_cpp)" = "2.00 5.50"
 run generate_cpp absent 1 2>&1 | grep "config.json"
 
 # Real weights, at a path that is not ASCII, give the tokens that they give on Linux.
-export FOVEAL_ISA=avx2  # since the best may be AMX, which Wine lacks
+FOVEAL_ISA=$(wine "$1/tests/foveal_tests.exe" --gtest_filter=None | tr -d '\r' | sed -n 's/^On: //p')
+export FOVEAL_ISA  # since Linux's best may be AMX, which Wine lacks
 model="$work/é 模型🦉"
 ln -s "$(foveal pull HuggingFaceTB/SmolLM2-135M-Instruct)" "$model"
 run generate_c "$model" 504 >"$work/tokens"

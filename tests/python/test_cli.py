@@ -3,6 +3,7 @@ import os
 import select
 import subprocess
 import sys
+from pathlib import Path
 
 import gguf
 import pytest
@@ -11,7 +12,7 @@ import torch
 from checkpoints import mean_divergence, random_model
 from command import assert_refused, foveal
 from families import family_model
-from foveal import LLM, __version__
+from foveal import LLM, __version__, get_include
 from gguf_files import write_gguf
 from scripted import write_scripted
 
@@ -63,6 +64,14 @@ def test_chat_keeps_its_history_until_cleared(tiny_model, llm):
         messages.append({"role": "assistant", "content": replies[-1]})
     result = foveal("chat", tiny_model, "-n", 9, stdin=b"one\n\ntwo\n/clear\none\n")
     assert result.stdout == "".join(f"{reply}\n" for reply in [*replies, replies[0]])
+
+
+def test_pipes_are_utf8_whatever_the_code_page(tiny_model, llm):
+    windows = {"PYTHONIOENCODING": "cp1252"}
+    reply = llm.generate([{"role": "user", "content": "é模型"}], max_tokens=9).text
+    result = foveal("chat", tiny_model, "-n", 9, stdin="é模型\r\n".encode("utf-8-sig"), **windows)
+    assert result.stdout == f"{reply}\n"
+    assert_refused(foveal("run", "./é模型", **windows), "é模型")
 
 
 def test_bench(tiny_model):
@@ -174,6 +183,7 @@ def test_refusal_is_one_line(flags, words, tiny_model):
 
 def test_mistyped_folder(tmp_path):
     assert_refused(foveal("run", tmp_path / "absent"), "no model folder", "absent")
+    assert_refused(foveal("run", r"models\absent"), "no model folder")
     assert_refused(foveal("run", tmp_path), "config.json", "No such file")
 
 
@@ -203,6 +213,11 @@ def test_prompt_from_words_files_and_pipe_in_llama_cpps_spellings(tiny_model, ll
 
 def test_version():
     assert foveal("--version").stdout == f"foveal {__version__}\n"
+
+
+def test_cmake_dir_and_headers():
+    assert Path(foveal("--cmake-dir").stdout.strip(), "fovealConfig.cmake").is_file()
+    assert Path(get_include(), "foveal/engine.h").is_file()
 
 
 def test_a_file_goes_by_its_own_quantization_and_is_not_quantized_again(folder):

@@ -121,7 +121,7 @@ for plain in (check.check, downloads.models, downloads.pull, downloads.rm):
 
 
 def main() -> None:
-    for stream in (sys.stdin, sys.stdout, sys.stderr):  # pipes on Windows have the ANSI code page
+    for stream in (sys.stdout, sys.stderr):  # pipes on Windows have the ANSI code page
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors=stream.errors)
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # its retries would bury our one message

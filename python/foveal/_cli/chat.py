@@ -13,6 +13,7 @@ from foveal._cli import options
 from foveal._cli.display import describe, note, show
 from foveal._cli.loading import Loading
 from foveal._cli.replying import Replying, checked_image, user_message
+from foveal._files import read_lines
 
 _HELP = """\
 /clear        starts over
@@ -41,7 +42,7 @@ def chat(
     interactive = sys.stdin.isatty()
     images: list[bytes] = []
 
-    for text in map(str.strip, _typed() if interactive else sys.stdin):
+    for text in map(str.strip, _typed() if interactive else read_lines(Path("-"))):
         if text in ("/bye", "/exit"):
             return
         if text == "/clear":

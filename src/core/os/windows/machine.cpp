@@ -38,14 +38,6 @@ Limits job_limits(JOBOBJECTINFOCLASS kind) {
                                                                                     : Limits{};
 }
 
-HANDLE handle_of(std::thread& thread) {
-#ifdef __WINPTHREADS_VERSION
-  return pthread_gethandle(thread.native_handle());
-#else
-  return thread.native_handle();
-#endif
-}
-
 }  // namespace
 
 /// A thread's mask covers one group. If nobody has narrowed it, the other groups are allowed too.
@@ -66,7 +58,7 @@ void confine(std::thread& thread, const CpuSet& cpus) {
   for (WORD group = 0; group < kGroups; ++group) {
     const GROUP_AFFINITY affinity{(cpus >> group * kGroupSize & CpuSet(~0ULL)).to_ullong(), group};
     if (affinity.Mask == 0) continue;
-    SetThreadGroupAffinity(handle_of(thread), &affinity, nullptr);
+    SetThreadGroupAffinity(thread.native_handle(), &affinity, nullptr);
     return;
   }
 }
