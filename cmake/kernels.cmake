@@ -56,6 +56,7 @@ if(FOVEAL_NATIVE)
   if(NOT built OR NOT status EQUAL 0)
     message(FATAL_ERROR "Cannot tell this machine's instruction set: ${native}${log}")
   endif()
+  string(REGEX REPLACE ".*\n" "" native "${native}")  # what an emulator said first
   list(POP_FRONT native FOVEAL_INSTRUCTION_SETS float32 bfloat16 bytes)
   set(enumerated portable avx2 avx2_vnni avx512 avx512_vnni avx512_bf16 amx_bf16 amx_int8
     neon neon_dot neon_bf16 neon_i8mm)
