@@ -14,5 +14,5 @@ PATH=$tools "$work/bin/pip" install --quiet "$2"
 echo "Installed in $(($(date +%s) - start)) s"
 "$work/bin/foveal" run -p "What is the capital of France?" -n 20 | grep Paris
 
-"$work/bin/pip" install --quiet pytest "$2[webgpu]"
+"$work/bin/pip" install --quiet pytest "foveal[webgpu]"  # of the one just installed
 "$work/bin/pytest" -q -p no:cacheprovider "$(dirname "$0")"
