@@ -36,7 +36,7 @@ endfunction()
 set(gpu_found OFF)
 if(DEFINED ENV{FOVEAL_CUDA})
   set(FOVEAL_CUDA $ENV{FOVEAL_CUDA})
-elseif(NOT DEFINED FOVEAL_CUDA AND NOT CMAKE_CROSSCOMPILING)
+elseif(NOT DEFINED FOVEAL_CUDA AND NOT CMAKE_CROSSCOMPILING AND NOT WIN32)
   execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
     OUTPUT_VARIABLE capabilities ERROR_QUIET)
   if(capabilities MATCHES "(^|\n)([89]|[1-9][0-9])\\.[0-9]")
