@@ -52,6 +52,7 @@ if(FOVEAL_NATIVE)
   try_run(status built ${CMAKE_BINARY_DIR} ${CMAKE_CURRENT_LIST_DIR}/native.cpp
     CMAKE_FLAGS "-DINCLUDE_DIRECTORIES=${PROJECT_SOURCE_DIR}/src;${PROJECT_SOURCE_DIR}/include"
     COMPILE_DEFINITIONS -DFOVEAL_MACHINE_SOURCE=\"core/os/${FOVEAL_OS}/machine.cpp\"
+    LINK_OPTIONS -pthread
     RUN_OUTPUT_VARIABLE native COMPILE_OUTPUT_VARIABLE log)
   if(NOT built OR NOT status EQUAL 0)
     message(FATAL_ERROR "Cannot tell this machine's instruction set: ${native}${log}")
