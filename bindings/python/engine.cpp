@@ -8,7 +8,6 @@
 #include <nanobind/stl/vector.h>
 
 #include "core/os/machine.hpp"
-#include "core/path.hpp"
 #include "engine/loading.hpp"
 #include "engine/memory.hpp"
 #include "engine/options.hpp"
@@ -175,8 +174,7 @@ void bind_cluster(nb::module_& module) {
       .def("follow",
            [](Cluster& self, const std::filesystem::path& path, const EngineOptions& options) {
              const Unlocked guard;
-             engine::LoadedModel model(engine::open_model(path, from_utf8(options.lora)), options,
-                                       &self);
+             engine::LoadedModel model(engine::open_model(path, options.lora), options, &self);
              engine::Relay(self).follow(model.executor);
            })
       .def("dismiss", &engine::Relay::dismiss)
@@ -212,8 +210,7 @@ void bind_engine(nb::module_& module) {
       .def("__init__",
            [](DryRun* self, const std::filesystem::path& model, const EngineOptions& options) {
              unlocked([&] {
-               new (self) DryRun(engine::open_model(model, from_utf8(options.lora)), options,
-                                 joined.get());
+               new (self) DryRun(engine::open_model(model, options.lora), options, joined.get());
              });
            })
       .def_ro("info", &DryRun::info)

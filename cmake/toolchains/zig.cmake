@@ -2,9 +2,8 @@
 
 list(APPEND CMAKE_TRY_COMPILE_PLATFORM_VARIABLES FOVEAL_ZIG)
 if(NOT FOVEAL_ZIG)
-  find_program(python NAMES ${Python_EXECUTABLE} python3 python NO_CACHE REQUIRED)
-  execute_process(COMMAND ${python} -X utf8 -c "import ziglang; print(*ziglang.__path__, end='')"
-    OUTPUT_VARIABLE package ENCODING UTF8 COMMAND_ERROR_IS_FATAL ANY)
+  include(${CMAKE_CURRENT_LIST_DIR}/../python_package.cmake)
+  foveal_find_python_package(package ziglang)
   find_program(FOVEAL_ZIG zig PATHS ${package} NO_DEFAULT_PATH REQUIRED)
 endif()
 

@@ -26,7 +26,7 @@ MemoryBudget shared_budget;
 
 struct Engine::State {
   State(const std::filesystem::path& path, const EngineOptions& options, Cluster* cluster)
-      : model(open_model(path, from_utf8(options.lora)), options, cluster),
+      : model(open_model(path, options.lora), options, cluster),
         kv_cache(model.footprint.pools, model.memory.context,
                  model.memory.shared_cache_bytes ? &shared_budget : nullptr),
         disk(options.cache_dir.empty() ? nullptr

@@ -144,8 +144,9 @@ Loader loader_of(const Checkpoint& checkpoint, Quantization quantize) {
   return {checkpoint, format};
 }
 
-Checkpoint open_model(const std::filesystem::path& path, const std::filesystem::path& adapter) {
+Checkpoint open_model(const std::filesystem::path& path, std::string_view lora) {
   Checkpoint checkpoint = Checkpoint::open(path);
+  const std::filesystem::path adapter = from_utf8(lora);
   std::error_code ignored;
   const bool is_peft = is_directory(adapter, ignored);
   if (!adapter.empty() && !is_peft) add_gguf_adapter(checkpoint, adapter);

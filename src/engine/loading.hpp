@@ -29,7 +29,8 @@ struct DryRun {
 };
 
 Loader loader_of(const Checkpoint& checkpoint, Quantization quantize);
-Checkpoint open_model(const std::filesystem::path& path, const std::filesystem::path& adapter = {});
+/// `lora` is as in EngineOptions.
+Checkpoint open_model(const std::filesystem::path& path, std::string_view lora = {});
 
 /// Of several ranks, each loads one.
 struct LoadedModel : DryRun {

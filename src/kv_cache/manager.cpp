@@ -206,7 +206,7 @@ void KvCacheManager::share_prefix(Allocation& own, std::span<const int64_t> toke
       if (held) pool.share(list[page], own.path[page]);
     }
   }
-} catch (const std::bad_alloc&) {
+} catch (const std::exception&) {
   return;  // sharing only saves time
 }
 
