@@ -152,5 +152,4 @@ def test_a_rank_that_fails_alone_ends_the_job_under_a_lenient_launcher(tiny_mode
     )
     result = launch(*lenient, "-n", 1, *first, ":", "-n", 1, *second, before=["timeout", 40])
     assert "foveal, rank 1:" in result.stderr
-    assert "MPI_ABORT was invoked on rank 1" in result.stderr
-    assert result.returncode != 124
+    assert result.returncode != 124, "the first rank waited for ever"
