@@ -8,6 +8,8 @@ export CCACHE_BASEDIR := $(CURDIR)
 export CMAKE_CXX_COMPILER_LAUNCHER ?= $(shell command -v ccache)
 # With it, every process of the tests would compile PyTorch and transformers again.
 unexport PYTHONDONTWRITEBYTECODE
+# Else PyTorch's threads spin between the small ops of a test's model.
+test-python test-webgpu test-cuda test-cluster: export OMP_WAIT_POLICY := passive
 
 NATIVE := $(shell find include src bindings cmake -type f) CMakeLists.txt
 FORMATTED = $(shell find include src bindings tests examples cmake -name '*.[ch]' -o -name '*.[ch]pp' -o -name '*.cu*')
@@ -22,10 +24,10 @@ INSTALL_NATIVE := $(EDITABLE) -Cbuild-dir=build/python-native $(addprefix -Ccmak
 FUZZ_SECONDS ?= 600
 # CI has an hour on two cores. THOROUGH=1 adds what does not fit in that.
 export THOROUGH ?=
-ONE_ISA := $(if $(THOROUGH),OFF,ON)
+BRIEF := $(if $(THOROUGH),OFF,ON)
 # Each compiles shaders of its own, for which a software adapter takes two seconds.
-WEBGPU_SEEDS ?= $(if $(THOROUGH),400,50)
-EMULATED_SEEDS ?= $(if $(THOROUGH),400,60)
+WEBGPU_SEEDS ?= $(if $(THOROUGH),400,30)
+EMULATED_SEEDS ?= $(if $(THOROUGH),400,40)
 
 .PHONY: run test test-cpp test-python test-webgpu test-cuda test-cluster test-sanitize test-arm test-windows test-wheel test-agents soak fuzz lint format bench bench-engine bench-server bench-embeddings bench-images bench-cluster with-mpi
 .PHONY: attention-on-cuda models-on-stand-in build-cuda-kernels build-sanitize build-arm build-windows build-macos build-wheel wheel
@@ -55,7 +57,7 @@ models-on-webgpu-full: HALF := 0
 models-on-webgpu-baseline: HALF := 1
 models-on-webgpu-%:
 	FOVEAL_WEBGPU=$* pytest -q -m "webgpu or any_device" --device=webgpu \
-	  $(if $(THOROUGH),,--half=$(HALF)) $(ARGS)
+	  $(if $(THOROUGH),,--sample=$(HALF)) $(ARGS)
 
 # On a stand-in for the device, and then on any GPU.
 test-cuda: .venv/installed .venv/group-test
@@ -88,7 +90,7 @@ test-sanitize: build-sanitize
 
 build-sanitize: .venv/group-build
 	tools/require $(CXX_TEST_PACKAGES) clang-19 libclang-rt-19-dev
-	$(call build,sanitize,-DFOVEAL_NATIVE=$(ONE_ISA))
+	$(call build,sanitize,-DFOVEAL_NATIVE=$(BRIEF))
 	$(call build,threads)
 
 # Emulation is slow, and x86 runs the portable kernels and the other random cases.
@@ -97,7 +99,7 @@ test-arm: build-arm
 
 build-arm: .venv/group-build
 	tools/require $(CXX_TEST_PACKAGES) g++-aarch64-linux-gnu qemu-user
-	$(call build,arm)
+	$(call build,arm,-DFOVEAL_BRIEF_TESTS=$(BRIEF))
 
 # Wine would otherwise claim to be Windows 7, and read file names as ASCII.
 test-windows build-windows: export WINEPREFIX := $(CURDIR)/build/wine
@@ -110,7 +112,7 @@ test-windows: build-windows .venv/installed
 build-windows: .venv/group-build .venv/group-cross
 	tools/require $(CXX_TEST_PACKAGES) wine wine64
 	wine winecfg -v win10
-	$(call build,windows,-Wno-deprecated -DFOVEAL_NATIVE=$(ONE_ISA))
+	$(call build,windows,-Wno-deprecated -DFOVEAL_NATIVE=$(BRIEF))
 
 build-macos: .venv/group-build .venv/group-cross
 	tools/require $(CXX_TEST_PACKAGES)
@@ -120,11 +122,11 @@ wheel: .venv/group-wheel
 	tools/build-wheel dist
 
 # With one instruction set it is not fit to publish, so it stays out of dist/.
-TESTED := build/wheel-native-$(ONE_ISA)
+TESTED := build/wheel-native-$(BRIEF)
 build-wheel: $(TESTED)
 $(TESTED): .venv/group-wheel $(NATIVE) $(shell find python -type f -not -name '*.pyc')
 	rm -rf $@
-	tools/build-wheel $@ -Ccmake.define.FOVEAL_NATIVE=$(ONE_ISA)
+	tools/build-wheel $@ -Ccmake.define.FOVEAL_NATIVE=$(BRIEF)
 
 test-wheel: $(TESTED) .venv/group-build
 	tests/wheel/install.sh build/manylinux/bin/python $(TESTED)/*.whl

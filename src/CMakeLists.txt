@@ -96,9 +96,10 @@ if(FOVEAL_WEBGPU)
     backends/webgpu/model/weights.cpp)
   target_link_libraries(foveal_engine_code PUBLIC foveal_wgpu)
 endif()
-if(CMAKE_BUILD_TYPE STREQUAL "Sanitize")
-  # Optimizing takes far longer than it saves, except in the readers that are fuzzed.
+if(CMAKE_BUILD_TYPE MATCHES "Sanitize|Threads")  # optimizing takes far longer than it saves
   target_compile_options(foveal_engine_code PRIVATE -O0)
+endif()
+if(CMAKE_BUILD_TYPE STREQUAL "Sanitize")  # except in the readers that are fuzzed
   list(FILTER engine_sources INCLUDE REGEX "^load/")
   set_property(SOURCE ${engine_sources} APPEND PROPERTY COMPILE_OPTIONS -O1)
 endif()

@@ -63,11 +63,17 @@ if(FOVEAL_CUDA)
 endif()
 add_subdirectory(fuzz)
 
+option(FOVEAL_BRIEF_TESTS "Leave out the cases that an emulator takes minutes over" OFF)
+
 # One suite, once for each instruction set. One that the processor lacks counts as skipped.
 foreach(name IN LISTS FOVEAL_INSTRUCTION_SETS)
   set(filter "-*WebGpu*:Cuda*:DeviceCopy*")
   if(name IN_LIST BYTE_TARGETS AND NOT name IN_LIST FLOAT_TARGETS)  # only its integer kernels are new
-    set(filter "*Blocks*:*KvCache*:Tiny*")
+    set(filter "*Blocks*:*KvCache*:Tiny*-*/float*:*/bfloat16*")
+  elseif(FOVEAL_BRIEF_TESTS AND name MATCHES "bf16")  # only its bfloat16 kernels are
+    string(APPEND filter ":Distribution*:*Blocks*:*/float*:*/int*:*/bfloat16_dense")
+  elseif(FOVEAL_BRIEF_TESTS)
+    string(APPEND filter ":Distribution.Draws*:*/*float16_dense:*/*_paged")
   endif()
   if(CMAKE_BUILD_TYPE STREQUAL "Threads")
     # The static runtime's operator new cannot be replaced, as support/allocations.cpp needs.

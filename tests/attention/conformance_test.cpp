@@ -1,4 +1,5 @@
 // Seeded random mixes of every option, against float64.
+#include <algorithm>
 #include <cmath>
 #include <cstdlib>
 #include <numeric>
@@ -148,9 +149,11 @@ TEST_P(Conformance, MeetsTheContractWithKeyIndices) {
   EXPECT_TRUE(meets_contract(with_lists(roll(seed), seed)));
 }
 
+constexpr int kSeeds = 400;
+
 int seeds() {
   const char* count = std::getenv("FOVEAL_TEST_SEEDS");
-  return count == nullptr ? 400 : std::stoi(count);
+  return count == nullptr ? kSeeds : std::stoi(count);
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, Conformance, testing::Range(0, seeds()));
@@ -172,7 +175,8 @@ TEST_P(SameBits, WhateverTheThreadsAndCompanions) {
   EXPECT_TRUE(run(scenario)[0] == serial.back());
 }
 
-INSTANTIATE_TEST_SUITE_P(Seeds, SameBits, testing::Range(1000, 1120));
+INSTANTIATE_TEST_SUITE_P(Seeds, SameBits,
+                         testing::Range(1000, 1120, std::max(1, kSeeds / seeds())));
 
 }  // namespace
 }  // namespace foveal::test

@@ -205,10 +205,16 @@ TEST_P(EdgeCase, SinkCountsOnceWhenTheFirstSplitIsEmpty) {
   EXPECT_TRUE(meets_contract(scenario));
 }
 
+std::string name_of_case(const testing::TestParamInfo<EdgeCase::ParamType>& each) {
+  const auto [dtype, front] = each.param;
+  return testing::PrintToString(dtype) + (front == Front::kDense ? "_dense" : "_paged");
+}
+
 INSTANTIATE_TEST_SUITE_P(All, EdgeCase,
                          testing::Combine(testing::Values(DType::kFloat32, DType::kFloat16,
                                                           DType::kBfloat16),
-                                          testing::Values(Front::kDense, Front::kPaged)));
+                                          testing::Values(Front::kDense, Front::kPaged)),
+                         name_of_case);
 
 TEST(LargeOffsets, PagePastThirtyTwoBits) {
   constexpr int64_t kPage = (int64_t{1} << 32) / (int64_t{16} * 64) + 5;

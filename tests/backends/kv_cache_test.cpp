@@ -188,7 +188,10 @@ INSTANTIATE_TEST_SUITE_P(
                      testing::Values(KvCacheShape{{4, 2, 64, 64}}, KvCacheShape{{3, 1, 6, 6}},
                                      KvCacheShape{{3, 1, 30, 24}}, KvCacheShape{{2, 2, 22, 80, 10}},
                                      KvCacheShape{.heads = {3, 1, 72, 72, 8}, .latent = true}),
-                     testing::Values(kMaxPosition, 37)));
+                     testing::Values(kMaxPosition, 37)),
+    [](const auto& each) {
+      return testing::PrintToString(std::get<DType>(each.param)) + "_" + std::to_string(each.index);
+    });
 
 }  // namespace
 }  // namespace foveal::engine

@@ -1,4 +1,6 @@
 import functools
+import itertools
+import random
 import shutil
 
 import pytest
@@ -16,14 +18,26 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="auto", help="where models run")
-    parser.addoption("--half", type=int, choices=[0, 1], help="run every other test, from this one")
+    parser.addoption("--sample", type=int, choices=[0, 1], help="run this half of a sample")
+
+
+def sample_of(items):
+    """Every test, but of one for any device only a third of the cases, or four."""
+    sample = []
+    for _, group in itertools.groupby(items, lambda item: item.function):
+        cases = list(group)
+        if cases[0].get_closest_marker("any_device") and len(cases) > 4:
+            cases = random.Random(0).sample(cases, max(4, len(cases) // 3))
+        sample += cases
+    return sample
 
 
 @pytest.hookimpl(trylast=True)  # after -m has chosen
 def pytest_collection_modifyitems(config, items):
-    if (half := config.getoption("half")) is not None:
-        config.hook.pytest_deselected(items=items[1 - half :: 2])
-        items[:] = items[half::2]
+    if (half := config.getoption("sample")) is not None:
+        chosen = sample_of(items)[half::2]
+        config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
+        items[:] = chosen
 
 
 @pytest.fixture(scope="session", autouse=True)
