@@ -44,6 +44,7 @@ add_executable(foveal_tests
   engine/executor_test.cpp
   engine/kv_cache_manager_test.cpp
   engine/scheduler_test.cpp
+  engine/step_costs_test.cpp
   support/allocations.cpp
   ../bindings/c/encoder.cpp
   ../bindings/c/engine.cpp
@@ -54,6 +55,8 @@ target_link_libraries(foveal_tests PRIVATE foveal_attention_tests
 if(NOT APPLE)
   target_sources(foveal_tests PRIVATE core/${FOVEAL_OS}_test.cpp)
 endif()
+# Inlined into the tests, its operator delete would look mismatched to GCC.
+set_property(SOURCE support/allocations.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 set_property(SOURCE engine/disk_cache_test.cpp
   PROPERTY COMPILE_DEFINITIONS FOVEAL_TESTS_DIR="${CMAKE_CURRENT_SOURCE_DIR}")
 

@@ -63,10 +63,11 @@ class StepCosts {
   }
 
   /// A lone sample may be an outlier, so it may not lie above the line between its neighbours.
+  /// The last has one neighbour, and is not believed if its rows each cost more than that one's.
   Point steadied(Point own) const {
     if (own.samples != 1) return own;
     const auto [below, above] = around(own.rows - 1, own.rows + 1);
-    if (below.samples > 0 && above.samples > 0)
+    if (below.samples > 0 && (above.samples > 0 || own.cost / own.rows > below.cost / below.rows))
       own.cost = std::min(own.cost, between(below, above, own.rows));
     return own;
   }
